@@ -1,0 +1,1 @@
+"""Toucan converts models to verified TFLite files."""

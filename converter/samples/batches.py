@@ -1,0 +1,159 @@
+"""Splits and joins arrays into samples of the shape that the model takes.
+
+The arrays of one file or item form a block, which is a run of units. A unit is a whole sample,
+or one row of it where all inputs share a fixed batch size, so that rows of several blocks can join.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+
+from converter.samples.sample import Port, Reader, Remarks, Sample
+from converter.samples.storage import Stored
+from schemas.errors import InputError
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Split:
+    """One way to see an array as units: `outer` counts them, and each has the shape `unit`."""
+
+    array: Stored
+    outer: Shape
+    unit: Shape
+
+    def take(self, units: range) -> np.ndarray:
+        # The outer axes stay apart, because merging them would copy a strided array whole.
+        stack = self.array.view().reshape(self.outer + self.unit)
+        return np.asarray(stack[np.unravel_index(units, self.outer)])
+
+
+@dataclass(frozen=True)
+class Block:
+    where: str
+    count: int
+    splits: Sequence[Split]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The units that make one sample. Calling it reads them."""
+
+    ports: Sequence[Port]
+    pieces: Sequence[tuple[Block, range]]
+
+    def __call__(self) -> Sample:
+        return {port.name: self._read(index, port) for index, port in enumerate(self.ports)}
+
+    def _read(self, index: int, port: Port) -> np.ndarray:
+        parts = []
+        for block, units in self.pieces:
+            where = f"{block.where}, entry {units.start}" if block.count > 1 else block.where
+            parts.append(port.cast(block.splits[index].take(units), where))
+        stack = np.concatenate(parts)
+        return stack.squeeze(1 if len(stack) > 1 else 0)
+
+
+def units_per_sample(ports: Sequence[Port]) -> int:
+    leading = {port.shape[:1] for port in ports}
+    return (ports[0].shape[0] or 1) if len(leading) == 1 and _has_batch_axis(ports) else 1
+
+
+def split_block(
+    arrays: Sequence[Stored], ports: Sequence[Port], where: str, remarks: Remarks
+) -> Block:
+    """Chooses the split of each array so that all of them hold the same number of units."""
+    in_rows = units_per_sample(ports) > 1
+    choices = []
+    for array, port in zip(arrays, ports, strict=True):
+        splits = _splits(array, port, in_rows)
+        if not splits and (splits := _splits(_other_layout(array, port), port, in_rows)):
+            remarks.warn(f"moved the channel axis of the arrays to fit {port}")
+        if not splits:
+            raise InputError(
+                f"{where}: an array of shape {list(array.shape)} holds no sample for {port}. Give "
+                "arrays of the input's shape, stacked on a new leading axis or along the batch axis"
+            )
+        choices.append(splits)
+    counts = set(choices[0]).intersection(*choices)
+    if not counts:
+        shapes = {port.name: list(array.shape) for port, array in zip(ports, arrays, strict=True)}
+        raise InputError(
+            f"{where}: the arrays {shapes} hold different numbers of samples. "
+            "Give every input one value for each sample"
+        )
+    count = max(counts) if _has_batch_axis(ports) else min(counts)
+    return Block(where, count, [splits[count] for splits in choices])
+
+
+def batches(blocks: Iterable[Block], ports: Sequence[Port], remarks: Remarks) -> Iterator[Reader]:
+    """Asks for the next block only when the last one is used up."""
+    size = units_per_sample(ports)
+    pieces: list[tuple[Block, range]] = []
+    filled = 0
+    for block in blocks:
+        if pieces:
+            _check_joinable(pieces[0][0], block)
+        rest = range(block.count)
+        while rest:
+            units, rest = rest[: size - filled], rest[size - filled :]
+            pieces.append((block, units))
+            filled += len(units)
+            if filled == size:
+                yield Batch(ports, pieces)
+                pieces, filled = [], 0
+    if filled:
+        remarks.note(f"left out the last {filled} rows, which do not fill a batch of {size}")
+
+
+def _has_batch_axis(ports: Sequence[Port]) -> bool:
+    """The only axis of a vector is its length, as in a sound or a sentence."""
+    return any(len(port.shape) > 1 for port in ports)
+
+
+def _splits(array: Stored, port: Port, in_rows: bool) -> dict[int, Split]:
+    """Every way in which `array` holds units for `port`, by their number."""
+    shape, wanted = array.shape, port.shape
+    if in_rows:
+        wanted = (1, *wanted[1:])
+    # A single sample, with and without its batch axis.
+    ways: list[tuple[Shape, Shape]] = [((1,), shape), ((1,), (1, *shape))]
+    if shape:
+        ways.append((shape[:1], shape[1:]))  # Stacked on a new axis.
+    if shape and wanted and shape[0] % (size := wanted[0] or 1) == 0:
+        ways.append(((shape[0] // size,), (size, *shape[1:])))  # Along the batch axis.
+    if len(shape) > 1 and len(wanted) > 1 and (not in_rows or shape[1] == port.shape[0]):
+        ways.append((shape[:2], (1, *shape[2:])))  # Whole batches, stacked on a new axis.
+    return {
+        prod(outer): Split(array, outer, unit)
+        for outer, unit in ways
+        if prod(outer) and _fits(unit, wanted)
+    }
+
+
+def _fits(shape: Shape, wanted: Sequence[int | None]) -> bool:
+    return len(shape) == len(wanted) and all(
+        size in (None, given) for given, size in zip(shape, wanted, strict=True)
+    )
+
+
+def _other_layout(array: Stored, port: Port) -> Stored:
+    """NHWC as NCHW or the reverse, where the port leaves no doubt about its channel axis."""
+    if len(port.shape) != 4 or len(port.channel_axes) != 1 or len(array.shape) < 3:
+        return array
+    order = (-1, -3, -2) if port.channel_axes == [-3] else (-2, -1, -3)
+    axes = (*range(len(array.shape) - 3), *order)
+    shape = tuple(array.shape[axis] for axis in axes)
+    return replace(array, shape=shape, view=lambda: array.view().transpose(axes))
+
+
+def _check_joinable(first: Block, second: Block) -> None:
+    for one, other in zip(first.splits, second.splits, strict=True):
+        if one.unit != other.unit:
+            raise InputError(
+                f"{second.where}: rows of shape {list(other.unit[1:])} cannot join rows of shape "
+                f"{list(one.unit[1:])} in one batch. Pad them to one size, or give whole batches"
+            )

@@ -1,0 +1,86 @@
+"""What a sample is, and the sequence in which samples are handed out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from schemas.errors import InputError
+
+Sample = dict[str, np.ndarray]
+Reader = Callable[[], Sample]
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input of the model, in the source's layout. An open dimension is None."""
+
+    name: str
+    shape: tuple[int | None, ...]
+    dtype: np.dtype
+
+    def __str__(self) -> str:
+        sizes = ", ".join("?" if size is None else str(size) for size in self.shape)
+        return f"input '{self.name}' [{sizes}]"
+
+    @property
+    def channel_axes(self) -> list[int]:
+        """The axes, counted from the end, that could hold the channels of a picture."""
+        if len(self.shape) not in (3, 4):
+            return []
+        return [axis for axis in (-3, -1) if self.shape[axis] in (1, 3, 4)]
+
+    def cast(self, values: np.ndarray, where: str) -> np.ndarray:
+        """`values` in this port's type. Only rounding from one float to another may change them."""
+        if not np.isfinite(values).all():
+            raise InputError(f"{where}: {self} holds NaN or infinity. Repair or remove the sample")
+        with np.errstate(invalid="ignore", over="ignore"):
+            result = values.astype(self.dtype, order="C", copy=False)
+        rounds = values.dtype.kind in "fc" and result.dtype.kind in "fc"
+        kept = np.isfinite(result) if rounds else result == values
+        if not kept.all():
+            raise InputError(
+                f"{where}: {self} is {result.dtype}, which cannot hold the {values.dtype} value "
+                f"{values[~kept][0]}. Give the values that the model itself takes"
+            )
+        return result
+
+
+@dataclass
+class Remarks:
+    """What the report should say about one source of samples, each remark once."""
+
+    what: str
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        self._add(self.notes, text)
+
+    def warn(self, text: str) -> None:
+        self._add(self.warnings, text)
+
+    def _add(self, remarks: list[str], text: str) -> None:
+        if (remark := f"{self.what}: {text}") not in remarks:
+            remarks.append(remark)
+
+
+class Samples:
+    """Samples that are read on demand, any number of times and in any order.
+
+    A fault in the values, such as NaN or a broken picture, is raised when that sample is read.
+    """
+
+    def __init__(self, readers: Sequence[Reader], remarks: Remarks) -> None:
+        self._readers = readers
+        self.notes = remarks.notes
+        self.warnings = remarks.warnings
+
+    def __len__(self) -> int:
+        return len(self._readers)
+
+    def __getitem__(self, index: int) -> Sample:
+        return self._readers[index]()
+
+    def __iter__(self) -> Iterator[Sample]:
+        return (read() for read in self._readers)

@@ -1,0 +1,142 @@
+"""Opens each kind of source: a file, a folder, arrays in memory, an iterable or a function."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+from converter.samples.batches import Block, batches, split_block, units_per_sample
+from converter.samples.items import arrays_of
+from converter.samples.pictures import SUFFIXES as PICTURE_SUFFIXES
+from converter.samples.pictures import PictureInput, Pictures
+from converter.samples.sample import Port, Reader, Remarks, Samples
+from converter.samples.storage import open_npy, open_npz, spool
+from schemas.errors import InputError
+
+T = TypeVar("T")
+
+ARRAY_SUFFIXES = {".npy", ".npz"}
+KINDS = "an .npy or .npz file, a folder of these or of pictures, an iterable or a function"
+
+
+@contextmanager
+def open_samples(
+    source: object, ports: Sequence[Port], pictures: Pictures, limit: int, *, what: str
+) -> Iterator[Samples]:
+    """At most `limit` samples that fit `ports`. `what` names the option in messages."""
+    if limit < 1:
+        raise InputError(f"max_samples must be at least 1, not {limit}")
+    remarks = Remarks(what)
+    with TemporaryDirectory(prefix="toucan-samples-") as scratch:
+        opener = _Opener(ports, pictures, limit, Path(scratch), remarks)
+        # A model without inputs has one possible sample, the empty one.
+        readers: Sequence[Reader] = opener.open(source) if ports else [dict]
+        if not readers:
+            raise InputError(
+                f"{what} holds too little for one sample of {ports[0]}. "
+                "Give at least one whole batch; an iterator may have been used up already"
+            )
+        yield Samples(readers, remarks)
+
+
+@dataclass(frozen=True)
+class _Opener:
+    ports: Sequence[Port]
+    pictures: Pictures
+    limit: int
+    scratch: Path
+    remarks: Remarks
+
+    def open(self, source: object) -> list[Reader]:
+        if isinstance(source, str | os.PathLike):
+            return self._from_path(Path(source))
+        if isinstance(source, Mapping) or hasattr(source, "__array__"):
+            return self._first([self._block(source, self.remarks.what)])
+        if callable(source) and not isinstance(source, Iterable):
+            source = source()
+        return self._first(self._spooled(source))
+
+    def _from_path(self, path: Path) -> list[Reader]:
+        what = self.remarks.what
+        if not path.exists():
+            raise InputError(f"{what}: {path} does not exist. Give {KINDS}")
+        files = self._listing(path) if path.is_dir() else [path]
+        pictures = [file for file in files if file.suffix.lower() in PICTURE_SUFFIXES]
+        arrays = [file for file in files if file.suffix.lower() in ARRAY_SUFFIXES]
+        if pictures and arrays:
+            raise InputError(
+                f"{what}: {path} holds both pictures and arrays, such as {pictures[0].name} and "
+                f"{arrays[0].name}. Keep one kind in the folder"
+            )
+        if pictures:
+            target = PictureInput(self.ports, self.pictures, self.remarks)
+            return target.readers(
+                self._spread(pictures, self.limit * target.batch_size, "pictures")
+            )
+        if not arrays:
+            raise InputError(f"{what}: found no pictures or arrays in {path}. Give {KINDS}")
+        chosen = self._spread(arrays, self.limit * units_per_sample(self.ports), "files")
+        blocks = map(self._file_block, chosen)
+        if path.is_dir():
+            return self._spread(list(self._batches(blocks)), self.limit, "samples")
+        return self._first(blocks)
+
+    def _listing(self, folder: Path) -> list[Path]:
+        files, strays = [], []
+        for file in sorted(filter(Path.is_file, folder.rglob("*"))):
+            name = file.relative_to(folder)
+            is_hidden = any(part.startswith(".") for part in name.parts)
+            if is_hidden or file.suffix.lower() not in PICTURE_SUFFIXES | ARRAY_SUFFIXES:
+                strays.append(name)
+            else:
+                files.append(file)
+        if strays:
+            self.remarks.note(f"skipped {len(strays)} hidden or other files, such as {strays[0]}")
+        return files
+
+    def _spread(self, found: list[T], count: int, noun: str) -> list[T]:
+        """Folders are often sorted by class, so their beginning would be a poor choice."""
+        if len(found) <= count:
+            return found
+        self.remarks.note(f"cut at max_samples: took {count} of {len(found)} {noun}, evenly spread")
+        return [found[index * len(found) // count] for index in range(count)]
+
+    def _first(self, blocks: Iterable[Block]) -> list[Reader]:
+        readers = list(islice(self._batches(blocks), self.limit + 1))
+        if len(readers) > self.limit:
+            self.remarks.note(f"cut at max_samples: took the first {self.limit} samples")
+        return readers[: self.limit]
+
+    def _batches(self, blocks: Iterable[Block]) -> Iterator[Reader]:
+        if not self.pictures.is_default:
+            self.remarks.warn(
+                "pixel_mean, pixel_std, resize and channel_order prepare picture files only, "
+                "so these arrays are used as they are"
+            )
+        return batches(blocks, self.ports, self.remarks)
+
+    def _file_block(self, path: Path) -> Block:
+        item = open_npz(path, self.scratch) if path.suffix.lower() == ".npz" else open_npy(path)
+        return self._block(item, f"{self.remarks.what} {path}")
+
+    def _block(self, item: object, where: str) -> Block:
+        arrays = arrays_of(item, self.ports, where, self.remarks)
+        return split_block(arrays, self.ports, where, self.remarks)
+
+    def _spooled(self, source: Any) -> Iterator[Block]:
+        try:
+            items = iter(source)
+        except TypeError as error:
+            raise InputError(
+                f"{self.remarks.what}: cannot take samples from {type(source).__name__}. "
+                f"Give {KINDS} that returns an iterable"
+            ) from error
+        for index, item in enumerate(items):
+            where = f"{self.remarks.what} item {index}"
+            arrays = arrays_of(item, self.ports, where, self.remarks)
+            on_disk = [spool(array.view(), self.scratch) for array in arrays]
+            yield split_block(on_disk, self.ports, where, self.remarks)

@@ -49,7 +49,7 @@ class UnsupportedError(ConversionError):
 
 
 class Inexpressible(Exception):
-    """Raised while building ops, where the source node is unknown. The caller makes it a finding."""
+    """Raised where the source node is unknown. The importer turns it into a finding."""
 
 
 class InvalidOperands(Exception):

@@ -1,0 +1,181 @@
+"""The flatbuffer's tables: tensors, operators, subgraphs, signatures and metadata."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, BinaryIO
+
+import flatbuffers
+import numpy as np
+import tflite
+from numpy.typing import DTypeLike
+
+from converter.exporter.buffers import Buffers
+from schemas import dims
+from schemas.graph import Array, Graph, Model, Operator
+from schemas.ops.versions import version_of
+
+SCHEMA_VERSION = 3
+ENUM_FIELDS = {
+    "padding": tflite.Padding,
+    "fused_activation_function": tflite.ActivationFunctionType,
+    "mode": tflite.MirrorPadMode,
+}
+
+
+def min_runtime_version(model: Model) -> str:
+    newest = max((version_of(op).runtime for op in model.operators()), default=(1, 5, 0))
+    return ".".join(map(str, newest))
+
+
+def write_model(model: Model, file: BinaryIO) -> None:
+    writer = _Writer(model)
+    builder = writer.builder
+    subgraphs = [writer.subgraph(graph) for graph in writer.graphs]
+    signatures = [writer.signature(key, graph) for key, graph in model.signatures.items()]
+    codes = [
+        writer.table(
+            "OperatorCode", builtin_code=code, deprecated_builtin_code=min(code, 127), version=v
+        )
+        for code, v in writer.codes
+    ]
+    notes = {"min_runtime_version": min_runtime_version(model).encode().ljust(16, b"\0")}
+    metadata = [
+        writer.table(
+            "Metadata",
+            name=builder.CreateString(name),
+            buffer=writer.buffers.add(np.frombuffer(content, np.uint8)),
+        )
+        for name, content in notes.items()
+    ]
+    buffers, slots = [writer.table("Buffer")], []
+    for _ in writer.buffers.contents:
+        tflite.BufferStart(builder)
+        builder.PrependUint32Slot(0, 1, 0)  # `data`: patched once the tables' size is known
+        slots.append(builder.Offset())
+        buffers.append(tflite.BufferEnd(builder))
+    root = writer.table(
+        "Model",
+        version=SCHEMA_VERSION,
+        description=builder.CreateString("Toucan"),
+        operator_codes=writer.tables(codes),
+        subgraphs=writer.tables(subgraphs),
+        buffers=writer.tables(buffers),
+        metadata=writer.tables(metadata),
+        signature_defs=writer.tables(signatures),
+    )
+    builder.Finish(root, file_identifier=b"TFL3")
+    tables = builder.Output()
+    writer.buffers.write(file, tables, [len(tables) - slot for slot in slots])
+
+
+class _Writer:
+    def __init__(self, model: Model) -> None:
+        self.builder = flatbuffers.Builder(2**16)
+        self.buffers = Buffers()
+        self.codes: dict[tuple[int, int], int] = {}
+        self.graphs = {graph: index for index, graph in enumerate(model.graphs())}
+        self.tensors = {g: {array: i for i, array in enumerate(g.arrays())} for g in self.graphs}
+
+    def table(self, kind: str, /, **fields: Any) -> int:
+        """Fields are named as in the schema. One that is None is left out."""
+        getattr(tflite, f"{kind}Start")(self.builder)
+        for name, value in fields.items():
+            if value is not None:
+                getattr(tflite, f"{kind}Add{name.title().replace('_', '')}")(self.builder, value)
+        return int(self.builder.EndObject())
+
+    def tables(self, offsets: list[int]) -> int:
+        self.builder.StartVector(4, len(offsets), 4)
+        for offset in reversed(offsets):
+            self.builder.PrependUOffsetTRelative(offset)
+        return int(self.builder.EndVector())
+
+    def numbers(self, values: Iterable[Any], dtype: DTypeLike = np.int32) -> int:
+        return int(self.builder.CreateNumpyVector(np.array(list(values), dtype)))
+
+    def subgraph(self, graph: Graph) -> int:
+        index = self.tensors[graph]
+        names = _tensor_names(graph, index)
+        return self.table(
+            "SubGraph",
+            name=self.builder.CreateString(graph.name or "main"),
+            tensors=self.tables([self.tensor(array, names[array]) for array in index]),
+            operators=self.tables([self.operator(op, index) for op in graph.operators()]),
+            inputs=self.numbers(index[array] for array in graph.inputs),
+            outputs=self.numbers(index[array] for array in graph.outputs),
+        )
+
+    def tensor(self, array: Array, name: str) -> int:
+        grid, shape = array.quantization, array.shape
+        signature = [dim if isinstance(dim, int) else -1 for dim in shape]
+        return self.table(
+            "Tensor",
+            name=self.builder.CreateString(name),
+            type=_tensor_type(array.dtype),
+            shape=self.numbers(map(abs, signature)),
+            shape_signature=None if dims.is_static(shape) else self.numbers(signature),
+            has_rank=True,
+            buffer=0 if array.data is None else self.buffers.add(array.data),
+            quantization=grid
+            and self.table(
+                "QuantizationParameters",
+                scale=self.numbers(grid.scales, np.float32),
+                zero_point=self.numbers(grid.zero_points, np.int64),
+                quantized_dimension=grid.axis if len(grid.scales) > 1 else 0,
+            ),
+        )
+
+    def operator(self, op: Operator, index: Mapping[Array, int]) -> int:
+        spec = op.spec
+        code = getattr(tflite.BuiltinOperator, spec.name), version_of(op).number
+        fields = {name: self.option(name, op.options[name]) for name in spec.fields}
+        return self.table(
+            "Operator",
+            opcode_index=self.codes.setdefault(code, len(self.codes)),
+            inputs=self.numbers(index[array] for array in op.inputs),
+            outputs=self.numbers(index[array] for array in op.outputs),
+            builtin_options_type=spec.table and getattr(tflite.BuiltinOptions, spec.table),
+            builtin_options=spec.table and self.table(spec.table, **fields),
+        )
+
+    def option(self, name: str, value: Any) -> Any:
+        if isinstance(value, str):
+            return getattr(ENUM_FIELDS[name], value)
+        if isinstance(value, Graph):
+            return self.graphs[value]
+        return _tensor_type(value) if isinstance(value, np.dtype) else value
+
+    def signature(self, key: str, graph: Graph) -> int:
+        def named(names: list[str], arrays: list[Array]) -> int:
+            entries = [
+                self.table(
+                    "TensorMap",
+                    name=self.builder.CreateString(name),
+                    tensor_index=self.tensors[graph][array],
+                )
+                for name, array in zip(names, arrays, strict=True)
+            ]
+            return self.tables(entries)
+
+        return self.table(
+            "SignatureDef",
+            signature_key=self.builder.CreateString(key),
+            subgraph_index=self.graphs[graph],
+            inputs=named(graph.input_names, graph.inputs),
+            outputs=named(graph.output_names, graph.outputs),
+        )
+
+
+def _tensor_type(dtype: np.dtype[Any]) -> int:
+    return int(getattr(tflite.TensorType, dtype.name.upper()))
+
+
+def _tensor_names(graph: Graph, index: Mapping[Array, int]) -> dict[Array, str]:
+    """Unique, because tools look tensors up by name. Inputs and outputs choose first."""
+    ports = zip(graph.inputs + graph.outputs, graph.input_names + graph.output_names, strict=True)
+    names: dict[Array, str] = {}
+    taken = {""}
+    for array, name in [*ports, *((array, array.name) for array in index)]:
+        if array not in names:
+            names[array] = f"{name}#{index[array]}" if name in taken else name
+            taken.add(names[array])
+    return names

@@ -1,0 +1,1 @@
+"""One importer for each source format. Each builds a correct graph in the source's axis order."""

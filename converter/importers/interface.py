@@ -1,0 +1,34 @@
+"""What every importer is asked, and what it answers."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from schemas.errors import InputError
+from schemas.graph import Array, Model
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The part of the source to convert."""
+
+    inputs: Sequence[str] | None = None
+    outputs: Sequence[str] | None = None
+    # -1 or None leaves a dimension open.
+    input_shapes: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
+
+
+@dataclass
+class Imported:
+    model: Model
+    tensors: dict[str, Array]  # by their names in the source
+    source_bytes: int  # with external data
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def unknown_name(option: str, name: str, kind: str, candidates: Iterable[str]) -> InputError:
+    names = list(candidates)
+    near = difflib.get_close_matches(name, names) or names[:8]
+    offer = f" Did you mean {', '.join(map(repr, near))}?" if near else ""
+    return InputError(f"{option}: the model has no {kind} named {name!r}.{offer}")

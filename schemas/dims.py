@@ -1,0 +1,264 @@
+"""Dimensions: an int, or a polynomial in sizes that are known only at run time."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import reduce
+from typing import Any, TypeAlias
+
+Dim: TypeAlias = "int | Poly"
+Shape: TypeAlias = "tuple[Dim, ...]"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+
+UNBOUNDED = 2**31 - 1  # no size reaches it, so exporters use it to mean "to the end"
+serials = itertools.count()
+
+
+class Undecidable(Exception):
+    """A comparison whose answer depends on the size of an open dimension."""
+
+
+class Symbol:
+    """An open dimension of an input, or a size that depends on data, which `origin` first has."""
+
+    def __init__(self, name: str = "?", origin: Any = None) -> None:
+        self.name, self.origin, self.serial = name, origin, next(serials)
+        self.key: tuple[Any, ...] = (0, self.serial)
+        self.lowest: float = 1 if origin is None else 0
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Derived:
+    """A floor division, minimum or maximum that no polynomial can express."""
+
+    def __init__(self, kind: str, operands: Iterable[Dim], lowest: float) -> None:
+        self.kind, self.operands, self.lowest = kind, tuple(operands), lowest
+        self.key: tuple[Any, ...] = (1, kind, *map(_key, self.operands))
+        self._hash = hash((kind, self.operands))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Derived) and self.key == other.key
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({', '.join(map(str, self.operands))})"
+
+
+Atom: TypeAlias = Symbol | Derived
+DERIVATIONS: dict[str, Callable[[int, int], int]] = {
+    "floordiv": operator.floordiv,
+    "min": min,
+    "max": max,
+}
+
+
+class Poly:
+    """A sum of products of atoms. `==` compares the form; `<` may raise Undecidable."""
+
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        self.terms = dict(sorted(terms.items(), key=lambda term: [a.key for a in term[0]]))
+        self._hash = hash(tuple(self.terms.items()))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Poly) and self.terms == other.terms
+
+    def __add__(self, other: Dim) -> Dim:
+        return _sum([*self.terms.items(), *_terms(other).items()])
+
+    def __mul__(self, other: Dim) -> Dim:
+        pairs = itertools.product(self.terms.items(), _terms(other).items())
+        return _sum((tuple(sorted(m + n, key=lambda a: a.key)), c * d) for (m, c), (n, d) in pairs)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _floordiv(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _floordiv(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - self // other * other
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - other // self * self
+
+    def __lt__(self, other: Dim) -> bool:
+        if lowest(other - self) > 0:
+            return True
+        if lowest(self - other) >= 0:
+            return False
+        raise Undecidable(f"whether {self} is below {other} is known only at run time")
+
+    def __gt__(self, other: Dim) -> bool:
+        return -self < -other
+
+    def __le__(self, other: Dim) -> bool:
+        return not self > other
+
+    def __ge__(self, other: Dim) -> bool:
+        return not self < other
+
+    def __repr__(self) -> str:
+        products = ([c] * (c != 1 or not m) + list(m) for m, c in reversed(self.terms.items()))
+        return "+".join("*".join(map(str, p)) for p in products).replace("+-", "-")
+
+
+def symbol(name: str = "?", origin: Any = None) -> Poly:
+    return of_atom(Symbol(name, origin))
+
+
+def of_atom(atom: Atom) -> Poly:
+    return Poly({(atom,): 1})
+
+
+def as_atom(dim: Dim) -> Atom | None:
+    match list(_terms(dim).items()):
+        case [((atom,), 1)]:
+            return atom
+    return None
+
+
+def is_static(dims: Iterable[Dim]) -> bool:
+    return not any(isinstance(dim, Poly) for dim in dims)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    return reduce(operator.mul, dims, 1)
+
+
+def nominal_size(dims: Iterable[Dim]) -> int:
+    """An element count for comparing costs, with a middling size for each open dimension."""
+    return math.prod(dim if isinstance(dim, int) else 32 for dim in dims)
+
+
+def ceil_div(a: Dim, b: Dim) -> Dim:
+    return (a + b - 1) // b
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    return _extreme("min", a, b)
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    return _extreme("max", a, b)
+
+
+def lowest(dim: Dim) -> float:
+    """A lower bound, which is minus infinity where none is evident."""
+    terms = _terms(dim).items()
+    if any(m and (c < 0 or min(atom.lowest for atom in m) < 0) for m, c in terms):
+        return -math.inf
+    return sum(c * math.prod(atom.lowest for atom in m) for m, c in terms)
+
+
+def exact_quotient(a: Dim, b: Dim) -> Dim | None:
+    """`a / b` if that is a whole number for all sizes, as far as long division can tell."""
+
+    def leading(dim: Dim) -> tuple[Monomial, int]:
+        return max(_terms(dim).items(), key=lambda term: (len(term[0]), [x.key for x in term[0]]))
+
+    if b == 0:
+        return None
+    divisor, factor = leading(b)
+    quotient: Dim = 0
+    while a != 0:
+        monomial, coefficient = leading(a)
+        if coefficient % factor or any(divisor.count(x) > monomial.count(x) for x in divisor):
+            return None
+        rest = list(monomial)
+        for atom in divisor:
+            rest.remove(atom)
+        step = _sum([(tuple(rest), coefficient // factor)])
+        quotient, a = quotient + step, a - step * b
+    return quotient
+
+
+def symbols_in(dim: Dim) -> Iterator[Symbol]:
+    for atom in itertools.chain.from_iterable(_terms(dim)):
+        if isinstance(atom, Symbol):
+            yield atom
+        else:
+            for operand in atom.operands:
+                yield from symbols_in(operand)
+
+
+def resolve(dim: Dim, sizes: Mapping[Symbol, int]) -> int:
+    def value(atom: Atom) -> int:
+        if isinstance(atom, Symbol):
+            return sizes[atom]
+        return reduce(DERIVATIONS[atom.kind], (resolve(each, sizes) for each in atom.operands))
+
+    return sum(c * math.prod(map(value, m)) for m, c in _terms(dim).items())
+
+
+def _terms(dim: Dim) -> Mapping[Monomial, int]:
+    return dim.terms if isinstance(dim, Poly) else {(): operator.index(dim)}
+
+
+def _key(dim: Dim) -> tuple[Any, ...]:
+    return tuple((tuple(atom.key for atom in m), c) for m, c in _terms(dim).items())
+
+
+def _sum(terms: Iterable[tuple[Monomial, int]]) -> Dim:
+    total: dict[Monomial, int] = {}
+    for monomial, coefficient in terms:
+        total[monomial] = total.get(monomial, 0) + coefficient
+    total = {m: c for m, c in total.items() if c}
+    return Poly(total) if any(total) else total.get((), 0)
+
+
+def _floordiv(a: Dim, b: Dim) -> Dim:
+    if (exact := exact_quotient(a, b)) is not None:
+        return exact
+    if isinstance(b, Poly) or b <= 0:
+        floor = 0 if lowest(a) >= 0 and lowest(b) >= 0 else -math.inf
+        return of_atom(Derived("floordiv", (a, b), floor))
+    # One normal form, so that two paths to the same strided size compare equal.
+    whole = _sum((m, c // b) for m, c in _terms(a).items())
+    rest = a - whole * b
+    if isinstance(rest, int):
+        return whole
+    offset = rest.terms.get((), 0)
+    common = math.gcd(b, *(c for m, c in rest.terms.items() if m))
+    if common > 1:
+        return whole + ((rest - offset) // common + offset // common) // (b // common)
+    inner = as_atom(rest - offset)
+    if isinstance(inner, Derived) and inner.kind == "floordiv":
+        numerator, divisor = inner.operands
+        if isinstance(divisor, int) and divisor > 0:
+            return whole + (numerator + offset * divisor) // (divisor * b)
+    floor = lowest(rest) // b if lowest(rest) >= 0 else -math.inf
+    return whole + of_atom(Derived("floordiv", (rest, b), floor))
+
+
+def _extreme(kind: str, a: Dim, b: Dim) -> Dim:
+    for small, large in ((a, b), (b, a)):
+        beyond_any_size = isinstance(large, int) and large >= UNBOUNDED and isinstance(small, Poly)
+        if beyond_any_size or lowest(large - small) >= 0:
+            return small if kind == "min" else large
+    operands: set[Dim] = set()
+    for dim in (a, b):
+        atom = as_atom(dim)
+        operands.update(atom.operands if isinstance(atom, Derived) and atom.kind == kind else [dim])
+    floor = (min if kind == "min" else max)(map(lowest, operands))
+    return of_atom(Derived(kind, sorted(operands, key=_key), floor))

@@ -1,0 +1,262 @@
+"""Arrays, the operators between them, and the graphs and models that they form."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from schemas import dims
+from schemas.dims import Shape
+from schemas.quantization import MinMax, QuantizedType
+
+if TYPE_CHECKING:
+    from schemas.ops.spec import OpSpec
+
+Values: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+FLOAT32, INT32, INT64, BOOL = map(np.dtype, ("float32", "int32", "int64", "bool"))
+
+
+class Origin(NamedTuple):
+    """A node of the source model."""
+
+    name: str
+    op_type: str
+
+    def __str__(self) -> str:
+        return f"{self.op_type} {self.name!r}"
+
+
+@dataclass(eq=False, slots=True)
+class Array:
+    dtype: DType
+    shape: Shape
+    name: str = ""
+    data: Values | None = None  # read-only: a changed constant is a new Array
+    sizes: Values | None = None  # like `data`, but holds Dims, some of them open
+    minmax: MinMax | None = None
+    # Not part of `quantization`: it is known before there is a grid, and outlives its FakeQuant.
+    narrow_range: bool = False
+    quantization: QuantizedType | None = None
+    producer: Operator | None = None
+    consumers: dict[Operator, None] = field(default_factory=dict)  # kept by Graph
+    is_root: bool = False  # an output or an anchor; kept by Graph
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def value(self) -> Values | None:
+        """What is known without running the model: numbers, or expressions in open sizes."""
+        return self.data if self.sizes is None else self.sizes
+
+    def made_by(self, *specs: OpSpec) -> Operator | None:
+        return self.producer if self.producer and self.producer.spec in specs else None
+
+    def sole_producer(self, *specs: OpSpec) -> Operator | None:
+        """Like `made_by`, if a single operator reads the array, so a rewrite may absorb it."""
+        return self.made_by(*specs) if len(self.consumers) == 1 and not self.is_root else None
+
+    def __repr__(self) -> str:
+        return f"{self.name}:{self.dtype}{list(self.shape)}"
+
+
+def constant(value: Any, dtype: DTypeLike | None = None, name: str = "") -> Array:
+    """Python floats become float32. A value with open Dims in it becomes an int array of sizes."""
+    data = np.asarray(value)
+    if data.dtype == object:
+        if not dims.is_static(data.flat):
+            return Array(np.dtype(dtype or INT32), data.shape, name, sizes=data)
+        data = np.array(data.tolist()).reshape(data.shape)
+    if dtype is None and data.dtype == np.float64 and not hasattr(value, "dtype"):
+        dtype = FLOAT32
+    with np.errstate(over="ignore", invalid="ignore"):
+        data = data.astype(dtype or data.dtype, copy=False).view()
+    data.flags.writeable = False
+    return Array(data.dtype, data.shape, name, data)
+
+
+@dataclass(eq=False, slots=True)
+class Operator:
+    spec: OpSpec
+    inputs: list[Array]  # omitted optional operands are left off the end
+    outputs: list[Array]
+    options: dict[str, Any]
+    origins: tuple[Origin, ...] = ()
+
+    def __post_init__(self) -> None:
+        for output in self.outputs:
+            output.producer = self
+
+    @property
+    def output(self) -> Array:
+        return self.outputs[0]
+
+    @property
+    def activation(self) -> str | None:
+        """The fused activation, if there is one."""
+        name: str = self.options.get("fused_activation_function", "NONE")
+        return None if name == "NONE" else name
+
+    @property
+    def subgraphs(self) -> list[Graph]:
+        return [value for value in self.options.values() if isinstance(value, Graph)]
+
+    @property
+    def place(self) -> str:
+        """How messages name the operator."""
+        return str(self.origins[0]) if self.origins else f"{self.spec.name} {self.output.name!r}"
+
+    def __repr__(self) -> str:
+        return f"{self.outputs} = {self.spec.name}{self.inputs} {self.options}"
+
+
+def upstream(arrays: Iterable[Array], known: Container[Operator] = ()) -> list[Operator]:
+    """The operators that compute the arrays, producers first, going no further than `known`."""
+    order: list[Operator] = []
+    seen: set[Operator] = set()
+    stack = [(array.producer, False) for array in reversed(list(arrays))]
+    while stack:
+        op, expanded = stack.pop()
+        if op is not None and expanded:
+            order.append(op)
+        elif op is not None and op not in seen and op not in known:
+            seen.add(op)
+            stack.append((op, True))
+            stack.extend((array.producer, False) for array in reversed(op.inputs))
+    return order
+
+
+def record_origin(arrays: Iterable[Array], *origins: Origin) -> None:
+    """Mark the operators that were just built to compute the arrays."""
+    stack = list(arrays)
+    while stack and origins:
+        if (op := stack.pop().producer) and not op.origins:
+            op.origins = origins
+            stack.extend(op.inputs)
+
+
+class Graph:
+    """Holds whatever its roots need, so dead operators are never part of it.
+
+    Building an operator changes no graph. It joins one, and its operands' use lists, when
+    `replace` or `relink` finds it reachable.
+    """
+
+    def __init__(
+        self, inputs: Mapping[str, Array], outputs: Mapping[str, Array], name: str = ""
+    ) -> None:
+        self.name = name
+        self.input_names, self.inputs = list(inputs), list(inputs.values())
+        self.output_names, self.outputs = list(outputs), list(outputs.values())
+        # Arrays that are needed for a data-dependent size, even if not for their values.
+        self.anchors = _size_origins(self.outputs)
+        self.live: set[Operator] = set()
+        self.relink()
+
+    def operators(self) -> list[Operator]:
+        """In an order in which they can run."""
+        return upstream(self.anchors + self.outputs)
+
+    def arrays(self) -> list[Array]:
+        touched = (array for op in self.operators() for array in op.inputs + op.outputs)
+        return list(dict.fromkeys([*self.inputs, *touched, *self.outputs]))
+
+    def relink(self) -> None:
+        """Rebuild the use lists, after operands, inputs or outputs were assigned directly."""
+        for array in self.arrays():
+            array.consumers, array.is_root = {}, False
+        for array in self.anchors + self.outputs:
+            array.is_root = True
+        self.live = set()
+        self._link(self.anchors + self.outputs)
+
+    def replace(self, old: Array, new: Array) -> tuple[list[Operator], list[Operator]]:
+        """Readers of `old` read `new`, which may be built on it. Returns ops added and removed."""
+        readers = list(old.consumers)
+        added = self._link([new])
+        for op in readers:
+            op.inputs = [new if array is old else array for array in op.inputs]
+            del old.consumers[op]
+            new.consumers[op] = None
+        if old.is_root:
+            self.outputs = [new if array is old else array for array in self.outputs]
+            self.anchors = [new if array is old else array for array in self.anchors]
+            old.is_root, new.is_root = False, True
+        new.name = new.name or old.name
+        return added, self._unlink([old, new])
+
+    def copy(self) -> Graph:
+        """An independent graph that shares the constants' data."""
+        twins = {array: replace(array, producer=None, consumers={}) for array in self.arrays()}
+        for op in self.operators():
+            options = {k: v.copy() if isinstance(v, Graph) else v for k, v in op.options.items()}
+            operands, results = [twins[a] for a in op.inputs], [twins[a] for a in op.outputs]
+            Operator(op.spec, operands, results, options, op.origins)
+        twin = Graph({}, {}, self.name)
+        twin.input_names, twin.output_names = list(self.input_names), list(self.output_names)
+        twin.inputs, twin.outputs, twin.anchors = (
+            [twins[array] for array in group] for group in (self.inputs, self.outputs, self.anchors)
+        )
+        twin.relink()
+        return twin
+
+    def _link(self, arrays: Sequence[Array]) -> list[Operator]:
+        added = upstream(arrays, self.live)
+        self.live.update(added)
+        for op in added:
+            for array in op.inputs:
+                array.consumers[op] = None
+        return added
+
+    def _unlink(self, suspects: list[Array]) -> list[Operator]:
+        removed = []
+        while suspects:
+            op = suspects.pop().producer
+            if op and op in self.live and not any(a.consumers or a.is_root for a in op.outputs):
+                self.live.remove(op)
+                removed.append(op)
+                for array in op.inputs:
+                    array.consumers.pop(op, None)
+                suspects.extend(op.inputs)
+        return removed
+
+
+def _size_origins(outputs: list[Array]) -> list[Array]:
+    """Oldest first, which is an order in which each size is defined before it is used."""
+    found: dict[dims.Symbol, None] = {}
+    seen: set[Operator] = set()
+    roots = outputs
+    while roots:
+        ops = upstream(roots, seen)
+        seen.update(ops)
+        operands = [*roots, *(array for op in ops for array in op.inputs)]
+        sizes = (dim for array in operands if array.sizes is not None for dim in array.sizes.flat)
+        fresh = {s: None for d in sizes for s in dims.symbols_in(d) if s.origin and s not in found}
+        found |= fresh
+        roots = [symbol.origin for symbol in fresh]
+    return list(dict.fromkeys(s.origin for s in sorted(found, key=lambda s: s.serial)))
+
+
+@dataclass
+class Model:
+    signatures: dict[str, Graph]  # the first is the file's entry point
+
+    def graphs(self) -> Iterator[Graph]:
+        """Every graph, each before the bodies and branches inside it."""
+        pending = list(self.signatures.values())
+        for graph in pending:
+            yield graph
+            pending.extend(inner for op in graph.operators() for inner in op.subgraphs)
+
+    def operators(self) -> Iterator[Operator]:
+        return (op for graph in self.graphs() for op in graph.operators())
+
+    def copy(self) -> Model:
+        return replace(self, signatures={k: graph.copy() for k, graph in self.signatures.items()})

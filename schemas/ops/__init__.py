@@ -1,0 +1,8 @@
+"""The op table: one row for each TFLite builtin, and for the few ops that never reach a file."""
+
+from schemas.ops.elementwise import *
+from schemas.ops.grids import *
+from schemas.ops.movement import *
+from schemas.ops.products import *
+from schemas.ops.reductions import *
+from schemas.ops.spatial import *

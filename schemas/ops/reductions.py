@@ -1,0 +1,134 @@
+"""Ops that combine the elements along an axis."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from schemas.dims import Shape
+from schemas.graph import INT32, INT64, Array, Operator, Values
+from schemas.ops.elementwise import SIGNED_GRID, UNIT_GRID
+from schemas.ops.spec import (
+    AXES,
+    DATA,
+    FREE,
+    NOT_QUANTIZED,
+    PARAMETER,
+    SAME_SCALE,
+    AxisMap,
+    OpSpec,
+    Result,
+    builtin,
+)
+from schemas.ops.traits import (
+    NUMBERS,
+    QUANTIZED,
+    aligned,
+    along_last,
+    entries,
+    from_option,
+    known,
+    normal_axis,
+    same_shape,
+)
+
+
+def reduced_axes(x: Array, axes: Array) -> set[int]:
+    return {normal_axis(axis, x.rank) for axis in np.ravel(known(axes, "the axes")).tolist()}
+
+
+def _reduced(x: Array, axes: Array, keep_dims: bool = False, **_: Any) -> Shape:
+    gone = reduced_axes(x, axes)
+    return tuple(1 if i in gone else d for i, d in enumerate(x.shape) if keep_dims or i not in gone)
+
+
+def _kept_axes(op: Operator) -> AxisMap:
+    x, axes = op.inputs
+    gone = () if op.options.get("keep_dims") else reduced_axes(x, axes)
+    every = tuple(range(x.rank))
+    return AxisMap(x.rank, [every, None], [tuple(axis for axis in every if axis not in gone)])
+
+
+def _reduction(
+    name: str, function: Callable[..., Any], result: Result, types: str, versions: str
+) -> OpSpec:
+    def evaluate(x: Values, axes: Values, keep_dims: bool) -> Any:
+        return function(x, axis=tuple({axis % x.ndim for axis in axes.flat}), keepdims=keep_dims)
+
+    return builtin(
+        name, DATA, AXES, infer=_reduced, evaluate=evaluate, result=result, types=types,
+        versions=versions, table="ReducerOptions", fields={"keep_dims": False}, axes=_kept_axes,
+    )  # fmt: skip
+
+
+def _position(name: str, function: Callable[..., Any], table: str) -> OpSpec:
+    return builtin(
+        name, DATA, AXES, infer=_reduced, evaluate=lambda x, axis, **_: function(x, axis.item()),
+        result=NOT_QUANTIZED, types="f32 i32 bool qi8 qu8", versions="bool 3 2.9; i8 2 1.14; 1 1.9",
+        table=table, fields={"output_type": INT64}, dtype=from_option("output_type"),
+        axes=_kept_axes,
+    )  # fmt: skip
+
+
+def _cumsum(x: Values, axis: Values, exclusive: bool, reverse: bool) -> Any:
+    flipped = (axis.item(),) * reverse
+    x = np.flip(x, flipped)
+    return np.flip(np.cumsum(x, axis.item()) - (x if exclusive else 0), flipped)
+
+
+def _top_k(x: Values, k: Values) -> list[Values]:
+    last_first = np.argsort(x[..., ::-1], axis=-1, stable=True)[..., ::-1][..., : k.item()]
+    indices = x.shape[-1] - 1 - last_first
+    return [np.take_along_axis(x, indices, -1), indices]
+
+
+def _log_softmax(x: Values) -> Any:
+    shifted = x - x.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def _response_normalization(x: Values, radius: int, bias: float, alpha: float, beta: float) -> Any:
+    squares = np.pad(x * x, [(0, 0)] * 3 + [(radius, radius)])
+    sums = np.lib.stride_tricks.sliding_window_view(squares, 2 * radius + 1, -1).sum(-1)
+    return x / (bias + alpha * sums) ** beta
+
+
+_ALL = f"{NUMBERS} {QUANTIZED}"
+_LOG_GRID = Result("fixed", {"int8": (1 / 16, 127), "uint8": (1 / 16, 255)})
+
+# fmt: off
+MEAN = _reduction("MEAN", np.mean, FREE, _ALL, "i16 3 2.4; i8 2 1.14; 1 1.6")
+SUM = _reduction("SUM", np.sum, FREE, _ALL, "i8 2 1.15; 1 1.10")
+# Its quantized kernel rescales at every factor, which loses most of the result.
+REDUCE_PROD = _reduction("REDUCE_PROD", np.prod, FREE, NUMBERS, "i8 2 2.6; i16 2 2.6; 1 1.11")
+REDUCE_MAX = _reduction("REDUCE_MAX", np.max, SAME_SCALE, _ALL, "i16 3 2.5; i8 2 1.14; 1 1.11")
+REDUCE_MIN = _reduction("REDUCE_MIN", np.min, SAME_SCALE, _ALL, "i16 3 2.5; i8 2 1.14; 1 1.11")
+REDUCE_ANY = _reduction("REDUCE_ANY", np.any, NOT_QUANTIZED, "bool", "1 1.11")
+REDUCE_ALL = _reduction("REDUCE_ALL", np.all, NOT_QUANTIZED, "bool", "1 2.6")
+ARG_MAX = _position("ARG_MAX", np.argmax, "ArgMaxOptions")
+ARG_MIN = _position("ARG_MIN", np.argmin, "ArgMinOptions")
+CUMSUM = builtin(
+    "CUMSUM", DATA, AXES, infer=same_shape, evaluate=_cumsum, result=FREE, types=NUMBERS,
+    versions="1 2.4", table="CumsumOptions", fields={"exclusive": False, "reverse": False},
+    axes=aligned)
+TOPK_V2 = builtin(
+    "TOPK_V2", DATA, PARAMETER, infer=lambda x, k: [(*x.shape[:-1], *entries(k))] * 2,
+    evaluate=_top_k, result=SAME_SCALE, types=_ALL, versions="i16 3 2.13; i8 2 1.14; 1 1.7",
+    dtype=lambda spec, operands, options: [operands[0].dtype, INT32])
+SOFTMAX = builtin(
+    "SOFTMAX", DATA, infer=same_shape, evaluate=lambda x, beta: np.exp(_log_softmax(x * beta)),
+    result=UNIT_GRID, types=f"f32 {QUANTIZED}", versions="i16 3 2.3; i8 2 1.14; 1 1.5",
+    table="SoftmaxOptions", fields={"beta": 1.0}, axes=along_last)
+LOG_SOFTMAX = builtin(
+    "LOG_SOFTMAX", DATA, infer=same_shape, evaluate=_log_softmax, result=_LOG_GRID,
+    types="f32 qi8 qu8", versions="i8 2 1.14; 1 1.14", axes=along_last)
+L2_NORMALIZATION = builtin(
+    "L2_NORMALIZATION", DATA, infer=same_shape,
+    evaluate=lambda x: x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-6),
+    result=SIGNED_GRID, types="f32 qi8 qu8", versions="i8 2 1.14; 1 1.5", table="L2NormOptions",
+    axes=along_last, max_rank=4)
+LOCAL_RESPONSE_NORMALIZATION = builtin(
+    "LOCAL_RESPONSE_NORMALIZATION", DATA, infer=same_shape, evaluate=_response_normalization,
+    result=FREE, types="f32", versions="1 1.5", table="LocalResponseNormalizationOptions",
+    fields={"radius": 0, "bias": 1.0, "alpha": 1.0, "beta": 0.5})
+# fmt: on

@@ -1,0 +1,180 @@
+"""Convolutions, pools and resizes. All take NHWC."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from schemas import dims
+from schemas.dims import Dim, Shape
+from schemas.errors import InvalidOperands
+from schemas.graph import Array, Operator, Values
+from schemas.ops.spec import DATA, FREE, PARAMETER, SAME_SCALE, Operand, OpSpec, builtin
+from schemas.ops.traits import FUSED, QUANTIZED, agree, entries
+
+
+def same_padding(size: Dim, window: int, stride: int) -> tuple[Dim, Dim]:
+    """What SAME adds before and after. `window` includes the gaps of a dilation."""
+    total = dims.maximum((dims.ceil_div(size, stride) - 1) * stride + window - size, 0)
+    return total // 2, total - total // 2
+
+
+def geometry(kernel: Sequence[Any], options: Mapping[str, Any]) -> list[tuple[int, int, int]]:
+    """The dilated window, the stride and the dilation, for the height and for the width."""
+    steps = [(options[f"stride_{a}"], options.get(f"dilation_{a}_factor", 1)) for a in "hw"]
+    return [((k - 1) * d + 1, s, d) for k, (s, d) in zip(kernel, steps, strict=True)]
+
+
+def kernel_of(op: Operator) -> Shape:
+    if "filter_height" in op.options:
+        return op.options["filter_height"], op.options["filter_width"]
+    return op.inputs[1].shape[1:3]
+
+
+def _slid(shape: Shape, kernel: Sequence[Any], channels: Dim, options: Mapping[str, Any]) -> Shape:
+    agree(len(shape), 4, "the rank given and the rank needed")
+    sizes = [
+        dims.ceil_div(size if options["padding"] == "SAME" else size - window + 1, stride)
+        for size, (window, stride, _) in zip(shape[1:3], geometry(kernel, options), strict=True)
+    ]
+    if any(isinstance(size, int) and size < 1 for size in sizes):
+        raise InvalidOperands(f"a window of {list(kernel)} does not fit into {list(shape[1:3])}")
+    return (shape[0], *sizes, channels)
+
+
+def _conv_shape(x: Array, w: Array, bias: Array, **options: Any) -> Shape:
+    if dims.is_static([x.shape[-1], w.shape[3]]) and x.shape[-1] % w.shape[3]:
+        raise InvalidOperands(f"filters for {w.shape[3]} channels do not fit {x.shape[-1]}")
+    return _slid(x.shape, w.shape[1:3], w.shape[0], options)
+
+
+def _taps(
+    x: Values, kernel: Sequence[int], options: Mapping[str, Any], fill: float = 0
+) -> Iterator[tuple[int, int, Values]]:
+    """For each cell of the window, the input that it sees at every output position."""
+    (window_h, stride_h, gap_h), (window_w, stride_w, gap_w) = geometry(kernel, options)
+    if options["padding"] == "SAME":
+        rows: Any = same_padding(x.shape[1], window_h, stride_h)
+        columns: Any = same_padding(x.shape[2], window_w, stride_w)
+        x = np.pad(x, [(0, 0), rows, columns, (0, 0)], constant_values=fill)
+    windows = np.lib.stride_tricks.sliding_window_view(x, (window_h, window_w), (1, 2))
+    for i, j in np.ndindex(*kernel):
+        yield i, j, windows[:, ::stride_h, ::stride_w, :, i * gap_h, j * gap_w]
+
+
+def _conv(x: Values, w: Values, bias: Values, **options: Any) -> Any:
+    groups, total = x.shape[3] // w.shape[3], bias
+    for i, j, tap in _taps(x, w.shape[1:3], options):
+        rows = tap.reshape(-1, groups, w.shape[3]).swapaxes(0, 1)
+        filters = w[:, i, j].reshape(groups, -1, w.shape[3]).swapaxes(1, 2)
+        total = total + (rows @ filters).swapaxes(0, 1).reshape(*tap.shape[:3], -1)
+    return total
+
+
+def _depthwise(x: Values, w: Values, bias: Values, **options: Any) -> Any:
+    taps = _taps(np.repeat(x, w.shape[3] // x.shape[3], 3), w.shape[1:3], options)
+    return sum((tap * w[0, i, j] for i, j, tap in taps), bias)
+
+
+def _transpose_conv(shape: Values, w: Values, x: Values, bias: Any = 0, **options: Any) -> Any:
+    (_, height, width, _), (_, rows, columns, _) = shape, x.shape
+    (window_h, stride_h, _), (window_w, stride_w, _) = geometry(w.shape[1:3], options)
+    full = np.zeros((len(x), height + window_h, width + window_w, len(w)), x.dtype)
+    for i, j in np.ndindex(window_h, window_w):
+        full[:, i::stride_h, j::stride_w][:, :rows, :columns] += x @ w[:, i, j].T
+    top: Any = same_padding(int(height), window_h, stride_h)[0] * (options["padding"] == "SAME")
+    left: Any = same_padding(int(width), window_w, stride_w)[0] * (options["padding"] == "SAME")
+    return full[:, top : top + height, left : left + width] + bias
+
+
+def _max_pool(x: Values, kernel: Sequence[int], options: Mapping[str, Any]) -> Any:
+    return np.max([tap for *_, tap in _taps(x, kernel, options, -np.inf)], 0)
+
+
+def _average_pool(x: Values, kernel: Sequence[int], options: Mapping[str, Any]) -> Any:
+    cells_inside = sum(tap for *_, tap in _taps(np.ones_like(x), kernel, options))
+    return sum(tap for *_, tap in _taps(x, kernel, options)) / cells_inside
+
+
+def _pool(name: str, function: Callable[..., Any]) -> OpSpec:
+    def infer(x: Array, filter_height: int, filter_width: int, **options: Any) -> Shape:
+        return _slid(x.shape, (filter_height, filter_width), x.shape[-1], options)
+
+    def evaluate(x: Values, filter_height: int, filter_width: int, **options: Any) -> Any:
+        return function(x, (filter_height, filter_width), options)
+
+    return builtin(
+        name, DATA, infer=infer, evaluate=evaluate, result=SAME_SCALE, types=f"f32 {QUANTIZED}",
+        versions="i16 3 2.3; i8 2 1.14; 1 1.5", table="Pool2DOptions",
+        fields={**_WINDOW, "filter_height": 1, "filter_width": 1},
+    )  # fmt: skip
+
+
+def nearest_indices(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Values:
+    """The cells that RESIZE_NEAREST_NEIGHBOR reads, in the kernel's own float32 arithmetic."""
+    positions = _positions(old, new, align_corners, half_pixel_centers)
+    return np.minimum(np.floor(positions + np.float32(0.5 * align_corners)), old - 1).astype(int)
+
+
+def _positions(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Values:
+    ends = int(align_corners and new > 1)
+    step = np.float32(old - ends) / np.float32(new - ends)
+    return (np.arange(new, dtype=np.float32) + np.float32(0.5 * half_pixel_centers)) * step
+
+
+def _nearest(x: Values, size: Values, **flags: bool) -> Any:
+    for axis, new in enumerate(size.tolist(), 1):
+        x = np.take(x, nearest_indices(x.shape[axis], new, **flags), axis)
+    return x
+
+
+def _bilinear(x: Values, size: Values, **flags: bool) -> Any:
+    for axis, new in enumerate(size.tolist(), 1):
+        old = x.shape[axis]
+        at = np.clip(_positions(old, new, **flags) - 0.5 * flags["half_pixel_centers"], 0, old - 1)
+        below, above = (np.take(x, side(at).astype(int), axis) for side in (np.floor, np.ceil))
+        x = below + (above - below) * (at % 1).reshape(-1, *[1] * (3 - axis))
+    return x
+
+
+def _resize(name: str, evaluate: Callable[..., Any], table: str, versions: str) -> OpSpec:
+    return builtin(
+        name, DATA, PARAMETER, infer=lambda x, size, **_: (x.shape[0], *entries(size), x.shape[3]),
+        evaluate=evaluate, result=SAME_SCALE, types=f"f32 {QUANTIZED}", versions=versions,
+        table=table, fields={"align_corners": False, "half_pixel_centers": False},
+    )  # fmt: skip
+
+
+_WINDOW = {**FUSED, "padding": "VALID", "stride_h": 1, "stride_w": 1}
+_DILATED = {**_WINDOW, "dilation_h_factor": 1, "dilation_w_factor": 1}
+BIAS = Operand("bias", accumulates=(0, 1))
+
+# fmt: off
+CONV_2D = builtin(
+    "CONV_2D", DATA, Operand("weight", channel_axis=0), BIAS,  # filters: out, h, w, in / groups
+    infer=_conv_shape, evaluate=_conv, result=FREE, types=f"f32 {QUANTIZED}",
+    versions="grouped 6 2.9; i16 4 2.3; i8 3 1.14; hybrid per_axis 5 2.4; hybrid 2 1.14; 1 1.5",
+    table="Conv2DOptions", fields=_DILATED,
+    macs=lambda op: dims.product(op.output.shape + op.inputs[1].shape[1:]))
+DEPTHWISE_CONV_2D = builtin(
+    "DEPTHWISE_CONV_2D", DATA, Operand("weight", channel_axis=3), BIAS,  # filters: 1, h, w, out
+    infer=lambda x, w, bias, **options: _slid(x.shape, w.shape[1:3], w.shape[3], options),
+    evaluate=_depthwise, result=FREE, types=f"f32 {QUANTIZED}",
+    versions="i16 5 2.3; hybrid per_axis 6 2.3; hybrid 4 2.2; i8 3 1.14; dilated 2 1.12; 1 1.5",
+    table="DepthwiseConv2DOptions", fields={**_DILATED, "depth_multiplier": 1},
+    macs=lambda op: dims.product(op.output.shape + op.inputs[1].shape[1:3]))
+TRANSPOSE_CONV = builtin(
+    "TRANSPOSE_CONV", PARAMETER, Operand("weight", channel_axis=0), DATA,  # filters: out, h, w, in
+    Operand("bias", accumulates=(2, 1)),
+    infer=lambda shape, *_, **__: tuple(entries(shape)), evaluate=_transpose_conv, result=FREE,
+    types=f"f32 {QUANTIZED}", versions="fused 4 2.13; four_operands 3 2.3; i8 2 2.2; 1 1.9",
+    table="TransposeConvOptions", fields=_WINDOW,
+    macs=lambda op: dims.product(op.inputs[2].shape + op.inputs[1].shape[:3]))
+MAX_POOL_2D = _pool("MAX_POOL_2D", _max_pool)
+AVERAGE_POOL_2D = _pool("AVERAGE_POOL_2D", _average_pool)
+RESIZE_BILINEAR = _resize("RESIZE_BILINEAR", _bilinear, "ResizeBilinearOptions",
+                          "i16 4 2.5; half_pixel_centers 3 2.2; i8 2 1.14; 1 1.7")
+RESIZE_NEAREST_NEIGHBOR = _resize(
+    "RESIZE_NEAREST_NEIGHBOR", _nearest, "ResizeNearestNeighborOptions",
+    "i16 4 2.4; align_corners 3 2.3; half_pixel_centers 3 2.3; i8 2 1.14; 1 1.13.1")
+# fmt: on

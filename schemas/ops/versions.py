@@ -1,0 +1,67 @@
+"""Which version of a builtin an operator needs, and the first runtime that has it.
+
+A row's `versions` reads "i16 3 2.3; i8 2 1.14; 1 1.5": conditions, a version, a runtime. The first
+clause whose conditions all hold wins. A condition is the data's type, an option that is set, or a
+key of CONDITIONS.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from schemas.graph import Operator
+from schemas.ops.spec import type_code
+
+
+class Version(NamedTuple):
+    number: int
+    runtime: tuple[int, ...]
+
+
+def _rank(op: Operator) -> int:
+    return max(array.rank for array in op.inputs + op.outputs)
+
+
+def _has_large_multiplier(op: Operator) -> bool:
+    a, b, y = (array.quantization for array in op.inputs + op.outputs)
+    return bool(a and b and y and a.scale * b.scale >= y.scale)
+
+
+def _touches(*names: str) -> Callable[[Operator], bool]:
+    return lambda op: any(array.dtype.name in names for array in op.inputs + op.outputs)
+
+
+CONDITIONS: dict[str, Callable[[Operator], bool]] = {
+    "rank5": lambda op: _rank(op) > 4,
+    "rank6": lambda op: _rank(op) > 5,
+    "rank7": lambda op: _rank(op) > 6,
+    "broadcast": lambda op: op.inputs[0].shape != op.inputs[1].shape,
+    "plain": lambda op: op.output.quantization is None,
+    "grouped": lambda op: op.inputs[0].shape[3] != op.inputs[1].shape[3],
+    "dilated": lambda op: op.options["dilation_h_factor"] * op.options["dilation_w_factor"] > 1,
+    "fused": lambda op: op.activation is not None,
+    "two_operands": lambda op: len(op.inputs) == 2,
+    "four_operands": lambda op: len(op.inputs) == 4,
+    "hybrid": lambda op: op.output.dtype.kind == "f" and op.inputs[1].quantization is not None,
+    "per_axis": lambda op: any(
+        len(array.quantization.scales) > 1 for array in op.inputs + op.outputs if array.quantization
+    ),
+    "large_multiplier": _has_large_multiplier,
+    "any_f16_f64": _touches("float16", "float64"),
+    "any_u16": _touches("uint16"),
+    "any_i8": _touches("int8"),
+    "any_i16": _touches("int16"),
+    "any_u32": _touches("uint32"),
+}
+
+
+def version_of(op: Operator) -> Version:
+    data = (op.spec.data_operands(op.inputs) or op.outputs)[0]
+
+    def holds(condition: str) -> bool:
+        if condition in CONDITIONS:
+            return CONDITIONS[condition](op)
+        return condition == type_code(data.dtype) or bool(op.options.get(condition))
+
+    clauses = (clause.split() for clause in op.spec.versions.split(";"))
+    *_, number, runtime = next(words for words in clauses if all(map(holds, words[:-2])))
+    return Version(int(number), (*map(int, runtime.split(".")), 0)[:3])

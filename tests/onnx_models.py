@@ -1,0 +1,76 @@
+"""Small ONNX models from text, and the check that a converted one agrees with onnxruntime."""
+
+from collections import Counter
+
+import numpy as np
+import onnx
+import onnxruntime
+import tflite
+from ai_edge_litert.interpreter import Interpreter
+
+import converter
+
+OPEN_SIZE = 3
+
+
+def model(text, opset=17, **constants):
+    """`text` is a graph in ONNX's syntax. Constants become initializers, float64 as float32."""
+    text = f"graph {text}" if text.lstrip().startswith("(") else text
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>'
+    proto = onnx.parser.parse_model(f"{header} {text}")
+    for name, value in constants.items():
+        data = np.asarray(value)
+        data = data.astype(np.float32) if data.dtype == np.float64 else data
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(data, name))
+    return proto
+
+
+def seeded_inputs(proto):
+    """Normal floats, integers from 1 to 4 and random booleans."""
+    rng = np.random.default_rng(0)
+    constants = {tensor.name for tensor in proto.graph.initializer}
+    inputs = {}
+    for value in proto.graph.input:
+        if value.name not in constants:
+            tensor = value.type.tensor_type
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+            shape = [dim.dim_value or OPEN_SIZE for dim in tensor.shape.dim]
+            low, high = (0, 2) if dtype.kind == "b" else (1, 5)
+            data = rng.normal(size=shape) if dtype.kind == "f" else rng.integers(low, high, shape)
+            inputs[value.name] = np.asarray(data, dtype)
+    return inputs
+
+
+def run_onnxruntime(proto, inputs):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(proto.SerializeToString(), options)
+    names = [output.name for output in proto.graph.output]
+    return dict(zip(names, session.run(names, inputs), strict=True))
+
+
+def run_litert(content, inputs):
+    return Interpreter(model_content=content).get_signature_runner("serving_default")(**inputs)
+
+
+def op_counts(content):
+    file = tflite.Model.GetRootAs(content)
+    graph = file.Subgraphs(0)
+    indices = (graph.Operators(i).OpcodeIndex() for i in range(graph.OperatorsLength()))
+    return Counter(tflite.opcode2name(file.OperatorCodes(i).BuiltinCode()) for i in indices)
+
+
+def assert_matches(proto, inputs=None, **convert_options):
+    """Convert, compare LiteRT with onnxruntime, and return the file's op counts by name."""
+    inputs = seeded_inputs(proto) if inputs is None else inputs
+    content = converter.convert(proto, verify=False, **convert_options).model
+    got, expected = run_litert(content, inputs), run_onnxruntime(proto, inputs)
+    assert got.keys() == expected.keys()
+    for name, want in expected.items():
+        if want.dtype.kind == "f":
+            tolerance = 2e-3 if want.dtype == np.float16 else 1e-4
+            np.testing.assert_allclose(got[name], want, tolerance, tolerance, strict=True)
+        else:
+            np.testing.assert_array_equal(got[name], want, strict=True)
+    return op_counts(content)

@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import reduce
 from typing import Any, TypeAlias
 
-Dim: TypeAlias = "int | Poly"
-Shape: TypeAlias = "tuple[Dim, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 
 UNBOUNDED = 2**31 - 1  # no size reaches it, so exporters use it to mean "to the end"
@@ -121,6 +119,10 @@ class Poly:
     def __repr__(self) -> str:
         products = ([c] * (c != 1 or not m) + list(m) for m, c in reversed(self.terms.items()))
         return "+".join("*".join(map(str, p)) for p in products).replace("+-", "-")
+
+
+Dim: TypeAlias = int | Poly
+Shape: TypeAlias = tuple[Dim, ...]
 
 
 def symbol(name: str = "?", origin: Any = None) -> Poly:

@@ -70,14 +70,15 @@ _maximum = _also_on_sizes(np.maximum, dims.maximum)
 _minimum = _also_on_sizes(np.minimum, dims.minimum)
 _EXTREMUM = "i16 4 2.3; rank5 broadcast 3 2.3; i8 2 1.14; 1 1.14"
 _NO_POT = {**FUSED, "pot_scale_int16": False}
+_SUM_LIMITS = {"qi8": 2**19, "qu8": 2**19, "qi16": 2**14}
 
 # fmt: off
 ADD = _row("ADD", lambda a, b, **_: a + b, FREE, f"{NUMBERS} {QUANTIZED}",
            "i16 plain 5 2.13; i64 4 2.6; i16 3 2.4; i8 2 1.14; 1 1.5",
-           table="AddOptions", fields=_NO_POT)
+           table="AddOptions", fields=_NO_POT, scale_ratio_limits=_SUM_LIMITS)
 SUB = _row("SUB", lambda a, b, **_: a - b, FREE, f"{NUMBERS} {QUANTIZED}",
            "i16 5 2.4; i64 4 2.4; rank5 broadcast 3 2.3; i8 2 1.14; 1 1.6",
-           table="SubOptions", fields=_NO_POT)
+           table="SubOptions", fields=_NO_POT, scale_ratio_limits=_SUM_LIMITS)
 MUL = _row("MUL", np.multiply, FREE, f"{NUMBERS} {QUANTIZED}",
            "i16 plain 7 2.13; i64 5 2.6; i16 4 2.3; large_multiplier 3 1.15; i8 2 1.14; 1 1.5",
            table="MulOptions", fields=FUSED)

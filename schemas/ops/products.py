@@ -7,7 +7,7 @@ from schemas.dims import Shape
 from schemas.graph import Array, Values
 from schemas.ops.spatial import BIAS
 from schemas.ops.spec import DATA, FREE, Operand, builtin
-from schemas.ops.traits import FUSED, QUANTIZED, agree, broadcast_shapes
+from schemas.ops.traits import ACCUMULATOR_LIMITS, FUSED, QUANTIZED, agree, broadcast_shapes
 
 
 def _dense_shape(x: Array, w: Array, *_: Array, keep_num_dims: bool, **__: Any) -> Shape:
@@ -39,7 +39,7 @@ FULLY_CONNECTED = builtin(
     infer=_dense_shape, evaluate=_dense, result=FREE, types=f"f32 {QUANTIZED}",
     versions="hybrid per_axis 12 2.17; i16 7 2.3; two_operands 6 2.1; keep_num_dims 5 2.0;"
              "i8 4 1.14; hybrid asymmetric_quantize_inputs 9 2.3; hybrid 3 1.14; 1 1.5",
-    table="FullyConnectedOptions",
+    table="FullyConnectedOptions", scale_ratio_limits=ACCUMULATOR_LIMITS,
     fields={**FUSED, "keep_num_dims": False, "asymmetric_quantize_inputs": False},
     macs=lambda op: dims.product(op.output.shape + op.inputs[1].shape[1:]))
 BATCH_MATMUL = builtin(

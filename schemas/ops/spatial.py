@@ -10,7 +10,7 @@ from schemas.dims import Dim, Shape
 from schemas.errors import InvalidOperands
 from schemas.graph import Array, Operator, Values
 from schemas.ops.spec import DATA, FREE, PARAMETER, SAME_SCALE, Operand, OpSpec, builtin
-from schemas.ops.traits import FUSED, QUANTIZED, agree, entries
+from schemas.ops.traits import ACCUMULATOR_LIMITS, FUSED, QUANTIZED, agree, entries
 
 
 def same_padding(size: Dim, window: int, stride: int) -> tuple[Dim, Dim]:
@@ -154,7 +154,7 @@ CONV_2D = builtin(
     "CONV_2D", DATA, Operand("weight", channel_axis=0), BIAS,  # filters: out, h, w, in / groups
     infer=_conv_shape, evaluate=_conv, result=FREE, types=f"f32 {QUANTIZED}",
     versions="grouped 6 2.9; i16 4 2.3; i8 3 1.14; hybrid per_axis 5 2.4; hybrid 2 1.14; 1 1.5",
-    table="Conv2DOptions", fields=_DILATED,
+    table="Conv2DOptions", fields=_DILATED, scale_ratio_limits=ACCUMULATOR_LIMITS,
     macs=lambda op: dims.product(op.output.shape + op.inputs[1].shape[1:]))
 DEPTHWISE_CONV_2D = builtin(
     "DEPTHWISE_CONV_2D", DATA, Operand("weight", channel_axis=3), BIAS,  # filters: 1, h, w, out
@@ -162,13 +162,14 @@ DEPTHWISE_CONV_2D = builtin(
     evaluate=_depthwise, result=FREE, types=f"f32 {QUANTIZED}",
     versions="i16 5 2.3; hybrid per_axis 6 2.3; hybrid 4 2.2; i8 3 1.14; dilated 2 1.12; 1 1.5",
     table="DepthwiseConv2DOptions", fields={**_DILATED, "depth_multiplier": 1},
+    scale_ratio_limits=ACCUMULATOR_LIMITS,
     macs=lambda op: dims.product(op.output.shape + op.inputs[1].shape[1:3]))
 TRANSPOSE_CONV = builtin(
     "TRANSPOSE_CONV", PARAMETER, Operand("weight", channel_axis=0), DATA,  # filters: out, h, w, in
     Operand("bias", accumulates=(2, 1)),
     infer=lambda shape, *_, **__: tuple(entries(shape)), evaluate=_transpose_conv, result=FREE,
     types=f"f32 {QUANTIZED}", versions="fused 4 2.13; four_operands 3 2.3; i8 2 2.2; 1 1.9",
-    table="TransposeConvOptions", fields=_WINDOW,
+    table="TransposeConvOptions", fields=_WINDOW, scale_ratio_limits=ACCUMULATOR_LIMITS,
     macs=lambda op: dims.product(op.inputs[2].shape + op.inputs[1].shape[:3]))
 MAX_POOL_2D = _pool("MAX_POOL_2D", _max_pool)
 AVERAGE_POOL_2D = _pool("AVERAGE_POOL_2D", _average_pool)

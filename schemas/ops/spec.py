@@ -81,6 +81,8 @@ class OpSpec:
     dtype: Callable[[OpSpec, Sequence[Array], Mapping[str, Any]], Any] = data_type
     axes: Callable[[Operator], AxisMap | None] | None = None  # None: runs in one order only
     max_rank: int = 6
+    # By quantized type: the kernel fails once the inputs' scale is this many times the result's.
+    scale_ratio_limits: Mapping[str, float] = field(default_factory=dict)
     foldable: Callable[..., bool] = lambda *operands, **options: True
     macs: Callable[[Operator], dims.Dim] = lambda op: 0
 

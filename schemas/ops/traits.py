@@ -14,6 +14,7 @@ QUANTIZED = "qi8 qu8 qi16"
 NUMBERS = "f32 i32 i64"
 MOVABLE = f"{NUMBERS} i8 u8 i16 {QUANTIZED}"
 FUSED = {"fused_activation_function": "NONE"}
+ACCUMULATOR_LIMITS = {"qi8": 256, "qu8": 256, "qi16": 256}
 
 
 def always(dtype: DType) -> Callable[..., DType]:

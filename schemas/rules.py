@@ -1,0 +1,229 @@
+"""What the quantized kernels demand, as checks that read the op table's traits."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from schemas import ops
+from schemas.errors import Finding
+from schemas.graph import Array, Model, Operator
+from schemas.ops.spec import type_code
+from schemas.quantization import QuantizedType
+
+RATIO_MARGIN = 1.001  # a limit itself already fails, and kernels work the ratio out in float32
+BIAS_SCALE_TOLERANCE = 1e-4
+BIAS_TYPES = {"qi8": "int32", "qu8": "int32", "qi16": "int64"}
+
+Check = Callable[[Operator], Iterator[str]]
+
+
+class Rule(NamedTuple):
+    id: str
+    remedy: str
+    check: Check
+
+
+RULES: list[Rule] = []
+
+
+def check_quantization(model: Model) -> list[Finding]:
+    """Every way in which an operator on quantized arrays would fail, or compute wrong values."""
+    return [
+        Finding(rule.id, op.place, message, rule.remedy)
+        for op in model.operators()
+        if any(array.quantization for array in op.inputs + op.outputs)
+        for rule in RULES
+        for message in rule.check(op)
+    ]
+
+
+def smallest_output_scale(op: Operator, input_scales: Sequence[float | None]) -> float:
+    """The finest result that the kernel accepts, given each operand's largest scale; else 0.
+
+    The limit is that of the result's type if it is quantized already, and of int8 otherwise.
+    """
+    code = _code(op.output) if op.output.quantization else "qi8"
+    if not (limit := op.spec.scale_ratio_limits.get(code)):
+        return 0.0
+    scales = [scale or 0.0 for scale in input_scales]
+    factors = next((each.accumulates for each in op.spec.operands if each.accumulates), None)
+    incoming = math.prod(scales[i] for i in factors) if factors else max(scales)
+    return incoming / limit * RATIO_MARGIN
+
+
+def _rule(id: str, remedy: str) -> Callable[[Check], Check]:
+    def register(check: Check) -> Check:
+        RULES.append(Rule(id, remedy, check))
+        return check
+
+    return register
+
+
+def _code(array: Array) -> str:
+    return type_code(array.dtype, array.quantization is not None)
+
+
+def _data_code(op: Operator) -> str:
+    return _code(op.spec.data_operands(op.inputs)[0])
+
+
+def _operands(op: Operator, role: str) -> dict[int, Array]:
+    return {i: array for i, array in enumerate(op.inputs) if op.spec.operand(i).role == role}
+
+
+def _activations(op: Operator) -> list[Array]:
+    """The data operands and, if it is data too, each result. Indices are not."""
+    values = [y for y in op.outputs if y is op.output or y.dtype == op.output.dtype]
+    return op.spec.data_operands(op.inputs) + (values if op.spec.result.kind != "none" else [])
+
+
+def _grids(arrays: Sequence[Array]) -> Iterator[tuple[Array, QuantizedType]]:
+    return ((array, array.quantization) for array in arrays if array.quantization)
+
+
+def _weights(op: Operator) -> Iterator[tuple[Array, QuantizedType]]:
+    return _grids(list(_operands(op, "weight").values()))
+
+
+def _has_dynamic_range_matrix(op: Operator) -> bool:
+    """BATCH_MATMUL has no weight operand, yet takes an int8 constant beside float data."""
+    if op.spec is not ops.BATCH_MATMUL or op.inputs[1].data is None:
+        return False
+    return list(map(_code, op.inputs + op.outputs)) == ["f32", "qi8", "f32"]
+
+
+def _describe(grid: QuantizedType) -> str:
+    return f"scale {grid.scale:.9g} and zero point {grid.zero_point}"
+
+
+@_rule("no-kernel", "Run it in float32, between DEQUANTIZE and QUANTIZE.")
+def _has_kernel(op: Operator) -> Iterator[str]:
+    if not op.spec.supports(code := _data_code(op)):
+        yield f"{op.spec.name} has no reliable kernel for {code}"
+
+
+@_rule("mixed-types", "Convert the odd one with QUANTIZE or DEQUANTIZE.")
+def _types_agree(op: Operator) -> Iterator[str]:
+    codes = sorted({_code(array) for array in _activations(op)})
+    if len(codes) > 1 and op.spec is not ops.QUANTIZE and not _has_dynamic_range_matrix(op):
+        yield f"{op.spec.name} mixes {' and '.join(codes)}"
+
+
+@_rule("bad-scale", "Give it a positive scale of at least 1e-15.")
+def _scales_are_normal(op: Operator) -> Iterator[str]:
+    for array, grid in _grids(op.inputs + op.outputs):
+        scales = np.array(grid.scales)
+        if (bad := scales[~np.isfinite(scales) | (scales < np.finfo(np.float32).tiny)]).size:
+            yield f"{array} has the scale {bad[0]:g}"
+
+
+@_rule("zero-point", "Choose a zero point within the type, and 0 for int16 and for biases.")
+def _zero_points_fit(op: Operator) -> Iterator[str]:
+    for array, grid in _grids(op.inputs + op.outputs):
+        limits = np.iinfo(grid.dtype)
+        low, high = (limits.min, limits.max) if limits.bits == 8 else (0, 0)
+        if bad := [zero for zero in grid.zero_points if not low <= zero <= high]:
+            yield f"{array} has the zero point {bad[0]}"
+
+
+@_rule("scale-count", "Give it one scale, or one for each index along its axis.")
+def _scales_fit_axis(op: Operator) -> Iterator[str]:
+    for array, grid in _grids(op.inputs + op.outputs):
+        count = len(grid.scales)
+        if count > 1 and dict(enumerate(array.shape)).get(grid.axis or 0) != count:
+            yield f"{array} has {count} scales along axis {grid.axis}"
+
+
+@_rule("per-axis", "Give it a single scale.")
+def _data_has_one_scale(op: Operator) -> Iterator[str]:
+    if op.spec is not ops.DEQUANTIZE and not _has_dynamic_range_matrix(op):
+        for array, grid in _grids(_activations(op)):
+            if len(grid.scales) > 1:
+                yield f"{array} has several scales, which {op.spec.name} does not read"
+
+
+@_rule("same-scale", "Give them one grid, or put a QUANTIZE between them.")
+def _grids_are_tied(op: Operator) -> Iterator[str]:
+    rescales = op.spec is ops.CONCATENATION and _data_code(op) == "qu8"
+    if op.spec.result.kind == "same" and not rescales:
+        grids = dict.fromkeys(_describe(grid) for _, grid in _grids(_activations(op)))
+        if len(grids) > 1:
+            yield f"{op.spec.name} cannot rescale, but has {'; '.join(grids)}"
+
+
+@_rule("fixed-output", "Write that grid, and a separate QUANTIZE after it if another is needed.")
+def _output_is_fixed(op: Operator) -> Iterator[str]:
+    grid, fixed = op.output.quantization, op.spec.result.fixed_grid(op.output.dtype)
+    if grid and fixed and _describe(grid) != _describe(fixed):
+        yield f"{op.spec.name} produces {_describe(fixed)}, not {_describe(grid)}"
+
+
+@_rule("weight-type", "Quantize the weights to uint8 for uint8 data, and to int8 otherwise.")
+def _weights_have_their_type(op: Operator) -> Iterator[str]:
+    code = _data_code(op)
+    for weights in _operands(op, "weight").values():
+        if _code(weights) not in (code if code == "f32" else "", "qu8" if code == "qu8" else "qi8"):
+            yield f"{_code(weights)} weights meet {code} data"
+
+
+@_rule("weight-range", "Quantize them to [-127, 127]; ARM kernels overflow on -128.")
+def _weights_are_narrow(op: Operator) -> Iterator[str]:
+    for weights, _ in _weights(op):
+        if weights.dtype == np.int8 and weights.data is not None and (weights.data == -128).any():
+            yield f"{weights} holds -128"
+
+
+@_rule("weight-symmetry", "Quantize them symmetrically.")
+def _weights_are_symmetric(op: Operator) -> Iterator[str]:
+    for weights, grid in _grids(op.inputs[1:]) if _has_dynamic_range_matrix(op) else _weights(op):
+        if weights.dtype == np.int8 and any(grid.zero_points):
+            yield f"{weights} has a zero point other than 0"
+
+
+@_rule("weight-axis", "Give int8 weights a scale for each output channel, and uint8 weights one.")
+def _weights_have_their_axis(op: Operator) -> Iterator[str]:
+    for index, weights in _operands(op, "weight").items():
+        if not (grid := weights.quantization):
+            continue
+        axis = op.spec.operand(index).channel_axis
+        if len(grid.scales) > 1 and (grid.axis != axis or weights.dtype == np.uint8):
+            yield f"{op.spec.name} cannot read scales along axis {grid.axis} of {weights}"
+        elif axis is not None and len(grid.scales) < weights.shape[axis] and _is_grouped_hybrid(op):
+            yield f"{weights} has one scale, and with float data the groups need one per channel"
+
+
+def _is_grouped_hybrid(op: Operator) -> bool:
+    grouped = op.spec is ops.CONV_2D and op.inputs[0].shape[3] != op.inputs[1].shape[3]
+    return _data_code(op) == "f32" and (grouped or op.spec is ops.DEPTHWISE_CONV_2D)
+
+
+@_rule("bias-type", "Use int32 with 8-bit data, int64 with int16 data and float32 with float data.")
+def _bias_has_its_type(op: Operator) -> Iterator[str]:
+    code = _data_code(op)
+    for bias in _operands(op, "bias").values():
+        if bias.dtype != BIAS_TYPES.get(code, "float32"):
+            yield f"a bias of {bias.dtype} meets {code} data"
+
+
+@_rule("bias-scale", "Quantize it at the data's scale times each of the weights' scales.")
+def _bias_has_accumulator_scale(op: Operator) -> Iterator[str]:
+    for index, bias in _operands(op, "bias").items():
+        x, w = (op.inputs[i].quantization for i in op.spec.operand(index).accumulates or ())
+        if not (x and w):
+            continue
+        needed = x.scale * np.array(w.scales)
+        scales = bias.quantization.scales if bias.quantization else ()
+        if len(scales) != len(needed):
+            yield f"{bias} has {len(scales)} scales, and the weights have {len(needed)}"
+        elif not np.allclose(scales, needed, rtol=BIAS_SCALE_TOLERANCE, atol=0):
+            yield f"{bias} is not at the scale of the products that it is added to"
+
+
+@_rule("scale-ratio", "Widen the range of the result.")
+def _result_is_not_too_fine(op: Operator) -> Iterator[str]:
+    scales = [max(a.quantization.scales) if a.quantization else None for a in op.inputs]
+    grid, limit = op.output.quantization, smallest_output_scale(op, scales) / RATIO_MARGIN
+    if grid and limit and grid.scale < limit * (1 + 1e-6):
+        yield f"the result's scale is {grid.scale:.3g}, and the kernel needs more than {limit:.3g}"

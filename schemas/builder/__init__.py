@@ -1,3 +1,8 @@
 """Composites that importers and rewrites share. Each builds the plainest ops that do the job."""
 
 from schemas.builder.arrange import *
+from schemas.builder.convolution import *
+from schemas.builder.normalization import *
+from schemas.builder.pooling import *
+from schemas.builder.resize import *
+from schemas.builder.windows import *

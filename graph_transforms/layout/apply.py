@@ -1,0 +1,75 @@
+"""Makes each op run in the order of its label, with transposes where neighbours differ."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from graph_transforms.layout.orders import Label, Order, axis_map, compose, inverse, without_units
+from graph_transforms.layout.problem import Problem, Value
+from graph_transforms.layout.search import Labels
+from schemas import builder as b
+from schemas import ops
+from schemas.graph import INT32, Array, Graph, Operator, constant, record_origin
+
+
+def apply_labels(graph: Graph, problem: Problem, labels: Labels) -> None:
+    forms: defaultdict[Value, dict[Order, Array]] = defaultdict(dict)
+
+    def in_order(value: Value, order: Order) -> Array:
+        made = forms[value] = forms[value] or {tuple(range(len(order))): value.array}
+        if order not in made:
+            moved = without_units(order, value.shape)
+            twin = next((o for o in made if without_units(o, value.shape) == moved), None)
+            if twin is not None:
+                made[order] = b.reshape(made[twin], [value.shape[axis] for axis in order])
+            else:
+                first = next(iter(made))
+                made[order] = b.transpose(made[first], compose(inverse(first), order))
+        return made[order]
+
+    for op, ports in problem.ports.items():
+        label, count = labels[op], len(op.inputs)
+        axes = axis_map(op)
+        for port in ports:
+            order = port.order(label)
+            if port.slot < count:
+                op.inputs[port.slot] = in_order(port.value, order)
+            else:
+                port.value.array.shape = tuple(port.value.shape[axis] for axis in order)
+                forms[port.value][order] = port.value.array
+        if op.spec is ops.RESHAPE and op.inputs[1].value is not None:
+            op.inputs[1] = b.shape_of(op.output, INT32)
+        elif axes and label.order != tuple(range(axes.rank)):
+            for slot, numbers in enumerate(axes.operands):
+                op.inputs[slot] = _reordered_operand(op, slot, numbers, label)
+            _reorder_options(op, label.order)
+        record_origin(op.inputs, *op.origins)
+    graph.outputs = [
+        in_order(*problem.views[a]) if a in problem.views else a for a in graph.outputs
+    ]
+    graph.anchors = [problem.views[a][0].array for a in graph.anchors if a in problem.views]
+    graph.relink()
+
+
+def _reordered_operand(op: Operator, slot: int, numbers: Order | None, label: Label) -> Array:
+    """Computed operands are in their order already, but may lack axes that now matter."""
+    operand, order, role = op.inputs[slot], label.order, op.spec.operand(slot).role
+    if role == "axes" and operand.data is not None:
+        moved = sorted(order.index(axis % len(order)) for axis in operand.data.flat)
+        return constant(np.reshape(moved, operand.data.shape), INT32)
+    if role == "per_axis" and operand.value is not None:
+        return constant(operand.value[list(order)], INT32)
+    if not numbers:
+        return operand
+    if operand.value is not None:
+        operand = b.transpose(operand, label.slots[slot])
+    start = min(map(order.index, numbers))
+    return b.expand_dims(operand, *(i for i, n in enumerate(order[start:]) if n not in numbers))
+
+
+def _reorder_options(op: Operator, order: Order) -> None:
+    for name, value in op.options.items():
+        if name == "axis":
+            op.options[name] = order.index(value % len(order))
+        elif name.endswith("_mask"):
+            op.options[name] = sum((value >> axis & 1) << i for i, axis in enumerate(order))

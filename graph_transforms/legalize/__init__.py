@@ -1,0 +1,18 @@
+"""Leaves only what LiteRT has kernels for, or says what is in the way."""
+
+from graph_transforms.legalize.kernels import fit_kernels
+from graph_transforms.legalize.sizes import compute_sizes
+from schemas.errors import UnsupportedError
+from schemas.graph import Model
+
+
+def legalize(model: Model) -> list[str]:
+    """Returns warnings."""
+    findings = []
+    for graph in model.graphs():
+        compute_sizes(graph)
+        findings += fit_kernels(graph)
+    findings = list(dict.fromkeys(findings))
+    if errors := [finding for finding in findings if finding.severity == "error"]:
+        raise UnsupportedError("TFLite has no kernels for parts of this model:", errors)
+    return [str(finding) for finding in findings]

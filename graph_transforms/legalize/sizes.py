@@ -1,0 +1,91 @@
+"""Turns the open sizes that operands mention into ops that compute them at run time."""
+
+from functools import reduce
+from itertools import groupby
+
+import numpy as np
+
+from schemas import builder as b
+from schemas import dims, ops
+from schemas.dims import Dim, Poly
+from schemas.graph import INT32, Array, Graph, Values, constant, record_origin
+
+DERIVATIONS = {"floordiv": ops.FLOOR_DIV, "min": ops.MINIMUM, "max": ops.MAXIMUM}
+
+
+def compute_sizes(graph: Graph) -> None:
+    sizes = _Sizes()
+    sizes.learn(graph.inputs)
+    for op in graph.operators():
+        if op.spec is ops.RESHAPE and op.inputs[1].sizes is not None:
+            op.inputs[1] = _with_wildcard(op.inputs[1].sizes)
+        op.inputs = [sizes.computed(array) for array in op.inputs]
+        record_origin(op.inputs, *op.origins)
+        sizes.learn(op.outputs)
+    graph.outputs = [sizes.computed(array) for array in graph.outputs]
+    graph.anchors = []
+    graph.relink()
+
+
+def _with_wildcard(shape: Values) -> Array:
+    """RESHAPE works out a single open size by itself."""
+    is_open = np.array([isinstance(dim, Poly) for dim in shape])
+    may_be_empty = any(dims.lowest(dim) < 1 for dim in shape[~is_open])
+    return constant(
+        shape if is_open.sum() > 1 or may_be_empty else np.where(is_open, -1, shape), INT32
+    )
+
+
+class _Sizes:
+    """Reads each size from the first array that has it, or derives it from sizes that one has."""
+
+    def __init__(self) -> None:
+        self.holders: dict[Dim, tuple[Array, int]] = {}
+        self.shapes: dict[Array, Array] = {}
+        self.made: dict[tuple[Dim, ...], Array] = {}
+
+    def learn(self, arrays: list[Array]) -> None:
+        for array in arrays:
+            for axis, dim in enumerate(array.shape):
+                self.holders.setdefault(dim, (array, axis))
+
+    def computed(self, array: Array) -> Array:
+        if array.sizes is None:
+            return array
+        return b.cast(b.reshape(self.vector(*array.sizes.flat), array.shape), array.dtype)
+
+    def vector(self, *entries: Dim) -> Array:
+        if entries not in self.made:
+            self.made[entries] = self._new_vector(entries)
+        return self.made[entries]
+
+    def _new_vector(self, entries: tuple[Dim, ...]) -> Array:
+        first = entries[0]
+        if dims.is_static(entries):
+            return constant(entries, INT32)
+        if isinstance(first, Poly) and first in self.holders:
+            holder, axis = self.holders[first]
+            if holder.shape[axis : axis + len(entries)] == entries:
+                shape = self.shapes.setdefault(holder, ops.SHAPE(holder))
+                return b.narrow(shape, 0, axis, len(entries))
+        if isinstance(first, Poly) and len(entries) == 1:
+            return self._derived(first)
+        runs = groupby(
+            enumerate(entries), lambda entry: isinstance(entry[1], Poly) and entry[0] + 1
+        )
+        return b.concat([self.vector(*(dim for _, dim in run)) for _, run in runs], 0)
+
+    def _derived(self, dim: Poly) -> Array:
+        atom = dims.as_atom(dim)
+        if isinstance(atom, dims.Derived):
+            return reduce(DERIVATIONS[atom.kind], map(self.vector, atom.operands))
+        if atom is not None:
+            raise AssertionError(f"no array has the size {atom}")
+        terms = []
+        for monomial, factor in dim.terms.items():
+            factors: list[Dim] = [
+                *map(dims.of_atom, monomial),
+                *[factor] * (factor != 1 or not monomial),
+            ]
+            terms.append(reduce(ops.MUL, map(self.vector, factors)))
+        return reduce(ops.ADD, terms)

@@ -1,0 +1,1 @@
+"""Full-integer quantization: decide which ops and grids, then rewrite."""

@@ -1,0 +1,169 @@
+"""Decides the grid of every activation. Each is fixed, tied to others, or free."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from graph_transforms.quantize.plan import Plan, Scheme, range_of, real_operands
+from graph_transforms.quantize.weights import weight_grid
+from schemas.errors import Finding, InputError
+from schemas.graph import FLOAT32, Array, DType, Graph, Operator
+from schemas.quantization import MinMax, QuantizedType
+from schemas.rules import smallest_output_scale
+
+# A tie may cost an array's other readers one bit. Past that, a QUANTIZE is the better price.
+MOST_WIDENING = 2
+EMPTY_SPAN = 1e-4  # for an array that was zero in every sample
+RATIO_ROUNDS = 8  # a coarser grid can affect an earlier op that shares it
+
+
+@dataclass(eq=False)
+class Tie:
+    """Arrays that share one grid: a set of a union-find."""
+
+    minmax: MinMax | None = None
+    fixed: QuantizedType | None = None
+    readers: int = 0  # that are outside the tie
+    narrowest: float = math.inf  # the span that the most demanding member would have alone
+    smallest_scale: float = 0.0
+    parent: Tie | None = None
+
+    @property
+    def root(self) -> Tie:
+        tie = self
+        while tie.parent:
+            tie.parent = tie.parent.parent or tie.parent
+            tie = tie.parent
+        return tie
+
+    def accepts(self, other: Tie) -> bool:
+        """Whether an operand's tie may take the grid of the op that reads it."""
+        if self.fixed and other.fixed:
+            return self.fixed == other.fixed
+        if self.fixed:
+            return False
+        if self.readers == 1 or not self.minmax:
+            return True
+        if other.fixed or not other.minmax:
+            return not other.fixed
+        return self.minmax.union(other.minmax).span <= MOST_WIDENING * self.narrowest
+
+    def absorb(self, other: Tie) -> None:
+        if other is not self:
+            other.parent = self
+            self.minmax = _union([self.minmax, other.minmax])
+            self.fixed = self.fixed or other.fixed
+            self.narrowest = min(self.narrowest, other.narrowest)
+            self.readers += other.readers
+        self.readers -= 1
+
+
+class Grids:
+    def __init__(
+        self, graph: Graph, plan: Plan, measured: Mapping[Array, MinMax], scheme: Scheme
+    ) -> None:
+        self.dtype: DType = scheme.activations
+        self.measured = measured
+        self.ties: dict[Array, Tie] = {}
+        for op in plan.integer:
+            self._tie(op)
+        for name in scheme.input_types.keys() & graph.input_names:
+            self._tie_of(graph.inputs[graph.input_names.index(name)])
+        for name in scheme.output_types.keys() & graph.output_names:
+            self._tie_of(graph.outputs[graph.output_names.index(name)])
+        self._require_ranges()
+        for _ in range(RATIO_ROUNDS):
+            if not sum(map(self._respect_ratio, plan.integer)):
+                break
+
+    def of(self, array: Array) -> QuantizedType:
+        """The grid on which the array is written."""
+        tie = self._tie_of(array)
+        if tie.fixed:
+            return tie.fixed
+        minmax = tie.minmax if tie.minmax and tie.minmax.span else MinMax(0.0, EMPTY_SPAN)
+        grid = QuantizedType.covering(minmax, self.dtype)
+        if grid.scale >= tie.smallest_scale:
+            return grid
+        return QuantizedType.of(self.dtype, tie.smallest_scale, grid.zero_point)
+
+    def read_by(self, op: Operator, array: Array) -> QuantizedType:
+        """The grid on which the op needs one of its data operands."""
+        return self.of(op.output if op.spec.result.kind == "same" else array)
+
+    def _tie_of(self, array: Array) -> Tie:
+        if array not in self.ties:
+            minmax = range_of(array, self.measured)
+            tie = self.ties[array] = Tie(minmax, readers=len(array.consumers) + array.is_root)
+            tie.narrowest = minmax.span if minmax else math.inf
+            if array.minmax:
+                tie.fixed = QuantizedType.covering(
+                    array.minmax, self.dtype, narrow_range=array.narrow_range
+                )
+        return self.ties[array].root
+
+    def _tie(self, op: Operator) -> None:
+        operands = list(dict.fromkeys(real_operands(op).values()))
+        computed = [array for array in operands if array.data is None]
+        results = [array for array in op.outputs if array.dtype == FLOAT32]
+        for array in computed + results:
+            self._tie_of(array)
+        if op.spec.result.kind == "fixed":
+            self._tie_of(op.output).fixed = op.spec.result.fixed_grid(self.dtype)
+        if op.spec.result.kind != "same":
+            return
+        own = self._tie_of(op.output)
+        for array in results[1:]:
+            own.absorb(self._tie_of(array))
+            own.readers += 1
+        theirs = [self._tie_of(array) for array in computed]
+        if not own.minmax:  # a measured range already covers the constants that matter
+            own.minmax = _union(
+                [range_of(a, self.measured) for a in operands if a.data is not None]
+            )
+        inherits = len(computed) == len(operands) and len({tie.fixed for tie in theirs}) == 1
+        if not own.fixed and (len(operands) == 1 or (inherits and theirs[0].fixed)):
+            for tie in theirs:
+                own.absorb(tie.root)
+            return
+        if op.output not in self.measured:
+            own.minmax = _union([own.minmax, *(t.fixed.minmax for t in theirs if t.fixed)])
+        for tie in theirs:
+            if tie.root.accepts(own):
+                own.absorb(tie.root)
+
+    def _require_ranges(self) -> None:
+        lacking = [a for a, tie in self.ties.items() if not (tie.root.minmax or tie.root.fixed)]
+        if lacking:
+            raise InputError(
+                "Quantizing needs a range for each array below. Give samples with `calibration`, "
+                "or the ranges themselves with `ranges`.",
+                [Finding("no-range", _describe(array), "no range is known") for array in lacking],
+            )
+
+    def _respect_ratio(self, op: Operator) -> bool:
+        """Coarsen a result whose range is so nearly empty that the kernel would refuse it."""
+        if not op.spec.scale_ratio_limits:
+            return False
+        grids = {index: self.read_by(op, array) for index, array in real_operands(op).items()}
+        if op.spec.operand(1).role == "weight":
+            grids[1] = weight_grid(op, next(iter(grids.values())))
+        scales = [max(grids[i].scales) if i in grids else None for i in range(len(op.inputs))]
+        needed, tie = smallest_output_scale(op, scales), self._tie_of(op.output)
+        if tie.fixed or self.of(op.output).scale >= needed:
+            return False
+        tie.smallest_scale = 2 * needed
+        return True
+
+
+def _union(ranges: list[MinMax | None]) -> MinMax | None:
+    ends = [end for minmax in ranges if minmax for end in minmax if abs(end) < 1e30]
+    return MinMax(min(ends), max(ends)) if ends else None
+
+
+def _describe(array: Array) -> str:
+    if array.name or not array.producer:
+        return repr(array.name)
+    return f"a step of {array.producer.place}"

@@ -1,0 +1,108 @@
+"""Decides which operators compute on integers."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from schemas import ops
+from schemas.graph import FLOAT32, Array, DType, Graph, Operator
+from schemas.ops.spec import DATA, type_code
+from schemas.quantization import MinMax
+
+UNLIKE_SPANS = 8  # sharing a grid would cost the narrower part three of its eight bits
+
+
+@dataclass(frozen=True)
+class Scheme:
+    activations: DType = field(default_factory=lambda: np.dtype(np.int8))
+    # The float inputs and outputs that are to be integers, by name.
+    input_types: Mapping[str, DType] = field(default_factory=dict)
+    output_types: Mapping[str, DType] = field(default_factory=dict)
+
+
+@dataclass
+class Plan:
+    integer: dict[Operator, None] = field(default_factory=dict)  # in running order
+    floating: dict[Operator, str] = field(default_factory=dict)  # with the reason
+
+
+def plan_precision(graph: Graph, measured: Mapping[Array, MinMax], scheme: Scheme) -> Plan:
+    plan = Plan()
+    final = _final_moves(graph, scheme)
+    for op in graph.operators():
+        if not real_operands(op):
+            if any(array.dtype == FLOAT32 for array in op.outputs):
+                plan.floating[op] = "it has no integer kernel"
+        elif reason := _obstacle(op, measured, scheme) or _drawback(op, plan, final, measured):
+            plan.floating[op] = reason
+        else:
+            plan.integer[op] = None
+    return plan
+
+
+def real_operands(op: Operator) -> dict[int, Array]:
+    """The float data operands, by position."""
+    return {
+        index: array
+        for index, array in enumerate(op.inputs)
+        if op.spec.operand(index) is DATA and array.dtype == FLOAT32
+    }
+
+
+def range_of(array: Array, measured: Mapping[Array, MinMax]) -> MinMax | None:
+    pad = array.made_by(ops.PADV2)
+    if pad and array.consumers and all(op.spec is ops.MAX_POOL_2D for op in array.consumers):
+        fill = pad.inputs[2].data
+        if fill is not None and fill < -1e30:  # it only has to lose, as the lowest code does
+            array = pad.inputs[0]
+    if array.minmax or array.data is None:
+        return array.minmax or measured.get(array)
+    return MinMax.of(array.data)
+
+
+def _obstacle(op: Operator, measured: Mapping[Array, MinMax], scheme: Scheme) -> str | None:
+    if not op.spec.supports(type_code(scheme.activations, quantized=True)):
+        return "it has no reliable integer kernel"
+    roles = (op.spec.operand(index).role for index in range(len(op.inputs)))
+    if any(
+        r in ("weight", "bias") and a.data is None for r, a in zip(roles, op.inputs, strict=True)
+    ):
+        return "its weights are not constant"
+    data = [*real_operands(op).values(), *op.outputs]
+    ranges = [range_of(array, measured) for array in (data[-1:] if op.spec is ops.PADV2 else data)]
+    if any(not math.isfinite(minmax.max - minmax.min) for minmax in ranges if minmax):
+        return "it meets infinities or NaN"
+    return None
+
+
+def _drawback(
+    op: Operator, plan: Plan, final: set[Operator], measured: Mapping[Array, MinMax]
+) -> str | None:
+    """Where an op only moves values, rounding them first can gain nothing."""
+    if op.spec.result.kind != "same" or op.output.minmax:
+        return None
+    producers: list[Any] = [a.producer for a in real_operands(op).values() if a.data is None]
+    after_float = [producer in plan.floating for producer in producers]
+    if after_float and (any if op in final else all)(after_float):
+        return "it only moves the results of a float op"
+    if op in final and op.spec is ops.CONCATENATION:
+        ranges = (range_of(array, measured) for array in op.inputs)
+        spans = [minmax.span for minmax in ranges if minmax and minmax.span]
+        if spans and max(spans) > UNLIKE_SPANS * min(spans):
+            return "it joins unlike ranges into an output"
+    return None
+
+
+def _final_moves(graph: Graph, scheme: Scheme) -> set[Operator]:
+    """The ops from which values reach float outputs with no more arithmetic."""
+    ports = zip(graph.output_names, graph.outputs, strict=True)
+    integer_outputs = {array for name, array in ports if name in scheme.output_types}
+    final: set[Operator] = set()
+    for op in reversed(graph.operators()):
+        ends_well = (y not in integer_outputs and y.consumers.keys() <= final for y in op.outputs)
+        if op.spec.result.kind == "same" and all(ends_well):
+            final.add(op)
+    return final

@@ -1,0 +1,79 @@
+"""The driver for local rewrites.
+
+A rule takes an operator, checks, and only then builds. It returns what replaces the results, or
+None. The driver rewires the readers, drops what died, and hands on the origins.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+from typing import TypeAlias
+
+from schemas.graph import Array, Graph, Operator, Values
+from schemas.ops.spec import OpSpec
+
+Rule: TypeAlias = Callable[[Operator], Array | list[Array] | None]
+MOST_ORIGINS = 32  # keeps the folding of a long chain linear
+
+
+class Rules:
+    """Rules by the op that they match, tried in the order in which they were written."""
+
+    def __init__(self, *included: "Rules") -> None:
+        self.by_spec: defaultdict[OpSpec, list[Rule]] = defaultdict(list)
+        for other in included:
+            for spec, rules in other.by_spec.items():
+                self.by_spec[spec] += rules
+
+    def on(self, *specs: OpSpec) -> Callable[[Rule], Rule]:
+        def register(rule: Rule) -> Rule:
+            for spec in specs:
+                self.by_spec[spec].append(rule)
+            return rule
+
+        return register
+
+    def apply(self, graph: Graph) -> None:
+        """Until no rule matches."""
+        changed = True
+        while changed:
+            changed = False
+            pending = deque(graph.operators())
+            while pending:
+                op = pending.popleft()
+                if op in graph.live and (results := self._match(op)):
+                    pending.extendleft(reversed(substitute(graph, op, results)))
+                    changed = True
+
+    def _match(self, op: Operator) -> list[Array]:
+        for rule in self.by_spec.get(op.spec, ()):
+            if (result := rule(op)) is not None:
+                return result if isinstance(result, list) else [result]
+        return []
+
+
+def substitute(graph: Graph, op: Operator, results: list[Array]) -> list[Operator]:
+    """Put the arrays in the place of the operator's results. Returns the new operators."""
+    added: list[Operator] = []
+    removed: list[Operator] = []
+    for old, new in zip(op.outputs, results, strict=True):
+        if new.producer and new.producer not in graph.live:
+            new.shape = old.shape  # other arrays' shapes refer to its data-dependent sizes
+        more, fewer = graph.replace(old, new)
+        added += more
+        removed += fewer
+    origins = dict.fromkeys(origin for each in [*reversed(removed), op] for origin in each.origins)
+    for each in added:
+        each.origins = each.origins or tuple(origins)[:MOST_ORIGINS]
+    return added
+
+
+def with_constant(op: Operator | None) -> tuple[Array, Values] | None:
+    """The two operands of an op without activation whose second is a constant."""
+    if op is None or op.activation or op.inputs[1].data is None:
+        return None
+    return op.inputs[0], op.inputs[1].data
+
+
+def scalar(array: Array) -> float | None:
+    """The value of a constant with one element."""
+    return array.data.item() if array.data is not None and array.data.size == 1 else None

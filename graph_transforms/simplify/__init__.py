@@ -1,0 +1,14 @@
+"""Brings the graph into a plain form, so that later passes have few spellings to match."""
+
+from graph_transforms.rewrite import Rules
+from graph_transforms.simplify import activations, algebra, movement
+from graph_transforms.simplify.duplicates import fold_and_merge
+from schemas.graph import Graph
+
+RULES = Rules(algebra.RULES, activations.RULES, movement.RULES)
+
+
+def simplify(graph: Graph) -> None:
+    fold_and_merge(graph)
+    RULES.apply(graph)
+    fold_and_merge(graph)

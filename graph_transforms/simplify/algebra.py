@@ -1,0 +1,146 @@
+"""Arithmetic with constants ends up as MUL and ADD, with the constant second."""
+
+import numpy as np
+
+from graph_transforms.rewrite import Rules, scalar, with_constant
+from schemas import builder as b
+from schemas import ops
+from schemas.graph import FLOAT32, INT32, Array, Operator, Values
+from schemas.ops.spec import like
+from schemas.ops.traits import broadcast_shapes
+
+RULES = Rules()
+BROADCASTING = (ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.MAXIMUM, ops.MINIMUM, ops.POW)
+
+
+@RULES.on(ops.ADD, ops.MUL, ops.MAXIMUM, ops.MINIMUM)
+def put_constant_second(op: Operator) -> Array | None:
+    x, y = op.inputs
+    return like(op, y, x) if x.data is not None and y.data is None else None
+
+
+@RULES.on(*BROADCASTING, ops.SELECT_V2)
+def drop_needless_broadcast(op: Operator) -> Array | None:
+    """An operand that only repeats itself can leave the repeating to the op."""
+    for index, operand in enumerate(op.inputs):
+        if spread := operand.made_by(ops.BROADCAST_TO):
+            smaller = spread.inputs[0]
+        elif operand.data is not None and operand.rank and _is_uniform(operand.data):
+            smaller = ops.RESHAPE(operand.data.flat[:1], np.zeros(0, INT32))
+        else:
+            continue
+        operands = [*op.inputs[:index], smaller, *op.inputs[index + 1 :]]
+        if broadcast_shapes(*(array.shape for array in operands)) == op.output.shape:
+            return like(op, *operands)
+    return None
+
+
+@RULES.on(ops.ADD, ops.MUL)
+def drop_neutral_constant(op: Operator) -> Array | None:
+    x, k = op.inputs
+    is_neutral = scalar(k) == (0 if op.spec is ops.ADD else 1)
+    return x if is_neutral and not op.activation and x.shape == op.output.shape else None
+
+
+@RULES.on(ops.SUB)
+def subtract_by_adding(op: Operator) -> Array | None:
+    x, k = op.inputs
+    if k.data is None or x.dtype != FLOAT32:
+        return None
+    return ops.ADD(x, -k.data, **op.options)
+
+
+@RULES.on(ops.DIV)
+def divide_by_multiplying(op: Operator) -> Array | None:
+    x, divisor = op.inputs
+    if x.dtype != FLOAT32:
+        return None
+    if root := divisor.sole_producer(ops.SQRT):
+        return ops.MUL(x, ops.RSQRT(*root.inputs), **op.options)
+    if divisor.data is None or not _is_moderate(divisor.data) or _is_rounded_next(op.output):
+        return None
+    return ops.MUL(x, 1 / divisor.data, **op.options)
+
+
+@RULES.on(ops.POW)
+def expand_simple_power(op: Operator) -> Array | None:
+    x, exponent = op.inputs
+    if x.dtype != FLOAT32 or x.shape != op.output.shape:
+        return None
+    match scalar(exponent):
+        case 1:
+            return x
+        case 2:
+            return ops.MUL(x, x)
+        case 3:
+            return ops.MUL(ops.MUL(x, x), x)
+        case 0.5:
+            return ops.SQRT(x)
+        case -0.5:
+            return ops.RSQRT(x)
+    return None
+
+
+@RULES.on(ops.SQUARE, ops.NEG)
+def use_mul_for_its_integer_kernel(op: Operator) -> Array | None:
+    (x,) = op.inputs
+    return ops.MUL(x, x if op.spec is ops.SQUARE else -1) if x.dtype == FLOAT32 else None
+
+
+@RULES.on(ops.ADD, ops.MUL)
+def merge_constants(op: Operator) -> Array | None:
+    """(x + j) + k -> x + (j + k), and the same for MUL."""
+    value, k = op.inputs
+    inner = with_constant(value.sole_producer(op.spec))
+    if inner is None or k.data is None or value.dtype != FLOAT32:
+        return None
+    x, j = inner
+    if np.broadcast(j, k.data).size > max(j.size, k.data.size):
+        return None
+    if op.spec is ops.ADD and not np.allclose(j + k.data - j, k.data, rtol=1e-3, atol=1e-6):
+        return None  # adding and subtracting a huge number is a way to round
+    merged = op.spec.run([j, k.data], {})[0]
+    is_safe = _is_moderate(merged[merged != 0]) and np.abs(j).max(initial=0) < 2**20
+    return like(op, x, merged) if is_safe else None
+
+
+@RULES.on(ops.MUL)
+def merge_affine_maps(op: Operator) -> Array | None:
+    """(x * i + j) * k -> (x * i) * k + j * k, whose two factors then merge."""
+    outer = with_constant(op)
+    shift = outer and with_constant(outer[0].sole_producer(ops.ADD))
+    if not (outer and shift and with_constant(shift[0].sole_producer(ops.MUL))):
+        return None
+    (scaled, j), k = shift, outer[1]
+    if scaled.dtype != FLOAT32 or np.broadcast(j, k).size > max(j.size, k.size):
+        return None
+    return ops.ADD(ops.MUL(scaled, k), j * k) if _is_moderate(k) else None
+
+
+@RULES.on(ops.CAST)
+def drop_lossless_cast(op: Operator) -> Array | None:
+    (x,) = op.inputs
+    if x.dtype == op.output.dtype:
+        return x
+    first = x.made_by(ops.CAST)
+    if first is None or not np.can_cast(source := first.inputs[0].dtype, x.dtype):
+        return None
+    # numpy calls int64 to float64 safe, and a float that is cast on does not wrap as an int does.
+    if source.kind in "iu" and x.dtype.kind == "f" and source.itemsize > 2:
+        return None
+    return b.cast(first.inputs[0], op.output.dtype)
+
+
+def _is_uniform(data: Values) -> bool:
+    return data.size > 0 and data.flat[0] == data.flat[-1] and bool((data == data.flat[0]).all())
+
+
+def _is_moderate(data: Values) -> bool:
+    """Far from where float32 overflows or flushes to zero."""
+    return bool(((np.abs(data) > 1e-18) & (np.abs(data) < 1e18)).all())
+
+
+def _is_rounded_next(array: Array) -> bool:
+    """A reciprocal is off by an ulp, which is a whole step once the result is rounded."""
+    rounding = (ops.FLOOR, ops.CEIL, ops.ROUND, ops.CAST, ops.EQUAL)
+    return any(op.spec in rounding for op in array.consumers)

@@ -1,7 +1,9 @@
 """Composites that importers and rewrites share. Each builds the plainest ops that do the job."""
 
+from schemas.builder.arithmetic import *
 from schemas.builder.arrange import *
 from schemas.builder.convolution import *
+from schemas.builder.indexing import *
 from schemas.builder.normalization import *
 from schemas.builder.pooling import *
 from schemas.builder.resize import *

@@ -12,6 +12,7 @@ from schemas.dims import Dim
 from schemas.errors import InvalidOperands
 from schemas.graph import INT32, INT64, Array, constant
 from schemas.ops.movement import slice_bounds
+from schemas.ops.spec import type_code
 from schemas.ops.traits import agree, broadcast_shapes, normal_axis, with_dim
 
 # XNNPACK declines wider ones.
@@ -85,7 +86,8 @@ def split(x: Array, sizes: Sequence[Dim], axis: int) -> list[Array]:
     axis = normal_axis(axis, x.rank)
     ends = list(accumulate(sizes))
     agree(ends[-1], x.shape[axis], "the sum of the parts and the size of the axis")
-    if 1 < len(sizes) <= MOST_SPLIT and len(set(sizes)) == 1:
+    is_even = 1 < len(sizes) <= MOST_SPLIT and len(set(sizes)) == 1
+    if is_even and ops.SPLIT.supports(type_code(x.dtype)):
         return ops.SPLIT.results(axis, x, num_splits=len(sizes))
     return [narrow(x, axis, end - size, size) for end, size in zip(ends, sizes, strict=True)]
 

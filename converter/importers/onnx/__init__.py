@@ -1,1 +1,51 @@
 """Reads an ONNX model into a graph of TFLite builtins."""
+
+from pathlib import Path
+
+import onnx
+
+from converter.importers.interface import Imported, Selection
+
+# Importing these fills the table of lowerings.
+from converter.importers.onnx import (  # noqa: F401
+    activations,
+    constants,
+    convolution,
+    elementwise,
+    indexing,
+    movement,
+    normalization,
+    pooling,
+    products,
+    reductions,
+    resize,
+)
+from converter.importers.onnx.boundary import Boundary, widened
+from converter.importers.onnx.scope import Scope
+from converter.importers.onnx.storage import Storage
+from schemas.errors import InputError, UnsupportedError
+from schemas.graph import Graph, Model
+
+
+def import_onnx(source: Path | onnx.ModelProto, selection: Selection) -> Imported:
+    storage = Storage(source)
+    boundary = Boundary(storage, selection)
+    inputs = boundary.inputs()
+    scope = Scope.of_model(storage, widened(inputs), boundary.findings)
+    if not scope.opsets:
+        raise InputError("The model names no opset. Export it again.")
+    results = zip(boundary.output_names, scope.compute(boundary.output_names), strict=True)
+    outputs = {name: boundary.output(name, array) for name, array in results if array}
+    if boundary.findings:
+        findings = dict.fromkeys(boundary.findings)
+        raise UnsupportedError("The model cannot be converted:", findings)
+
+    warnings = list(dict.fromkeys(boundary.warnings))
+    if onnx.TensorProto.DOUBLE in storage.types_seen:
+        warnings.append("The model's float64 values are computed in float32.")
+    if (opset := scope.opsets.get("", 0)) > (newest := onnx.defs.onnx_opset_version()):
+        warnings.append(f"Opset {opset} is read as opset {newest}, the newest that onnx knows.")
+    graph = Graph({name: x for name, x in inputs.items() if x}, outputs, storage.model.graph.name)
+    tensors = {name: array for name, array in scope.values.items() if array}
+    model = Model({"serving_default": graph})
+    return Imported(model, tensors, storage.total_bytes, warnings=warnings)

@@ -75,6 +75,23 @@ def find_lowering(op_type: str, opset: int) -> Lowering | None:
     return versions.get(max((since for since in versions if since <= opset), default=0))
 
 
+def choice(name: str, value: str, *supported: str) -> str:
+    if value not in supported:
+        raise Inexpressible(f"{name} {value!r} is not supported")
+    return value
+
+
+def listed(value: Any) -> list[Any]:
+    """Exporters write a scalar where a vector of one is due."""
+    return list(value) if isinstance(value, Sequence) else [value]
+
+
+def single(value: Any, name: str) -> Any:
+    if len(values := listed(value)) != 1:
+        raise InvalidOperands(f"{name!r} must be one number, but is {value}")
+    return values[0]
+
+
 def _python_value(array: Array, name: str) -> Any:
     if array.value is None:
         raise Inexpressible(f"{name!r} must be constant, but is computed at run time")

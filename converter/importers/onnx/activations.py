@@ -1,0 +1,69 @@
+"""Activations. ONNX's own function bodies serve for the rarer ones, such as Mish and Celu."""
+
+import math
+from functools import partial
+
+from converter.importers.onnx.registry import choice, lowers
+from schemas import builder as b
+from schemas import dims, ops
+from schemas.graph import Array
+from schemas.ops.spec import OpSpec
+from schemas.ops.traits import normal_axis
+
+
+@lowers("Relu")
+def relu(x: Array) -> Array:
+    return b.clamp(x, 0)
+
+
+@lowers("Clip")
+def clip(x: Array, min: Array | float = -math.inf, max: Array | float = math.inf) -> Array:
+    return b.clamp(x, min, max)
+
+
+@lowers("LeakyRelu")
+def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
+    return ops.LEAKY_RELU(x, alpha=alpha) if alpha else ops.RELU(x)
+
+
+@lowers("PRelu", since=7)
+def prelu(x: Array, slope: Array) -> Array:
+    if slope.data is not None and slope.data.size == 1 and x.dtype.kind == "f":
+        return leaky_relu(x, alpha=slope.data.item())
+    return ops.PRELU(x, slope)
+
+
+@lowers("Elu")
+def elu(x: Array, *, alpha: float = 1.0) -> Array:
+    return b.elu(x, alpha)
+
+
+@lowers("Selu", since=6)
+def selu(x: Array, *, alpha: float = 1.67326324, gamma: float = 1.05070099) -> Array:
+    return b.scale(b.elu(x, alpha), gamma)
+
+
+@lowers("HardSigmoid")
+def hard_sigmoid(x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
+    return b.hard_sigmoid(x, alpha, beta)
+
+
+@lowers("Gelu")
+def gelu(x: Array, *, approximate: str = "none") -> Array:
+    return ops.GELU(x, approximate=choice("approximate", approximate, "none", "tanh") == "tanh")
+
+
+def over_axis(spec: OpSpec, x: Array, *, axis: int = -1) -> Array:
+    return b.along_last_axis(spec, x, axis)
+
+
+def over_tail(spec: OpSpec, x: Array, *, axis: int = 1) -> Array:
+    """Before opset 13, all the axes from `axis` on count as one."""
+    axis = normal_axis(axis, x.rank)
+    rows = b.reshape(x, (*x.shape[:axis], dims.product(x.shape[axis:])))
+    return b.reshape(spec(rows), x.shape)
+
+
+for op_type, spec in {"Softmax": ops.SOFTMAX, "LogSoftmax": ops.LOG_SOFTMAX}.items():
+    lowers(op_type)(partial(over_tail, spec))
+    lowers(op_type, since=13)(partial(over_axis, spec))

@@ -1,0 +1,56 @@
+"""Ops that make a tensor from numbers or from a shape."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from converter.importers.onnx.registry import listed, lowers
+from schemas import builder as b
+from schemas import dims, ops
+from schemas.dims import Dim
+from schemas.errors import InvalidOperands
+from schemas.graph import FLOAT32, INT64, Array, constant
+
+
+@lowers("Constant")
+def literal(
+    *,
+    value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Sequence[int] | None = None,
+) -> Array:
+    for numbers, dtype in (
+        (value_float, FLOAT32),
+        (value_floats, FLOAT32),
+        (value_int, INT64),
+        (value_ints, INT64),
+    ):
+        if numbers is not None:
+            return constant(numbers, dtype)
+    if value is None:
+        raise InvalidOperands("it has no value")
+    return value
+
+
+@lowers("ConstantOfShape", const=("shape",))
+def constant_of_shape(shape: Sequence[Dim], *, value: Array | None = None) -> Array:
+    return b.broadcast_to(b.reshape(value, ()) if value else constant(0.0), listed(shape))
+
+
+@lowers("Shape")
+def shape(x: Array, *, start: int = 0, end: int | None = None) -> Array:
+    return constant(np.array(x.shape[start:end], object), INT64)
+
+
+@lowers("Size")
+def size(x: Array) -> Array:
+    return constant(np.array(dims.product(x.shape), object), INT64)
+
+
+@lowers("Range")
+def arange(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Array:
+    if delta.data is not None and not delta.data.all():
+        raise InvalidOperands("the step is 0")
+    return ops.RANGE(*(b.reshape(each, ()) for each in (start, limit, delta)))

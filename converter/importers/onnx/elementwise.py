@@ -1,0 +1,125 @@
+"""Arithmetic, comparisons, logic and casts."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+from onnx import TensorProto
+
+from converter.importers.onnx.registry import lowers
+from converter.importers.onnx.storage import computed_type, stored_type
+from schemas import builder as b
+from schemas import ops
+from schemas.errors import Inexpressible
+from schemas.graph import BOOL, FLOAT32, Array, DType, constant
+from schemas.ops.spec import OpSpec
+
+UNARY: dict[str, Callable[[Array], Array]] = {
+    "Abs": b.absolute,
+    "Ceil": ops.CEIL,
+    "Cos": ops.COS,
+    "Erf": b.erf,
+    "Exp": ops.EXP,
+    "Floor": ops.FLOOR,
+    "HardSwish": ops.HARD_SWISH,
+    "Identity": lambda x: x,
+    "IsNaN": lambda x: ops.NOT_EQUAL(x, x),
+    "Log": ops.LOG,
+    "Neg": ops.NEG,
+    "Not": ops.LOGICAL_NOT,
+    "Reciprocal": lambda x: ops.DIV(1, x),
+    "Round": ops.ROUND,
+    "Sigmoid": ops.LOGISTIC,
+    "Sign": b.sign,
+    "Sin": ops.SIN,
+    "Softplus": b.softplus,
+    "Sqrt": ops.SQRT,
+    "Tan": lambda x: ops.DIV(ops.SIN(x), ops.COS(x)),
+    "Tanh": ops.TANH,
+}
+BINARY = {
+    "Add": ops.ADD,
+    "And": ops.LOGICAL_AND,
+    "Div": ops.DIV,
+    "Equal": ops.EQUAL,
+    "Greater": ops.GREATER,
+    "GreaterOrEqual": ops.GREATER_EQUAL,
+    "Less": ops.LESS,
+    "LessOrEqual": ops.LESS_EQUAL,
+    "Mul": ops.MUL,
+    "Or": ops.LOGICAL_OR,
+    "Sub": ops.SUB,
+    "Xor": ops.NOT_EQUAL,
+}
+VARIADIC = {"Max": ops.MAXIMUM, "Min": ops.MINIMUM, "Sum": ops.ADD}
+
+
+def unary(function: Callable[[Array], Array], x: Array) -> Array:
+    return function(x)
+
+
+def binary(spec: OpSpec, x: Array, y: Array) -> Array:
+    return spec(x, y)
+
+
+def variadic(spec: OpSpec, *inputs: Array) -> Array:
+    return reduce(spec, inputs)
+
+
+for op_type, function in UNARY.items():
+    lowers(op_type)(partial(unary, function))
+for op_type, spec in BINARY.items():
+    lowers(op_type)(partial(binary, spec))
+for op_type, spec in VARIADIC.items():
+    lowers(op_type)(partial(variadic, spec))
+
+
+@lowers("Mean")
+def mean(*inputs: Array) -> Array:
+    return b.scale(reduce(ops.ADD, inputs), 1 / len(inputs))
+
+
+@lowers("Pow")
+def power(x: Array, y: Array) -> Array:
+    if x.dtype.kind != "f" and y.dtype.kind == "f":
+        return b.cast(ops.POW(b.cast(x, y.dtype), y), x.dtype)
+    return ops.POW(x, b.cast(y, x.dtype))
+
+
+@lowers("Mod")
+def mod(x: Array, y: Array, *, fmod: int = 0) -> Array:
+    return b.truncated_mod(x, y) if fmod else ops.FLOOR_MOD(x, y)
+
+
+@lowers("IsInf")
+def is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Array:
+    if not detect_negative and not detect_positive:
+        return b.broadcast_to(constant(False), x.shape)
+    tested = ops.ABS(x) if detect_negative and detect_positive else x
+    return ops.EQUAL(tested, math.inf if detect_positive else -math.inf)
+
+
+@lowers("Where")
+def where(condition: Array, x: Array, y: Array) -> Array:
+    return ops.SELECT_V2(condition, x, y)
+
+
+# `saturate` and `round_mode` concern only the 8-bit floats, which are refused.
+@lowers("Cast", since=6)
+def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
+    if to in (TensorProto.FLOAT16, TensorProto.BFLOAT16):
+        if x.data is not None:
+            return constant(constant(x.data, stored_type(to)).data, FLOAT32)
+        if to == TensorProto.BFLOAT16:
+            raise Inexpressible("rounding to bfloat16 is not supported")
+        x = b.cast(b.cast(x, FLOAT32), stored_type(to))
+    return _converted(x, computed_type(to))
+
+
+@lowers("CastLike")
+def cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
+    return _converted(x, like.dtype)
+
+
+def _converted(x: Array, dtype: DType) -> Array:
+    return ops.NOT_EQUAL(x, 0) if dtype == BOOL and x.sizes is not None else b.cast(x, dtype)

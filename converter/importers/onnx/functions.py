@@ -1,0 +1,62 @@
+"""The bodies by which ONNX's schemas define one op in terms of others."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import onnx
+
+from schemas.errors import Inexpressible
+from schemas.graph import Array
+
+
+def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {domain_of(entry): entry.version for entry in imports}
+
+
+def domain_of(owner: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
+    return "" if owner.domain == "ai.onnx" else owner.domain
+
+
+def defining_schema(node: onnx.NodeProto, opset: int) -> Any:
+    """The op's schema, if that has a body."""
+    try:
+        schema: Any = onnx.defs.get_schema(node.op_type, opset, domain_of(node))
+    except onnx.defs.SchemaError:
+        return None
+    return schema if schema.has_function or schema.has_context_dependent_function else None
+
+
+def schema_body(
+    schema: Any, node: onnx.NodeProto, inputs: Sequence[Array | None], opset: int
+) -> onnx.FunctionProto:
+    for attribute in node.attribute:
+        if attribute.name not in schema.attributes:
+            raise Inexpressible(f"the attribute {attribute.name!r} is not supported")
+    if schema.has_function:
+        version = _nearest(schema.function_opset_versions, opset)
+        body = schema.get_function_with_opset_version(version)
+    else:
+        version = _nearest(schema.context_dependent_function_opset_versions, opset)
+        types = [_type_of(array).SerializeToString() for array in inputs]
+        body = schema.get_context_dependent_function_with_opset_version(
+            version, node.SerializeToString(), types
+        )
+    function = onnx.FunctionProto.FromString(body)
+    if not function.node:
+        raise Inexpressible("ONNX defines no body for these inputs and attributes")
+    defaults = (attribute.default_value for attribute in schema.attributes.values())
+    function.attribute_proto.extend(default for default in defaults if default.name)
+    return function
+
+
+def _nearest(versions: Sequence[int], opset: int) -> int:
+    """All of one schema's bodies mean the same, so one written for a later opset serves too."""
+    return max((version for version in versions if version <= opset), default=min(versions))
+
+
+def _type_of(array: Array | None) -> onnx.TypeProto:
+    if array is None:
+        return onnx.TypeProto()
+    shape = [dim if isinstance(dim, int) else None for dim in array.shape]
+    code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+    return onnx.helper.make_tensor_type_proto(code, shape)

@@ -1,0 +1,62 @@
+"""Ops that pick or replace elements by position."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from converter.importers.onnx.registry import choice, lowers, single
+from schemas import builder as b
+from schemas import dims, ops
+from schemas.dims import Dim
+from schemas.errors import Inexpressible, InvalidOperands
+from schemas.graph import INT32, Array, constant
+from schemas.ops.traits import normal_axis
+
+
+@lowers("Slice", const=("starts", "ends", "axes", "steps"))
+def slice_(
+    x: Array,
+    starts: Sequence[Dim],
+    ends: Sequence[Dim],
+    axes: Sequence[int] = (),
+    steps: Sequence[int] = (),
+) -> Array:
+    axes, steps = axes or range(len(starts)), steps or [1] * len(starts)
+    if not len(starts) == len(ends) == len(axes) == len(steps):
+        raise InvalidOperands("the starts, ends, axes and steps differ in number")
+    if not dims.is_static(steps):
+        raise dims.Undecidable(f"the steps {steps} must be fixed")
+    cuts = {}
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        size = x.shape[normal_axis(axis, x.rank)]
+        if step < 0 and dims.is_static([start, size]):
+            start = max(start, -size)  # ONNX starts at the first element, where Python takes none
+        cuts[axis] = slice(start, end, max(-dims.UNBOUNDED // 2, min(step, dims.UNBOUNDED // 2)))
+    return b.sliced(x, cuts)
+
+
+@lowers("Gather")
+def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
+    return b.gather(x, indices, axis)
+
+
+@lowers("GatherElements")
+def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
+    return b.take_along_axis(x, indices, axis)
+
+
+@lowers("ScatterND")
+def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
+    choice("reduction", reduction, "none")
+    if indices.data is None:
+        raise Inexpressible("'indices' must be constant, but is computed at run time")
+    return b.overwrite(x, indices.data, updates)
+
+
+@lowers("Trilu", const=("k",))
+def triangle(x: Array, k: Dim | list[Dim] = 0, *, upper: int = 1) -> Array:
+    zero, one = constant(0, INT32), constant(1, INT32)
+    rows, columns = (ops.RANGE(zero, np.array(size, object), one) for size in x.shape[-2:])
+    diagonal = ops.ADD(b.expand_dims(rows, 1), np.array(single(k, "k"), object))
+    kept = (ops.GREATER_EQUAL if upper else ops.LESS_EQUAL)(columns, diagonal)
+    return ops.SELECT_V2(kept, x, 0)

@@ -1,0 +1,137 @@
+"""Ops that reshape, reorder, join, split, repeat or pad."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from converter.importers.onnx.registry import choice, listed, lowers
+from schemas import builder as b
+from schemas import dims, ops
+from schemas.dims import Dim
+from schemas.errors import Inexpressible, InvalidOperands
+from schemas.graph import Array, constant
+from schemas.ops.traits import agree, normal_axis
+
+TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
+
+
+@lowers("Reshape", const=("shape",))
+def reshape(x: Array, shape: Sequence[Dim], *, allowzero: int = 0) -> Array:
+    shape = listed(shape)
+    if not allowzero:
+        if 0 in shape[x.rank :]:
+            raise InvalidOperands(f"{shape} copies a size that the input lacks")
+        shape = [x.shape[axis] if dim == 0 else dim for axis, dim in enumerate(shape)]
+    return b.reshape(x, shape)
+
+
+@lowers("Flatten")
+def flatten(x: Array, *, axis: int = 1) -> Array:
+    axis = axis if axis == x.rank else normal_axis(axis, x.rank)
+    return b.reshape(x, (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))
+
+
+@lowers("Squeeze", const=("axes",))
+def squeeze(x: Array, axes: Sequence[int] = ()) -> Array:
+    if axes := listed(axes):
+        return b.squeeze(x, *axes)
+    if not dims.is_static(x.shape):
+        raise dims.Undecidable(f"which sizes of {list(x.shape)} are 1 is known only at run time")
+    return b.reshape(x, [dim for dim in x.shape if dim != 1])
+
+
+@lowers("Unsqueeze", const=("axes",))
+def unsqueeze(x: Array, axes: Sequence[int]) -> Array:
+    return b.expand_dims(x, *listed(axes))
+
+
+@lowers("Transpose")
+def transpose(x: Array, *, perm: Sequence[int] = ()) -> Array:
+    return b.transpose(x, perm or reversed(range(x.rank)))
+
+
+@lowers("Concat", since=4)
+def concat(*parts: Array, axis: int) -> Array:
+    return b.concat(parts, axis)
+
+
+@lowers("Split", const=("split",))
+def split(
+    x: Array,
+    split: Sequence[Dim] = (),
+    *,
+    axis: int = 0,
+    num_outputs: int = 0,
+    declared_outputs: int,
+) -> list[Array]:
+    size, count = x.shape[normal_axis(axis, x.rank)], declared_outputs
+    if not split and num_outputs:
+        part = dims.ceil_div(size, num_outputs)
+        split = [part] * (num_outputs - 1) + [size - part * (num_outputs - 1)]
+    split = split or [size // count] * count
+    agree(len(split), count, "the numbers of parts and of outputs")
+    return b.split(x, split, axis)
+
+
+@lowers("Expand", const=("shape",))
+def expand(x: Array, shape: Sequence[Dim]) -> Array:
+    return b.broadcast_to(x, listed(shape))
+
+
+@lowers("Tile", since=6, const=("repeats",))
+def tile(x: Array, repeats: Sequence[Dim]) -> Array:
+    agree(len(repeats), x.rank, "the number of repeats and the rank")
+    return x if set(repeats) <= {1} else ops.TILE(x, np.array(repeats, object))
+
+
+@lowers("Pad", since=2, const=("pads", "axes"))
+def pad(
+    x: Array,
+    pads: Sequence[Dim],
+    value: Array | float = 0,
+    axes: Sequence[int] | None = None,
+    *,
+    mode: str = "constant",
+) -> Array:
+    axes = range(x.rank) if axes is None else axes
+    agree(len(pads), 2 * len(axes), "the number of pads and twice that of the axes")
+    given = {normal_axis(a, x.rank): (pads[i], pads[i + len(axes)]) for i, a in enumerate(axes)}
+    amounts = [given.get(axis, (0, 0)) for axis in range(x.rank)]
+    if choice("mode", mode, "constant", "reflect", "edge", "wrap") == "constant":
+        is_empty = isinstance(value, Array) and 0 in value.shape
+        return b.pad(x, amounts, 0 if is_empty else value)
+    return b.pad_from_data(x, amounts, mode)
+
+
+@lowers("DepthToSpace")
+def depth_to_space(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
+    agree(x.rank, 4, "the rank and 4")
+    n, c, h, w = x.shape
+    blocks = b.reshape(x, (n, c // blocksize**2, blocksize, blocksize, h, w))
+    if choice("mode", mode, "DCR", "CRD") == "DCR":
+        result = ops.DEPTH_TO_SPACE(b.transpose(x, TO_NHWC), block_size=blocksize)
+        return b.transpose(result, TO_NCHW)
+    shape = (n, c // blocksize**2, h * blocksize, w * blocksize)
+    return b.reshape(b.transpose(blocks, (0, 1, 4, 2, 5, 3)), shape)
+
+
+@lowers("SpaceToDepth")
+def space_to_depth(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
+    agree(x.rank, 4, "the rank and 4")
+    n, c, h, w = x.shape
+    blocks = b.reshape(x, (n, c, h // blocksize, blocksize, w // blocksize, blocksize))
+    if choice("mode", mode, "DCR", "CRD") == "DCR":
+        result = ops.SPACE_TO_DEPTH(b.transpose(x, TO_NHWC), block_size=blocksize)
+        return b.transpose(result, TO_NCHW)
+    shape = (n, c * blocksize**2, h // blocksize, w // blocksize)
+    return b.reshape(b.transpose(blocks, (0, 1, 3, 5, 2, 4)), shape)
+
+
+@lowers("Dropout", since=7, const=("training_mode",))
+def dropout(
+    x: Array, ratio: Array | float = 0.5, training_mode: bool = False, *, seed: int = 0, opset: int
+) -> list[Array]:
+    if training_mode:
+        raise Inexpressible("training mode is not supported")
+    # Before opset 12, the mask is undefined outside training.
+    return [x, b.broadcast_to(constant(True), x.shape)] if opset >= 12 else [x]

@@ -1,0 +1,206 @@
+"""Lowers the nodes of a graph, or of one call of a function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, FunctionProto, NodeProto
+
+from converter.importers.onnx.functions import defining_schema, domain_of, opsets_of, schema_body
+from converter.importers.onnx.registry import Lowering, find_lowering
+from converter.importers.onnx.storage import Storage
+from schemas.dims import Undecidable
+from schemas.errors import Finding, Inexpressible, InputError, InvalidOperands
+from schemas.graph import Array, Origin, record_origin
+
+DEEPEST_CALL = 64
+CUT = "Replace it in the source, or cut the graph around it with `inputs` and `outputs`."
+PIN = "Pin the open dimensions with `input_shapes`."
+
+
+@dataclass
+class Scope:
+    storage: Storage
+    nodes: Sequence[NodeProto]
+    opsets: Mapping[str, int]
+    functions: Mapping[tuple[str, str, str], FunctionProto]
+    values: dict[str, Array | None]  # None where an obstacle is in the way
+    findings: list[Finding]
+    initializers: Mapping[str, onnx.TensorProto] = field(default_factory=dict)
+    # The rest describes the call, inside a function.
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
+    omitted: frozenset[str] = frozenset()
+    callers: tuple[Origin, ...] = ()
+    defines: Origin | None = None  # the standard op whose body this is
+
+    @classmethod
+    def of_model(
+        cls, storage: Storage, inputs: Mapping[str, Array | None], findings: list[Finding]
+    ) -> Scope:
+        model = storage.model
+        functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        initializers = {tensor.name: tensor for tensor in model.graph.initializer}
+        opsets = opsets_of(model.opset_import)
+        return cls(
+            storage, model.graph.node, opsets, functions, dict(inputs), findings, initializers
+        )
+
+    def compute(self, names: Sequence[str]) -> list[Array | None]:
+        """Lower what the named tensors need, going on past obstacles to find them all."""
+        nodes = list(self._needed(names))
+        read = {*names, *(name for node in nodes for name in node.input)} - {""}
+        for node in nodes:
+            origin = self._origin(node)
+            used = max(i for i, name in enumerate(node.output) if name in read) + 1
+            results = self._lower_or_report(node, origin, used)
+            record_origin(filter(None, results), origin)
+            for name, array in zip(node.output, results, strict=False):
+                if name and self.values.setdefault(name, array) is array and array:
+                    array.name = array.name or ("" if self.callers else name)
+        return [self._value(name) for name in names]
+
+    def _needed(self, names: Sequence[str]) -> Iterator[NodeProto]:
+        """Producers first, whatever their order in the file."""
+        producers = {name: i for i, node in enumerate(self.nodes) for name in node.output}
+        finished: dict[int, bool] = {}
+        stack = [(name, False) for name in reversed(names)]
+        while stack:
+            name, expanded = stack.pop()
+            if self._is_omitted(name) or name in self.values or name in self.initializers:
+                continue
+            if name not in producers:
+                raise InputError(self._undefined(name))
+            index = producers[name]
+            if expanded:
+                finished[index] = True
+                yield self.nodes[index]
+            elif index not in finished:
+                finished[index] = False
+                stack.append((name, True))
+                stack.extend((each, False) for each in reversed(self.nodes[index].input))
+            elif not finished[index]:
+                raise InputError(f"Tensor {name!r} depends on itself. Export the model again.")
+
+    def _undefined(self, name: str) -> str:
+        if any(value.name == name for value in self.storage.model.graph.input):
+            return f"inputs: the outputs also depend on {name!r}. Add it, or cut after it."
+        return f"Tensor {name!r} is read, but no node computes it. Export the model again."
+
+    def _is_omitted(self, name: str) -> bool:
+        return not name or name in self.omitted
+
+    def _value(self, name: str) -> Array | None:
+        if name not in self.values and name in self.initializers:
+            try:
+                self.values[name] = self.storage.constant(self.initializers[name])
+            except Inexpressible as error:
+                self.values[name] = None
+                self.findings.append(Finding("unsupported-type", f"tensor {name!r}", str(error)))
+        return self.values.get(name)
+
+    def _origin(self, node: NodeProto) -> Origin:
+        name = node.name or next(filter(None, node.output))
+        path = f"{self.callers[-1].name}/{name}" if self.callers else name
+        return self.defines or Origin(path, node.op_type)
+
+    def _lower_or_report(
+        self, node: NodeProto, origin: Origin, used: int
+    ) -> Sequence[Array | None]:
+        try:
+            results = self._lower(node, origin, used)
+            if len(results) < used:
+                raise Inexpressible(f"its output {node.output[used - 1]!r} is not supported")
+        except InvalidOperands as error:
+            raise InputError(f"{origin}: {error}. Check the model and its input shapes.") from error
+        except (Inexpressible, Undecidable) as error:
+            rule, remedy = (
+                ("open-dimension", PIN)
+                if isinstance(error, Undecidable)
+                else ("unsupported-op", CUT)
+            )
+            message = f"in its definition, {node.op_type}: {error}" if self.defines else str(error)
+            self.findings.append(Finding(rule, str(origin), message, remedy))
+            return [None] * used
+        return results
+
+    def _lower(self, node: NodeProto, origin: Origin, used: int) -> Sequence[Array | None]:
+        opset = self.opsets.get(domain_of(node), 0)
+        definition = self._definition(node, opset)
+        inputs = [self._value(name) for name in node.input]
+        if not all(x or self._is_omitted(n) for x, n in zip(inputs, node.input, strict=True)):
+            return [None] * used
+        node = self._as_called(node)
+        if isinstance(definition, Lowering):
+            attributes = {each.name: self._decode(each) for each in node.attribute}
+            return definition(
+                inputs,
+                attributes,
+                opset=opset,
+                used_outputs=used,
+                declared_outputs=len(node.output),
+            )
+        if isinstance(definition, FunctionProto):
+            return self._call(definition, node, inputs, origin).compute(definition.output[:used])
+        body = schema_body(definition, node, inputs, opset)
+        inner = replace(self._call(body, node, inputs, origin), defines=origin)
+        # A body may leave out the outputs that the node omits.
+        pairs = zip(body.output[:used], node.output, strict=False)
+        return inner.compute([name if wanted else "" for name, wanted in pairs])
+
+    def _definition(self, node: NodeProto, opset: int) -> Any:
+        """A lowering, else the model's own function, else a schema with a body."""
+        domain = domain_of(node)
+        definition = (
+            (not domain and find_lowering(node.op_type, opset))
+            or self.functions.get((node.domain, node.op_type, node.overload))
+            or defining_schema(node, opset)
+        )
+        if not definition:
+            where = f"the domain {domain!r}" if domain else f"opset {opset}"
+            raise Inexpressible(f"this op of {where} is not supported")
+        return definition
+
+    def _as_called(self, node: NodeProto) -> NodeProto:
+        """With the caller's attributes in place of references, and omitted inputs left blank."""
+        if not self.callers:
+            return node
+        inputs = ["" if name in self.omitted else name for name in node.input]
+        called = onnx.helper.make_node(node.op_type, inputs, node.output, domain=node.domain)
+        for attribute in node.attribute:
+            reference = attribute.ref_attr_name
+            if given := self.arguments.get(reference) if reference else attribute:
+                called.attribute.append(given)
+                called.attribute[-1].name = attribute.name
+        return called
+
+    def _call(
+        self, body: FunctionProto, node: NodeProto, inputs: Sequence[Array | None], origin: Origin
+    ) -> Scope:
+        if len(self.callers) >= DEEPEST_CALL:
+            raise InputError(f"The function {node.op_type} calls itself. Export the model again.")
+        given = {name: x for name, x in zip(body.input, inputs, strict=False) if x}
+        return replace(
+            self,
+            nodes=body.node,
+            opsets={**self.opsets, **opsets_of(body.opset_import)},
+            values=dict(given),
+            initializers={},
+            arguments={each.name: each for each in [*body.attribute_proto, *node.attribute]},
+            omitted=frozenset(body.input).difference(given),
+            callers=(*self.callers, origin),
+        )
+
+    def _decode(self, attribute: AttributeProto) -> Any:
+        match attribute.type:
+            case AttributeProto.TENSOR:
+                array = self.storage.constant(attribute.t)
+                array.name = ""  # it takes the name of the node's output
+                return array
+            case AttributeProto.STRING:
+                return attribute.s.decode(errors="replace")
+            case AttributeProto.STRINGS:
+                return [text.decode(errors="replace") for text in attribute.strings]
+        return onnx.helper.get_attribute_value(attribute)

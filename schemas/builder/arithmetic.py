@@ -1,0 +1,138 @@
+"""Functions of numbers that TFLite has no single op for, or several."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from schemas import dims, ops
+from schemas.builder.arrange import broadcast_to, expand_dims, reshape, squeeze, transpose
+from schemas.errors import InvalidOperands
+from schemas.graph import BOOL, FLOAT32, Array, constant
+from schemas.ops.spec import OpSpec
+from schemas.ops.traits import normal_axis
+
+_CLAMPS = {(0, math.inf): ops.RELU, (0, 6): ops.RELU6, (-1, 1): ops.RELU_N1_TO_1}
+# Of x * P(x^2), fitted to artanh(erf(x)) up to the point where erf rounds to 1. Highest first.
+_ERF_COEFFICIENTS = (
+    -2.8393124e-06,
+    6.8171111e-05,
+    -0.00056232061,
+    -0.00026503659,
+    0.10280419,
+    1.1283751,
+)
+_ERF_SATURATION = 4.0
+
+
+def scale(x: Array, factor: float) -> Array:
+    return x if np.float32(factor) == 1 else ops.MUL(x, factor)
+
+
+def clamp(x: Array, low: Array | float = -math.inf, high: Array | float = math.inf) -> Array:
+    """`high` wins where the bounds cross."""
+    bounds = _number(low), _number(high)
+    if x.dtype == FLOAT32:
+        if bounds in _CLAMPS:
+            return _CLAMPS[bounds](x)
+        if bounds[0] == 0:
+            return ops.MINIMUM(ops.RELU(x), high)
+    x = x if bounds[0] == -math.inf else ops.MAXIMUM(x, low)
+    return x if bounds[1] == math.inf else ops.MINIMUM(x, high)
+
+
+def absolute(x: Array) -> Array:
+    if x.dtype.kind == "u":
+        return x
+    return ops.ABS(x) if x.dtype == FLOAT32 else ops.MAXIMUM(x, ops.NEG(x))
+
+
+def sign(x: Array) -> Array:
+    if x.dtype == FLOAT32:
+        return ops.SIGN(x)
+    return clamp(x, 0 if x.dtype.kind == "u" else -1, 1)
+
+
+def truncated_mod(x: Array, y: Array) -> Array:
+    """The remainder with the sign of `x`."""
+    return ops.MUL(sign(x), ops.FLOOR_MOD(absolute(x), absolute(y)))
+
+
+def reverse_order(x: Array) -> Array:
+    """Its own inverse, which swaps large and small without overflow."""
+    if x.dtype == FLOAT32:
+        return ops.NEG(x)
+    limits = np.iinfo(x.dtype)
+    return ops.SUB(limits.min + limits.max, x)
+
+
+def hard_sigmoid(x: Array, slope: float, offset: float) -> Array:
+    """Through RELU6, which fuses into the addition and which XNNPACK takes."""
+    return ops.MUL(ops.RELU6(ops.ADD(scale(x, 6 * slope), 6 * offset)), 1 / 6)
+
+
+def elu(x: Array, alpha: float) -> Array:
+    if alpha == 1:
+        return ops.ELU(x)
+    return ops.ADD(ops.RELU(x), ops.MUL(ops.ELU(ops.MINIMUM(x, 0)), alpha))
+
+
+def softplus(x: Array) -> Array:
+    """In a form whose exponential cannot overflow."""
+    return ops.ADD(ops.RELU(x), ops.LOG(ops.ADD(ops.EXP(ops.NEG(ops.ABS(x))), 1)))
+
+
+def erf(x: Array) -> Array:
+    """Within 1e-6."""
+    x = clamp(x, -_ERF_SATURATION, _ERF_SATURATION)
+    square, polynomial = ops.MUL(x, x), constant(_ERF_COEFFICIENTS[0])
+    for coefficient in _ERF_COEFFICIENTS[1:]:
+        polynomial = ops.ADD(ops.MUL(square, polynomial), coefficient)
+    return ops.TANH(ops.MUL(x, polynomial))
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """With numpy's rules for vectors and batches."""
+    if not a.rank or not b.rank:
+        raise InvalidOperands("a scalar has no matrix product")
+    if b.rank == 1:
+        return squeeze(matmul(a, expand_dims(b, 1)), -1)
+    if a.rank == 1:
+        return squeeze(matmul(expand_dims(a, 0), b), -2)
+    if b.rank == 2 and b.data is not None and b.dtype == FLOAT32:
+        bias = np.zeros(b.data.shape[1], FLOAT32)
+        return ops.FULLY_CONNECTED(a, transpose(b, (1, 0)), bias, keep_num_dims=True)
+    return ops.BATCH_MATMUL(a, b)
+
+
+def reduce(spec: OpSpec, x: Array, axes: Iterable[int], keep_dims: bool = False) -> Array:
+    gone = sorted({normal_axis(axis, x.rank) for axis in axes})
+    if x.dtype == BOOL:
+        spec = {ops.REDUCE_MAX: ops.REDUCE_ANY, ops.REDUCE_MIN: ops.REDUCE_ALL}.get(spec, spec)
+    shape = spec.infer(x, constant(gone), keep_dims=keep_dims)
+    count = dims.product(x.shape[axis] for axis in gone)
+    if count == 0:
+        return broadcast_to(constant(_of_nothing(spec, x), x.dtype), shape)
+    return reshape(x, shape) if count == 1 else spec(x, gone, keep_dims=keep_dims)
+
+
+def log_sum_exp(x: Array, axes: Iterable[int], keep_dims: bool = False) -> Array:
+    axes, largest = list(axes), float(np.finfo(FLOAT32).max)
+    peak = clamp(reduce(ops.REDUCE_MAX, x, axes, keep_dims=True), -largest, largest)
+    total = reduce(ops.SUM, ops.EXP(ops.SUB(x, peak)), axes, keep_dims)
+    return ops.ADD(ops.LOG(total), reshape(peak, total.shape))
+
+
+def _number(bound: Array | float) -> Any:
+    if not isinstance(bound, Array):
+        return bound
+    return bound.data.item() if bound.data is not None and bound.data.size == 1 else None
+
+
+def _of_nothing(spec: OpSpec, x: Array) -> Any:
+    if spec in (ops.REDUCE_MAX, ops.REDUCE_MIN):
+        is_float = x.dtype == FLOAT32
+        ends = (-math.inf, math.inf) if is_float else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+        return ends[spec is ops.REDUCE_MIN]
+    return math.nan if spec is ops.MEAN else spec in (ops.REDUCE_PROD, ops.REDUCE_ALL)

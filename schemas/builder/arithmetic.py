@@ -106,7 +106,7 @@ def matmul(a: Array, b: Array) -> Array:
     return ops.BATCH_MATMUL(a, b)
 
 
-def reduce(spec: OpSpec, x: Array, axes: Iterable[int], keep_dims: bool = False) -> Array:
+def reduce_axes(spec: OpSpec, x: Array, axes: Iterable[int], keep_dims: bool = False) -> Array:
     gone = sorted({normal_axis(axis, x.rank) for axis in axes})
     if x.dtype == BOOL:
         spec = {ops.REDUCE_MAX: ops.REDUCE_ANY, ops.REDUCE_MIN: ops.REDUCE_ALL}.get(spec, spec)
@@ -119,8 +119,8 @@ def reduce(spec: OpSpec, x: Array, axes: Iterable[int], keep_dims: bool = False)
 
 def log_sum_exp(x: Array, axes: Iterable[int], keep_dims: bool = False) -> Array:
     axes, largest = list(axes), float(np.finfo(FLOAT32).max)
-    peak = clamp(reduce(ops.REDUCE_MAX, x, axes, keep_dims=True), -largest, largest)
-    total = reduce(ops.SUM, ops.EXP(ops.SUB(x, peak)), axes, keep_dims)
+    peak = clamp(reduce_axes(ops.REDUCE_MAX, x, axes, keep_dims=True), -largest, largest)
+    total = reduce_axes(ops.SUM, ops.EXP(ops.SUB(x, peak)), axes, keep_dims)
     return ops.ADD(ops.LOG(total), reshape(peak, total.shape))
 
 

@@ -13,17 +13,17 @@ from schemas.ops.spec import OpSpec
 from schemas.ops.traits import normal_axis
 
 Reducer = Callable[[Array, Sequence[int], bool], Array]
-total = partial(b.reduce, ops.SUM)
+total = partial(b.reduce_axes, ops.SUM)
 
 REDUCERS: dict[str, Reducer] = {
     "ReduceL1": lambda x, *how: total(b.absolute(x), *how),
     "ReduceL2": lambda x, *how: ops.SQRT(total(ops.MUL(x, x), *how)),
     "ReduceLogSum": lambda x, *how: ops.LOG(total(x, *how)),
     "ReduceLogSumExp": b.log_sum_exp,
-    "ReduceMax": partial(b.reduce, ops.REDUCE_MAX),
-    "ReduceMean": partial(b.reduce, ops.MEAN),
-    "ReduceMin": partial(b.reduce, ops.REDUCE_MIN),
-    "ReduceProd": partial(b.reduce, ops.REDUCE_PROD),
+    "ReduceMax": partial(b.reduce_axes, ops.REDUCE_MAX),
+    "ReduceMean": partial(b.reduce_axes, ops.MEAN),
+    "ReduceMin": partial(b.reduce_axes, ops.REDUCE_MIN),
+    "ReduceProd": partial(b.reduce_axes, ops.REDUCE_PROD),
     "ReduceSum": total,
     "ReduceSumSquare": lambda x, *how: total(ops.MUL(x, x), *how),
 }

@@ -1,1 +1,13 @@
-"""Toucan converts models to verified TFLite files."""
+"""Toucan converts models to verified TFLite files. Only the names listed here are public."""
+
+from converter.api import ConversionWarning, convert
+from schemas.errors import ConversionError, InputError, UnsupportedError, VerificationError
+
+__all__ = [
+    "ConversionError",
+    "ConversionWarning",
+    "InputError",
+    "UnsupportedError",
+    "VerificationError",
+    "convert",
+]

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 # Far below any useful scale, yet products of two stay normal float32 numbers, as XNNPACK needs.
 SMALLEST_SCALE = 1e-15
+LARGEST_CODE = 2**63 - 1024  # as a float64, the largest int64 rounds up and then wraps
 
 
 class MinMax(NamedTuple):
@@ -94,7 +95,8 @@ class QuantizedType:
         """Ties go away from zero, and codes are clamped to the storage bounds."""
         scales, zero_points = self._spread(values.ndim)
         codes = round_half_away(values / scales) + zero_points
-        return np.asarray(np.clip(codes, self.storage_min, self.storage_max)).astype(self.dtype)
+        highest = min(self.storage_max, LARGEST_CODE)
+        return np.asarray(np.clip(codes, self.storage_min, highest)).astype(self.dtype)
 
     def dequantize(self, codes: NDArray[Any]) -> NDArray[np.float32]:
         scales, zero_points = self._spread(codes.ndim)

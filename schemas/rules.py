@@ -14,7 +14,9 @@ from schemas.quantization import QuantizedType
 
 RATIO_MARGIN = 1.001  # a limit itself already fails, and kernels work the ratio out in float32
 BIAS_SCALE_TOLERANCE = 1e-4
-BIAS_TYPES = {"qi8": "int32", "qu8": "int32", "qi16": "int64"}
+# By the data's type. DEPTHWISE_CONV_2D takes only the first type of bias.
+BIAS_TYPES = {"qi8": ["int32"], "qu8": ["int32"], "qi16": ["int64", "int32"]}
+WEIGHT_TYPES = {"qi8": ["qi8"], "qu8": ["qu8"], "qi16": ["qi8"], "f32": ["f32", "qi8"]}
 
 Check = Callable[[Operator], Iterator[str]]
 
@@ -50,6 +52,8 @@ def smallest_output_scale(op: Operator, input_scales: Sequence[float | None]) ->
     scales = [scale or 0.0 for scale in input_scales]
     factors = next((each.accumulates for each in op.spec.operands if each.accumulates), None)
     incoming = math.prod(scales[i] for i in factors) if factors else max(scales)
+    if op.spec is ops.SQUARED_DIFFERENCE:
+        incoming **= 2
     return incoming / limit * RATIO_MARGIN
 
 
@@ -102,6 +106,8 @@ def _describe(grid: QuantizedType) -> str:
 def _has_kernel(op: Operator) -> Iterator[str]:
     if not op.spec.supports(code := _data_code(op)):
         yield f"{op.spec.name} has no reliable kernel for {code}"
+    elif op.spec is ops.QUANTIZE and (code, _code(op.output)) == ("qi16", "qu8"):
+        yield "QUANTIZE has no kernel from qi16 to qu8"
 
 
 @_rule("mixed-types", "Convert the odd one with QUANTIZE or DEQUANTIZE.")
@@ -164,7 +170,7 @@ def _output_is_fixed(op: Operator) -> Iterator[str]:
 def _weights_have_their_type(op: Operator) -> Iterator[str]:
     code = _data_code(op)
     for weights in _operands(op, "weight").values():
-        if _code(weights) not in (code if code == "f32" else "", "qu8" if code == "qu8" else "qi8"):
+        if _code(weights) not in WEIGHT_TYPES.get(code, []):
             yield f"{_code(weights)} weights meet {code} data"
 
 
@@ -202,8 +208,11 @@ def _is_grouped_hybrid(op: Operator) -> bool:
 @_rule("bias-type", "Use int32 with 8-bit data, int64 with int16 data and float32 with float data.")
 def _bias_has_its_type(op: Operator) -> Iterator[str]:
     code = _data_code(op)
+    allowed = BIAS_TYPES.get(code, ["float32"])
+    if op.spec is ops.DEPTHWISE_CONV_2D:
+        allowed = allowed[:1]
     for bias in _operands(op, "bias").values():
-        if bias.dtype != BIAS_TYPES.get(code, "float32"):
+        if bias.dtype.name not in allowed:
             yield f"a bias of {bias.dtype} meets {code} data"
 
 

@@ -1,7 +1,10 @@
 """What a sample is, and the sequence in which samples are handed out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -72,7 +75,7 @@ class Samples:
     """
 
     def __init__(self, readers: Sequence[Reader], remarks: Remarks) -> None:
-        self._readers = readers
+        self._readers, self._remarks = readers, remarks
         self.notes = remarks.notes
         self.warnings = remarks.warnings
 
@@ -84,3 +87,12 @@ class Samples:
 
     def __iter__(self) -> Iterator[Sample]:
         return (read() for read in self._readers)
+
+    def subset(self, indices: Iterable[int]) -> Samples:
+        return Samples([self._readers[index] for index in indices], self._remarks)
+
+    def mapped(self, change: Callable[[Sample], Sample]) -> Samples:
+        def changed(read: Reader) -> Sample:
+            return change(read())
+
+        return Samples([partial(changed, read) for read in self._readers], self._remarks)

@@ -72,8 +72,11 @@ class Stretch:
             return cells * (old - 1) / max(new - 1, 1)
         if self.alignment in ("first", "leading_edge"):
             return (cells if self.alignment == "first" else cells + 0.5) / self.factor
-        shift = old / 2 * (1 - new / (self.factor * old)) if self.alignment == "middles" else 0
-        return np.asarray(shift + (cells + 0.5) / self.factor - 0.5)
+        if self.alignment == "edges":
+            return (cells + 0.5) / self.factor - 0.5
+        # onnxruntime adds this one up in float64.
+        shift = old / 2 * (1 - new / (self.factor * old))
+        return np.asarray(shift + (cells.astype(float) + 0.5) / self.factor - 0.5, np.float32)
 
     def sizes(self) -> tuple[int, int]:
         if not (isinstance(self.old, int) and isinstance(self.new, int)):

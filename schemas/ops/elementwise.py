@@ -18,7 +18,17 @@ from schemas.ops.spec import (
     Result,
     builtin,
 )
-from schemas.ops.traits import FUSED, NUMBERS, QUANTIZED, aligned, always, broadcast, from_option
+from schemas.ops.traits import (
+    COPYABLE,
+    FUSED,
+    MOVABLE,
+    NUMBERS,
+    QUANTIZED,
+    aligned,
+    always,
+    broadcast,
+    from_option,
+)
 
 UNIT_GRID = Result("fixed", {"int8": (1 / 256, -128), "uint8": (1 / 256, 0), "int16": (2**-15, 0)})
 SIGNED_GRID = Result("fixed", {"int8": (1 / 128, 0), "uint8": (1 / 128, 128), "int16": (2**-15, 0)})
@@ -34,7 +44,7 @@ def _row(
 
 def _test(name: str, evaluate: Callable[..., Any], types: str, versions: str) -> OpSpec:
     # The quantized kernels abort or misjudge on many scales, so they are not listed.
-    return _row(name, evaluate, NOT_QUANTIZED, types, versions, dtype=always(BOOL), max_rank=4)
+    return _row(name, evaluate, NOT_QUANTIZED, types, versions, dtype=always(BOOL))
 
 
 def _also_on_sizes(numeric: Callable[..., Any], symbolic: Callable[..., Any]) -> Callable[..., Any]:
@@ -69,49 +79,53 @@ _equal = _also_on_sizes(np.equal, lambda a, b: not (a < b or a > b))
 _maximum = _also_on_sizes(np.maximum, dims.maximum)
 _minimum = _also_on_sizes(np.minimum, dims.minimum)
 _EXTREMUM = "i16 4 2.3; rank5 broadcast 3 2.3; i8 2 1.14; 1 1.14"
+_ORDERED = f"{NUMBERS} i16"
 _NO_POT = {**FUSED, "pot_scale_int16": False}
 _SUM_LIMITS = {"qi8": 2**19, "qu8": 2**19, "qi16": 2**14}
 
 # fmt: off
-ADD = _row("ADD", lambda a, b, **_: a + b, FREE, f"{NUMBERS} {QUANTIZED}",
+ADD = _row("ADD", lambda a, b, **_: a + b, FREE, f"{NUMBERS} i16 {QUANTIZED}",
            "i16 plain 5 2.13; i64 4 2.6; i16 3 2.4; i8 2 1.14; 1 1.5",
            table="AddOptions", fields=_NO_POT, scale_ratio_limits=_SUM_LIMITS)
 SUB = _row("SUB", lambda a, b, **_: a - b, FREE, f"{NUMBERS} {QUANTIZED}",
            "i16 5 2.4; i64 4 2.4; rank5 broadcast 3 2.3; i8 2 1.14; 1 1.6",
            table="SubOptions", fields=_NO_POT, scale_ratio_limits=_SUM_LIMITS)
-MUL = _row("MUL", np.multiply, FREE, f"{NUMBERS} {QUANTIZED}",
-           "i16 plain 7 2.13; i64 5 2.6; i16 4 2.3; large_multiplier 3 1.15; i8 2 1.14; 1 1.5",
+MUL = _row("MUL", np.multiply, FREE, f"{NUMBERS} i16 u32 {QUANTIZED}",
+           "i16 plain 7 2.13; u32 7 2.13; i64 5 2.6; i16 4 2.3; large_multiplier 3 1.15; i8 2 1.14;"
+           "1 1.5",
            table="MulOptions", fields=FUSED)
 # The quantized kernel fails when a divisor rounds to zero, so it is not listed.
 DIV = _row("DIV", _divide, FREE, "f32 i32", "rank5 broadcast 2 2.3; 1 1.6",
-           table="DivOptions", fields=FUSED, max_rank=5)
-FLOOR_DIV = _row("FLOOR_DIV", np.floor_divide, FREE, "f32 i32", "f32 2 1.14; 1 1.14", max_rank=4)
-FLOOR_MOD = _row("FLOOR_MOD", np.mod, FREE, NUMBERS, "1 1.13", max_rank=4)
-POW = _row("POW", np.power, FREE, "f32 i32", "1 1.10", max_rank=4)
-ATAN2 = _row("ATAN2", np.arctan2, FREE, "f32", "1 2.10")
-MAXIMUM = _row("MAXIMUM", _maximum, SAME_SCALE, f"{NUMBERS} {QUANTIZED}", _EXTREMUM, max_rank=5)
-MINIMUM = _row("MINIMUM", _minimum, SAME_SCALE, f"{NUMBERS} {QUANTIZED}", _EXTREMUM, max_rank=5)
+           table="DivOptions", fields=FUSED)
+FLOOR_DIV = _row("FLOOR_DIV", np.floor_divide, FREE, "f32 i32 i16",
+                 "i16 3 2.13; f32 2 1.14; 1 1.14")
+FLOOR_MOD = _row("FLOOR_MOD", np.mod, FREE, f"{NUMBERS} i16", "i16 2 2.13; 1 1.13")
+POW = _row("POW", np.power, FREE, "f32 i32", "1 1.10")
+ATAN2 = _row("ATAN2", np.arctan2, FREE, "f32 f64", "1 2.10")
+MAXIMUM = _row("MAXIMUM", _maximum, SAME_SCALE, MOVABLE, _EXTREMUM)
+MINIMUM = _row("MINIMUM", _minimum, SAME_SCALE, MOVABLE, _EXTREMUM)
 SQUARED_DIFFERENCE = _row("SQUARED_DIFFERENCE", lambda a, b: (a - b) ** 2, FREE, "f32 i32 qi8",
-                          "i8 2 2.5; 1 1.13.1", max_rank=4)
-PRELU = _row("PRELU", lambda x, slope: np.where(x < 0, x * slope, x), FREE, "f32 qi8 qu8", "1 1.8",
-             max_rank=4)
-SELECT_V2 = _row("SELECT_V2", np.where, SAME_SCALE, f"{NUMBERS} bool {QUANTIZED}", "1 2.2",
-                 operands=[SELECTOR, DATA], max_rank=5)
+                          "i8 2 2.5; 1 1.13.1", scale_ratio_limits={"qi8": 2**12})
+PRELU = _row("PRELU", lambda x, slope: np.where(x < 0, x * slope, x), FREE, "f32 qi8 qu8",
+             "1 1.8")
+SELECT_V2 = _row("SELECT_V2", np.where, SAME_SCALE, COPYABLE, "u32 2 2.12; 1 2.2",
+                 operands=[SELECTOR, DATA])
 
-EQUAL = _test("EQUAL", _equal, f"{NUMBERS} bool", "i16 5 2.21; i8 2 1.14; 1 1.14")
+EQUAL = _test("EQUAL", _equal, f"{_ORDERED} bool", "i16 5 2.21; i8 2 1.14; 1 1.14")
 NOT_EQUAL = _test("NOT_EQUAL", lambda a, b: np.logical_not(_equal(a, b)), f"{NUMBERS} bool",
-                  "i16 4 2.21; i8 2 1.14; 1 1.14")
-LESS = _test("LESS", np.less, NUMBERS, "i16 3 2.13; i8 2 1.14; 1 1.14")
-LESS_EQUAL = _test("LESS_EQUAL", np.less_equal, NUMBERS, "i8 2 1.14; 1 1.14")
-GREATER = _test("GREATER", np.greater, NUMBERS, "i8 2 1.14; 1 1.14")
-GREATER_EQUAL = _test("GREATER_EQUAL", np.greater_equal, NUMBERS, "i16 3 2.13; i8 2 1.14; 1 1.14")
+                  "i8 2 1.14; 1 1.14")
+LESS = _test("LESS", np.less, _ORDERED, "i16 3 2.13; i8 2 1.14; 1 1.14")
+LESS_EQUAL = _test("LESS_EQUAL", np.less_equal, _ORDERED, "i8 2 1.14; 1 1.14")
+GREATER = _test("GREATER", np.greater, _ORDERED, "i8 2 1.14; 1 1.14")
+GREATER_EQUAL = _test("GREATER_EQUAL", np.greater_equal, _ORDERED, "i16 3 2.13; i8 2 1.14; 1 1.14")
 LOGICAL_AND = _test("LOGICAL_AND", np.logical_and, "bool", "1 1.11")
 LOGICAL_OR = _test("LOGICAL_OR", np.logical_or, "bool", "1 1.11")
 LOGICAL_NOT = _row("LOGICAL_NOT", np.logical_not, NOT_QUANTIZED, "bool", "1 1.11")
 
-ABS = _row("ABS", np.abs, FREE, "f32 i32 qi8 qi16", "i32 5 2.12; i16 3 2.5; i8 2 2.4; 1 1.13")
-NEG = _row("NEG", np.negative, FREE, NUMBERS, "1 1.9")
-SIGN = _row("SIGN", np.sign, FREE, "f32 i32", "i32 2 2.12; 1 2.11")
+ABS = _row("ABS", np.abs, FREE, "f32 i32 i16 qi8 qi16",
+           "i32 5 2.12; i16 plain 4 2.6; i16 3 2.5; i8 2 2.4; 1 1.13")
+NEG = _row("NEG", np.negative, FREE, f"{NUMBERS} i16", "1 1.9")
+SIGN = _row("SIGN", np.sign, FREE, "f32 f64 i32", "i32 2 2.12; 1 2.11")
 SQUARE = _row("SQUARE", np.square, FREE, "f32", "1 1.12")
 SQRT = _row("SQRT", np.sqrt, FREE, "f32 qi8 qi16", "i8 2 2.21; i16 2 2.21; 1 1.10")
 RSQRT = _row("RSQRT", lambda x: 1 / np.sqrt(x), FREE, "f32 qi8 qi16",
@@ -137,12 +151,12 @@ ELU = _row("ELU", lambda x: np.where(x < 0, np.expm1(x), x), FREE, "f32 qi8", "1
 GELU = _row("GELU", _gelu, FREE, f"f32 {QUANTIZED}", "i8 2 2.9; u8 2 2.9; 1 2.9",
             table="GeluOptions", fields={"approximate": False})
 HARD_SWISH = _row("HARD_SWISH", lambda x: x * np.clip(x + 3, 0, 6) / 6, FREE, "f32 qi8 qu8",
-                  "1 1.15")
+                  "1 1.15", scale_ratio_limits={"qi8": 128, "qu8": 128})
 LOGISTIC = _row("LOGISTIC", lambda x: np.exp(-np.logaddexp(0, -x)), UNIT_GRID, f"f32 {QUANTIZED}",
                 "i16 3 2.3; i8 2 1.14; 1 1.14")
 TANH = _row("TANH", np.tanh, SIGNED_GRID, f"f32 {QUANTIZED}", "i16 3 2.3; i8 2 1.14; 1 1.14")
 
 CAST = _row("CAST", _cast, FREE, f"{NUMBERS} f16 f64 i8 u8 i16 u16 u32 bool",
             "any_f16_f64 5 2.12; any_u16 4 2.9; any_i8 3 2.8; any_u32 2 2.7; 1 1.5",
-            dtype=from_option("dtype"), foldable=_is_small_or_narrowed, max_rank=8)
+            dtype=from_option("dtype"), foldable=_is_small_or_narrowed)
 # fmt: on

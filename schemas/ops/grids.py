@@ -11,13 +11,12 @@ _UNCHANGED: dict[str, Any] = {
     "infer": same_shape,
     "evaluate": lambda x, **_: x,
     "foldable": lambda *_, **__: False,
-    "max_rank": 8,
 }
 
 # fmt: off
 QUANTIZE = builtin(
     "QUANTIZE", DATA, result=FREE, types=f"f32 {QUANTIZED}", dtype=from_option("dtype"),
-    versions="per_axis 3 2.7; any_i16 2 1.15; 1 1.14", **_UNCHANGED)
+    versions="per_axis 3 2.7; to_i16 2 1.15; 1 1.14", **_UNCHANGED)
 DEQUANTIZE = builtin(
     "DEQUANTIZE", DATA, result=NOT_QUANTIZED, types=f"f16 {QUANTIZED}", dtype=always(FLOAT32),
     versions="i16 3 1.15; f16 3 1.15; i8 per_axis 5 2.7; i8 2 1.14; 1 1.13.1", **_UNCHANGED)

@@ -23,8 +23,10 @@ from schemas.ops.spec import (
     builtin,
 )
 from schemas.ops.traits import (
+    COPYABLE,
     MOVABLE,
     NUMBERS,
+    XNNPACK_RANK,
     agree,
     aligned,
     entries,
@@ -234,35 +236,37 @@ _BLOCKS = f"{NUMBERS} i8 u8 qi8 qu8"
 
 # fmt: off
 RESHAPE = _row("RESHAPE", [DATA, PARAMETER], _reshaped, lambda x, shape: x.reshape(shape), "1 1.5",
-               types=f"{MOVABLE} bool f16 f64 u16 u32 u64", max_rank=8)
+               types=f"{COPYABLE} f16")
 TRANSPOSE = _row("TRANSPOSE", [DATA, PARAMETER], _transposed, np.transpose,
                  "rank7 8 2.22; rank6 6 2.12; i16 5 2.4; rank5 4 2.3; bool 3 1.15; i8 2 1.14;"
-                 "1 1.6", max_rank=8)
+                 "1 1.6", types=COPYABLE)
 CONCATENATION = _row("CONCATENATION", [DATA], _joined,
                      lambda *parts, axis: np.concatenate(parts, axis),
-                     "i16 3 2.3; i8 2 1.14; 1 1.5", table="ConcatenationOptions",
-                     fields={"axis": 0}, axes=aligned)
+                     "u32 4 2.14; i16 3 2.3; i8 2 1.14; 1 1.5", types=f"{MOVABLE} bool u32",
+                     table="ConcatenationOptions", fields={"axis": 0}, axes=aligned,
+                     max_rank=XNNPACK_RANK)
 SPLIT = _row("SPLIT", [AXES, DATA], _split,
              lambda axis, x, num_splits: np.split(x, num_splits, axis),
-             "i16 4 2.3; i32 3 1.14; i8 2 1.14; 1 1.5", types="f32 i32 i8 u8 i16 qi8 qu8 qi16",
-             table="SplitOptions", fields={"num_splits": 1}, axes=aligned)
+             "i16 4 2.3; i32 3 1.14; i8 2 1.14; 1 1.5", types=MOVABLE,
+             table="SplitOptions", fields={"num_splits": 1}, axes=aligned, max_rank=XNNPACK_RANK)
 SLICE = _row("SLICE", [DATA, PER_AXIS, PER_AXIS], _sliced, _slice,
-             "rank5 5 2.5; i16 4 2.4; i8 2 1.14; 1 1.14", axes=aligned, max_rank=5)
+             "u32 6 2.14; rank5 5 2.5; i16 4 2.4; i8 2 1.14; 1 1.14", types=COPYABLE, axes=aligned)
 STRIDED_SLICE = _row("STRIDED_SLICE", [DATA, PER_AXIS, PER_AXIS, PER_AXIS], _strided,
-                     _strided_slice, "rank5 4 2.2; bool 3 2.1; i8 2 1.14; 1 1.6",
+                     _strided_slice, "u32 7 2.14; rank5 4 2.2; bool 3 2.1; i8 2 1.14; 1 1.6",
                      table="StridedSliceOptions", fields={"begin_mask": 0, "end_mask": 0},
-                     axes=aligned, max_rank=5)
+                     types=COPYABLE, axes=aligned)
 PAD = _row("PAD", [DATA, PER_AXIS], _padded, _pad, f"{_PAD_VERSIONS}; 1 1.5", axes=aligned,
            max_rank=5)
 PADV2 = _row("PADV2", [DATA, PER_AXIS, DATA], _padded, _pad, f"{_PAD_VERSIONS}; 1 1.9",
              axes=_pad_axes, max_rank=5)
 MIRROR_PAD = _row("MIRROR_PAD", [DATA, PER_AXIS], _padded,
                   lambda x, paddings, mode: np.pad(x, paddings, mode.lower()),
-                  "i16 3 2.12; i8 2 2.3; 1 1.13.1", types=MOVABLE, table="MirrorPadOptions",
-                  fields={"mode": "REFLECT"}, axes=aligned, max_rank=5)
-TILE = _row("TILE", [DATA, PER_AXIS], _tiled, np.tile, "i8 3 2.8; 1 1.10.1", axes=aligned)
+                  "i16 3 2.12; i8 2 2.3; 1 1.13.1", types=COPYABLE, table="MirrorPadOptions",
+                  fields={"mode": "REFLECT"}, axes=aligned)
+TILE = _row("TILE", [DATA, PER_AXIS], _tiled, np.tile, "i8 3 2.8; 1 1.10.1", types=COPYABLE,
+            axes=aligned)
 BROADCAST_TO = _row("BROADCAST_TO", [DATA, PER_AXIS], lambda x, shape: tuple(entries(shape)),
-                    np.broadcast_to, "i8 3 2.5; i16 3 2.5; 2 2.5", axes=aligned, max_rank=8)
+                    np.broadcast_to, "i8 3 2.5; i16 3 2.5; 2 2.5", types=COPYABLE, axes=aligned)
 REVERSE_V2 = _row("REVERSE_V2", [DATA, AXES], same_shape, lambda x, axes: np.flip(x, tuple(axes)),
                   "i8 3 2.5; bool 2 2.2; 1 1.14",  # several axes have to stay adjacent
                   axes=lambda op: aligned(op) if op.inputs[1].shape == (1,) else None)
@@ -275,15 +279,16 @@ GATHER_ND = _row("GATHER_ND", [DATA, SELECTOR], _gathered_nd,
 # Untouched cells get the code 0 and not the zero point, so no quantized kernel is listed.
 SCATTER_ND = _row("SCATTER_ND", [PARAMETER, DATA, PARAMETER],
                   lambda indices, updates, shape: tuple(entries(shape)), _scatter_nd, "1 2.1",
-                  types=NUMBERS)
+                  types=f"{NUMBERS} i8 u8 bool")
 SPACE_TO_DEPTH = _row("SPACE_TO_DEPTH", [DATA], _to_depth_shape, _to_depth, "i8 2 1.14; 1 1.5",
-                      types=_BLOCKS, table="SpaceToDepthOptions", fields={"block_size": 1})
+                      types=_BLOCKS, table="SpaceToDepthOptions", fields={"block_size": 1},
+                      max_rank=4)
 DEPTH_TO_SPACE = _row("DEPTH_TO_SPACE", [DATA], _to_space_shape, _to_space, "i8 2 2.5; 1 2.1",
-                      types=_BLOCKS, table="DepthToSpaceOptions", fields={"block_size": 1})
+                      types=_BLOCKS, table="DepthToSpaceOptions", fields={"block_size": 1},
+                      max_rank=4)
 SHAPE = _row("SHAPE", [DATA], lambda x, out_type: (x.rank,), lambda x, out_type: np.array(x.shape),
-             "1 1.10", result=NOT_QUANTIZED, types=f"{MOVABLE} bool f16 f64 u16 u32 u64",
-             table="ShapeOptions", fields={"out_type": INT32}, dtype=from_option("out_type"),
-             max_rank=8)
+             "1 1.10", result=NOT_QUANTIZED, types=f"{COPYABLE} f16",
+             table="ShapeOptions", fields={"out_type": INT32}, dtype=from_option("out_type"))
 RANGE = _row("RANGE", [DATA, DATA, DATA], _range_shape, _range, "i64 2 2.14; 1 1.13",
-             result=NOT_QUANTIZED, types=NUMBERS)
+             result=NOT_QUANTIZED, types=NUMBERS, max_rank=1)
 # fmt: on

@@ -7,7 +7,14 @@ from schemas.dims import Shape
 from schemas.graph import Array, Values
 from schemas.ops.spatial import BIAS
 from schemas.ops.spec import DATA, FREE, Operand, builtin
-from schemas.ops.traits import ACCUMULATOR_LIMITS, FUSED, QUANTIZED, agree, broadcast_shapes
+from schemas.ops.traits import (
+    ACCUMULATOR_LIMITS,
+    FUSED,
+    QUANTIZED,
+    XNNPACK_RANK,
+    agree,
+    broadcast_shapes,
+)
 
 
 def _dense_shape(x: Array, w: Array, *_: Array, keep_num_dims: bool, **__: Any) -> Shape:
@@ -41,6 +48,7 @@ FULLY_CONNECTED = builtin(
              "i8 4 1.14; hybrid asymmetric_quantize_inputs 9 2.3; hybrid 3 1.14; 1 1.5",
     table="FullyConnectedOptions", scale_ratio_limits=ACCUMULATOR_LIMITS,
     fields={**FUSED, "keep_num_dims": False, "asymmetric_quantize_inputs": False},
+    max_rank=XNNPACK_RANK,
     macs=lambda op: dims.product(op.output.shape + op.inputs[1].shape[1:]))
 BATCH_MATMUL = builtin(
     "BATCH_MATMUL", DATA, DATA, infer=_matmul_shape, evaluate=_matmul, result=FREE,

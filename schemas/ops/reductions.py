@@ -21,8 +21,10 @@ from schemas.ops.spec import (
     builtin,
 )
 from schemas.ops.traits import (
+    MOVABLE,
     NUMBERS,
     QUANTIZED,
+    XNNPACK_RANK,
     aligned,
     along_last,
     entries,
@@ -50,7 +52,7 @@ def _kept_axes(op: Operator) -> AxisMap:
 
 
 def _reduction(
-    name: str, function: Callable[..., Any], result: Result, types: str, versions: str
+    name: str, function: Callable[..., Any], result: Result, types: str, versions: str, **rest: Any
 ) -> OpSpec:
     def evaluate(x: Values, axes: Values, keep_dims: bool) -> Any:
         return function(x, axis=tuple({axis % x.ndim for axis in axes.flat}), keepdims=keep_dims)
@@ -58,15 +60,16 @@ def _reduction(
     return builtin(
         name, DATA, AXES, infer=_reduced, evaluate=evaluate, result=result, types=types,
         versions=versions, table="ReducerOptions", fields={"keep_dims": False}, axes=_kept_axes,
+        **rest,
     )  # fmt: skip
 
 
 def _position(name: str, function: Callable[..., Any], table: str) -> OpSpec:
     return builtin(
         name, DATA, AXES, infer=_reduced, evaluate=lambda x, axis, **_: function(x, axis.item()),
-        result=NOT_QUANTIZED, types="f32 i32 bool qi8 qu8", versions="bool 3 2.9; i8 2 1.14; 1 1.9",
-        table=table, fields={"output_type": INT64}, dtype=from_option("output_type"),
-        axes=_kept_axes,
+        result=NOT_QUANTIZED, types="f32 i32 i8 u8 bool qi8 qu8",
+        versions="bool 3 2.9; i8 2 1.14; 1 1.9", table=table, fields={"output_type": INT64},
+        dtype=from_option("output_type"), axes=_kept_axes,
     )  # fmt: skip
 
 
@@ -97,12 +100,14 @@ _ALL = f"{NUMBERS} {QUANTIZED}"
 _LOG_GRID = Result("fixed", {"int8": (1 / 16, 127), "uint8": (1 / 16, 255)})
 
 # fmt: off
-MEAN = _reduction("MEAN", np.mean, FREE, _ALL, "i16 3 2.4; i8 2 1.14; 1 1.6")
-SUM = _reduction("SUM", np.sum, FREE, _ALL, "i8 2 1.15; 1 1.10")
+MEAN = _reduction("MEAN", np.mean, FREE, _ALL, "i16 3 2.4; i8 2 1.14; 1 1.6", max_rank=XNNPACK_RANK)
+SUM = _reduction("SUM", np.sum, FREE, _ALL, "i8 2 1.15; 1 1.10", max_rank=XNNPACK_RANK)
 # Its quantized kernel rescales at every factor, which loses most of the result.
 REDUCE_PROD = _reduction("REDUCE_PROD", np.prod, FREE, NUMBERS, "i8 2 2.6; i16 2 2.6; 1 1.11")
-REDUCE_MAX = _reduction("REDUCE_MAX", np.max, SAME_SCALE, _ALL, "i16 3 2.5; i8 2 1.14; 1 1.11")
-REDUCE_MIN = _reduction("REDUCE_MIN", np.min, SAME_SCALE, _ALL, "i16 3 2.5; i8 2 1.14; 1 1.11")
+REDUCE_MAX = _reduction("REDUCE_MAX", np.max, SAME_SCALE, MOVABLE, "i16 3 2.5; i8 2 1.14; 1 1.11",
+                        max_rank=XNNPACK_RANK)
+REDUCE_MIN = _reduction("REDUCE_MIN", np.min, SAME_SCALE, MOVABLE, "i16 3 2.5; i8 2 1.14; 1 1.11",
+                        max_rank=XNNPACK_RANK)
 REDUCE_ANY = _reduction("REDUCE_ANY", np.any, NOT_QUANTIZED, "bool", "1 1.11")
 REDUCE_ALL = _reduction("REDUCE_ALL", np.all, NOT_QUANTIZED, "bool", "1 2.6")
 ARG_MAX = _position("ARG_MAX", np.argmax, "ArgMaxOptions")
@@ -113,12 +118,12 @@ CUMSUM = builtin(
     axes=aligned)
 TOPK_V2 = builtin(
     "TOPK_V2", DATA, PARAMETER, infer=lambda x, k: [(*x.shape[:-1], *entries(k))] * 2,
-    evaluate=_top_k, result=SAME_SCALE, types=_ALL, versions="i16 3 2.13; i8 2 1.14; 1 1.7",
+    evaluate=_top_k, result=SAME_SCALE, types=MOVABLE, versions="i16 3 2.13; i8 2 1.14; 1 1.7",
     dtype=lambda spec, operands, options: [operands[0].dtype, INT32])
 SOFTMAX = builtin(
     "SOFTMAX", DATA, infer=same_shape, evaluate=lambda x, beta: np.exp(_log_softmax(x * beta)),
     result=UNIT_GRID, types=f"f32 {QUANTIZED}", versions="i16 3 2.3; i8 2 1.14; 1 1.5",
-    table="SoftmaxOptions", fields={"beta": 1.0}, axes=along_last)
+    table="SoftmaxOptions", fields={"beta": 1.0}, axes=along_last, max_rank=XNNPACK_RANK)
 LOG_SOFTMAX = builtin(
     "LOG_SOFTMAX", DATA, infer=same_shape, evaluate=_log_softmax, result=_LOG_GRID,
     types="f32 qi8 qu8", versions="i8 2 1.14; 1 1.14", axes=along_last)
@@ -126,9 +131,9 @@ L2_NORMALIZATION = builtin(
     "L2_NORMALIZATION", DATA, infer=same_shape,
     evaluate=lambda x: x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-6),
     result=SIGNED_GRID, types="f32 qi8 qu8", versions="i8 2 1.14; 1 1.5", table="L2NormOptions",
-    axes=along_last, max_rank=4)
+    axes=along_last)
 LOCAL_RESPONSE_NORMALIZATION = builtin(
     "LOCAL_RESPONSE_NORMALIZATION", DATA, infer=same_shape, evaluate=_response_normalization,
     result=FREE, types="f32", versions="1 1.5", table="LocalResponseNormalizationOptions",
-    fields={"radius": 0, "bias": 1.0, "alpha": 1.0, "beta": 0.5})
+    fields={"radius": 0, "bias": 1.0, "alpha": 1.0, "beta": 0.5}, max_rank=4)
 # fmt: on

@@ -106,7 +106,7 @@ def _pool(name: str, function: Callable[..., Any]) -> OpSpec:
     return builtin(
         name, DATA, infer=infer, evaluate=evaluate, result=SAME_SCALE, types=f"f32 {QUANTIZED}",
         versions="i16 3 2.3; i8 2 1.14; 1 1.5", table="Pool2DOptions",
-        fields={**_WINDOW, "filter_height": 1, "filter_width": 1},
+        fields={**_WINDOW, "filter_height": 1, "filter_width": 1}, max_rank=4,
     )  # fmt: skip
 
 
@@ -137,11 +137,13 @@ def _bilinear(x: Values, size: Values, **flags: bool) -> Any:
     return x
 
 
-def _resize(name: str, evaluate: Callable[..., Any], table: str, versions: str) -> OpSpec:
+def _resize(
+    name: str, evaluate: Callable[..., Any], table: str, types: str, versions: str
+) -> OpSpec:
     return builtin(
         name, DATA, PARAMETER, infer=lambda x, size, **_: (x.shape[0], *entries(size), x.shape[3]),
-        evaluate=evaluate, result=SAME_SCALE, types=f"f32 {QUANTIZED}", versions=versions,
-        table=table, fields={"align_corners": False, "half_pixel_centers": False},
+        evaluate=evaluate, result=SAME_SCALE, types=types, versions=versions,
+        table=table, fields={"align_corners": False, "half_pixel_centers": False}, max_rank=4,
     )  # fmt: skip
 
 
@@ -154,7 +156,7 @@ CONV_2D = builtin(
     "CONV_2D", DATA, Operand("weight", channel_axis=0), BIAS,  # filters: out, h, w, in / groups
     infer=_conv_shape, evaluate=_conv, result=FREE, types=f"f32 {QUANTIZED}",
     versions="grouped 6 2.9; i16 4 2.3; i8 3 1.14; hybrid per_axis 5 2.4; hybrid 2 1.14; 1 1.5",
-    table="Conv2DOptions", fields=_DILATED, scale_ratio_limits=ACCUMULATOR_LIMITS,
+    table="Conv2DOptions", fields=_DILATED, scale_ratio_limits=ACCUMULATOR_LIMITS, max_rank=4,
     macs=lambda op: dims.product(op.output.shape + op.inputs[1].shape[1:]))
 DEPTHWISE_CONV_2D = builtin(
     "DEPTHWISE_CONV_2D", DATA, Operand("weight", channel_axis=3), BIAS,  # filters: 1, h, w, out
@@ -162,20 +164,22 @@ DEPTHWISE_CONV_2D = builtin(
     evaluate=_depthwise, result=FREE, types=f"f32 {QUANTIZED}",
     versions="i16 5 2.3; hybrid per_axis 6 2.3; hybrid 4 2.2; i8 3 1.14; dilated 2 1.12; 1 1.5",
     table="DepthwiseConv2DOptions", fields={**_DILATED, "depth_multiplier": 1},
-    scale_ratio_limits=ACCUMULATOR_LIMITS,
+    scale_ratio_limits=ACCUMULATOR_LIMITS, max_rank=4,
     macs=lambda op: dims.product(op.output.shape + op.inputs[1].shape[1:3]))
 TRANSPOSE_CONV = builtin(
     "TRANSPOSE_CONV", PARAMETER, Operand("weight", channel_axis=0), DATA,  # filters: out, h, w, in
     Operand("bias", accumulates=(2, 1)),
     infer=lambda shape, *_, **__: tuple(entries(shape)), evaluate=_transpose_conv, result=FREE,
-    types=f"f32 {QUANTIZED}", versions="fused 4 2.13; four_operands 3 2.3; i8 2 2.2; 1 1.9",
-    table="TransposeConvOptions", fields=_WINDOW, scale_ratio_limits=ACCUMULATOR_LIMITS,
+    types=f"f32 {QUANTIZED}",
+    versions="fused 4 2.13; four_operands 3 2.3; i8 2 2.2; i16 2 2.2; hybrid 2 2.2; 1 1.9",
+    table="TransposeConvOptions", fields=_WINDOW, scale_ratio_limits=ACCUMULATOR_LIMITS, max_rank=4,
     macs=lambda op: dims.product(op.inputs[2].shape + op.inputs[1].shape[:3]))
 MAX_POOL_2D = _pool("MAX_POOL_2D", _max_pool)
 AVERAGE_POOL_2D = _pool("AVERAGE_POOL_2D", _average_pool)
-RESIZE_BILINEAR = _resize("RESIZE_BILINEAR", _bilinear, "ResizeBilinearOptions",
+RESIZE_BILINEAR = _resize("RESIZE_BILINEAR", _bilinear, "ResizeBilinearOptions", f"f32 {QUANTIZED}",
                           "i16 4 2.5; half_pixel_centers 3 2.2; i8 2 1.14; 1 1.7")
 RESIZE_NEAREST_NEIGHBOR = _resize(
     "RESIZE_NEAREST_NEIGHBOR", _nearest, "ResizeNearestNeighborOptions",
+    f"f32 i8 u8 i16 u16 i32 u32 bool {QUANTIZED}",
     "i16 4 2.4; align_corners 3 2.3; half_pixel_centers 3 2.3; i8 2 1.14; 1 1.13.1")
 # fmt: on

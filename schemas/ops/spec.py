@@ -80,7 +80,7 @@ class OpSpec:
     fields: Mapping[str, Any] = field(default_factory=dict)  # that table's fields, with defaults
     dtype: Callable[[OpSpec, Sequence[Array], Mapping[str, Any]], Any] = data_type
     axes: Callable[[Operator], AxisMap | None] | None = None  # None: runs in one order only
-    max_rank: int = 6
+    max_rank: int = 8  # of any operand or result, on both XNNPACK and the builtin kernels
     # By quantized type: the kernel fails once the inputs' scale is this many times the result's.
     scale_ratio_limits: Mapping[str, float] = field(default_factory=dict)
     foldable: Callable[..., bool] = lambda *operands, **options: True

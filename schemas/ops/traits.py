@@ -12,7 +12,10 @@ from schemas.ops.spec import AxisMap
 
 QUANTIZED = "qi8 qu8 qi16"
 NUMBERS = "f32 i32 i64"
+# Rows leave out the float16 kernels: only the newest runtimes have them, and float32 loses nothing.
 MOVABLE = f"{NUMBERS} i8 u8 i16 {QUANTIZED}"
+COPYABLE = f"{MOVABLE} bool f64 u16 u32 u64"
+XNNPACK_RANK = 6  # it claims some ops at higher ranks too, and then fails with no fallback
 FUSED = {"fused_activation_function": "NONE"}
 ACCUMULATOR_LIMITS = {"qi8": 256, "qu8": 256, "qi16": 256}
 

@@ -49,7 +49,7 @@ CONDITIONS: dict[str, Callable[[Operator], bool]] = {
     "any_f16_f64": _touches("float16", "float64"),
     "any_u16": _touches("uint16"),
     "any_i8": _touches("int8"),
-    "any_i16": _touches("int16"),
+    "to_i16": lambda op: op.output.dtype.name == "int16",
     "any_u32": _touches("uint32"),
 }
 

@@ -1,0 +1,73 @@
+"""`convert()`: groups the keywords, and hands them to the pipeline."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from os import PathLike
+
+    from onnx import ModelProto
+
+    from converter.destination import Result
+
+
+class ConversionWarning(UserWarning):
+    """One of the report's warnings."""
+
+
+def convert(
+    source: str | PathLike[str] | ModelProto,
+    destination: str | PathLike[str] | None = None,
+    *,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    input_shapes: Mapping[str, Sequence[int | None]] | None = None,
+    quantize: str | None = None,
+    calibration: object = None,
+    max_samples: int = 500,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    pixel_mean: float | Sequence[float] = 0,
+    pixel_std: float | Sequence[float] | None = None,
+    resize: str = "stretch",
+    channel_order: str = "rgb",
+    io_type: str | None = None,
+    input_type: str | Mapping[str, str] | None = None,
+    output_type: str | Mapping[str, str] | None = None,
+    io_layout: str | Mapping[str, str] | None = None,
+    verify: bool = True,
+    samples: object = None,
+    progress: bool = False,
+) -> Result:
+    """Convert a model to TFLite, run the result in LiteRT and compare it with the source.
+
+    The result has the file's bytes as `.model`, and a `.report`. Every failure is a
+    `ConversionError`, and leaves the destination as it was. docs/usage.md explains the keywords.
+    """
+    # Imported here so that `import converter` and `toucan --help` need neither numpy nor onnx.
+    from converter import options, pipeline
+    from converter.importers.interface import Selection
+    from converter.samples import Pictures
+
+    result = pipeline.run(
+        source,
+        destination,
+        options.Options(
+            Selection(options.names(inputs), options.names(outputs), input_shapes or {}),
+            options.Quantization(quantize, ranges or {}),
+            options.Data(
+                calibration,
+                samples,
+                max_samples,
+                Pictures(pixel_mean, pixel_std, resize, channel_order),
+            ),
+            options.Interface(io_type, input_type, output_type, io_layout),
+            verify=verify,
+            progress=progress,
+        ),
+    )
+    for warning in result.report.warnings:
+        warnings.warn(warning, ConversionWarning, stacklevel=2)
+    return result

@@ -1,0 +1,17 @@
+"""The `toucan` command. Heavy imports wait until a command runs, so that --help is quick."""
+
+import click
+
+from converter.cli.convert import convert
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="toucan-tflite")
+def main() -> None:
+    """Convert models to verified TFLite files.
+
+    Exit status: 0 done, 1 a check failed, 2 bad usage or input, 3 not expressible in TFLite.
+    """
+
+
+main.add_command(convert)

@@ -1,0 +1,72 @@
+"""Opens the samples, and shares them out between calibration and verification."""
+
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from converter.options import Data
+from converter.samples import Port, Sample, Samples, open_samples
+from schemas.graph import Graph
+
+HELD_OUT_SHARE, MOST_HELD_OUT = 10, 16  # one in ten
+
+
+@dataclass(frozen=True)
+class Datasets:
+    calibration: Samples | None = None
+    verification: Samples | None = None
+    origin: str = ""  # of the verification samples
+    opened: tuple[Samples, ...] = ()
+
+    @property
+    def notes(self) -> list[str]:
+        return [note for samples in self.opened for note in samples.notes]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [warning for samples in self.opened for warning in samples.warnings]
+
+
+@contextmanager
+def open_datasets(data: Data, graph: Graph, *, calibrates: bool) -> Iterator[Datasets]:
+    """Samples are held out even with verification off, so that it never changes the file."""
+    ports = [
+        Port(name, tuple(dim if isinstance(dim, int) else None for dim in x.shape), x.dtype)
+        for name, x in zip(graph.input_names, graph.inputs, strict=True)
+    ]
+    with ExitStack() as stack:
+        calibration, given = (
+            None
+            if source is None
+            else stack.enter_context(
+                open_samples(source, ports, data.pictures, data.max_samples, what=what)
+            )
+            for what, source in (("calibration", data.calibration), ("samples", data.samples))
+        )
+        opened = tuple(filter(None, (calibration, given)))
+        if given or not calibration:
+            yield Datasets(calibration, given, "given samples", opened)
+        elif not calibrates:
+            yield Datasets(None, hold_out(calibration)[1], "calibration samples", opened)
+        elif len(calibration) == 1:
+            origin = "calibration sample, which flatters the figures"
+            yield Datasets(calibration, calibration, origin, opened)
+        else:
+            yield Datasets(*hold_out(calibration), "held-out calibration samples", opened)
+
+
+def hold_out(samples: Samples) -> tuple[Samples, Samples]:
+    """Most of the samples, and an evenly spread few."""
+    total = len(samples)
+    count = min(max(total // HELD_OUT_SHARE, 1), MOST_HELD_OUT)
+    few = [(2 * index + 1) * total // (2 * count) for index in range(count)]
+    return samples.subset(sorted({*range(total)} - {*few})), samples.subset(few)
+
+
+def channels_last(samples: Samples, names: Collection[str]) -> Samples:
+    return samples.mapped(partial(_transposed, names))
+
+
+def _transposed(names: Collection[str], sample: Sample) -> Sample:
+    return {name: x.transpose(0, 2, 3, 1) if name in names else x for name, x in sample.items()}

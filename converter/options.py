@@ -1,0 +1,72 @@
+"""The keywords of `convert()` in groups, checked as far as that can be done without the model."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from converter.importers.interface import Selection
+from converter.samples import Pictures
+from schemas.errors import InputError
+
+MODES = ("int8",)
+
+PerPort = str | Mapping[str, str] | None
+
+
+@dataclass(frozen=True)
+class Quantization:
+    mode: str | None = None
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.mode is not None:
+            choose("quantize", self.mode, MODES)
+        for name, ends in self.ranges.items():
+            _check_range(f"ranges: {name!r}", ends)
+
+
+@dataclass(frozen=True)
+class Data:
+    calibration: object = None
+    samples: object = None
+    max_samples: int = 500
+    pictures: Pictures = field(default_factory=Pictures)
+
+
+@dataclass(frozen=True)
+class Interface:
+    """How the file's inputs and outputs are to differ from the source's."""
+
+    io_type: str | None = None
+    input_type: PerPort = None
+    output_type: PerPort = None
+    layout: PerPort = None
+
+
+@dataclass(frozen=True)
+class Options:
+    selection: Selection = field(default_factory=Selection)
+    quantization: Quantization = field(default_factory=Quantization)
+    data: Data = field(default_factory=Data)
+    interface: Interface = field(default_factory=Interface)
+    verify: bool = True
+    progress: bool = False
+
+
+def names(given: Sequence[str] | None) -> Sequence[str] | None:
+    return [given] if isinstance(given, str) else given
+
+
+def choose(option: str, given: object, choices: Collection[str]) -> str:
+    if not isinstance(given, str) or given not in choices:
+        raise InputError(f"{option} cannot be {given!r}. Choose from {', '.join(choices)}.")
+    return given
+
+
+def _check_range(place: str, ends: tuple[float, float]) -> None:
+    try:
+        low, high = map(float, ends)
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not -math.inf < low < high < math.inf:
+        raise InputError(f"{place} cannot be {ends}. Give two finite numbers, the lower first.")

@@ -1,0 +1,181 @@
+"""The child process: a script that answers `Child`'s requests, and imports nothing of ours."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import queue
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from numpy.typing import NDArray
+
+Tensors = Mapping[str, NDArray[Any]]
+THREADS = min(os.cpu_count() or 1, 4)
+
+
+class Worker:
+    """Holds one model at a time."""
+
+    session: Any = None
+
+    def unload(self) -> None:
+        self.session = None
+
+    def load_litert(self, path: str, xnnpack: bool) -> None:
+        self.unload()
+        self.session = LiteRT(path, xnnpack)
+
+    def load_onnx(self, source: str | bytes, data_folder: str) -> None:
+        self.unload()
+        self.session = OnnxRuntime(source, data_folder)
+
+    def load_onnx_part(
+        self, source: str | bytes, data_folder: str, inputs: Mapping[str, str], outputs: list[str]
+    ) -> None:
+        self.load_onnx(_cut(source, inputs, outputs), data_folder)
+
+    def allocate(self, signature: str, shapes: Mapping[str, Sequence[int]]) -> None:
+        self.session.allocate(signature, shapes)
+
+    def run(self, signature: str, inputs: Tensors) -> Tensors:
+        return dict(self.session.run(signature, inputs))
+
+    def extremes(self, signature: str, inputs: Tensors) -> dict[str, tuple[float, float]]:
+        outputs = self.session.run(signature, inputs)
+        return {name: (float(x.min()), float(x.max())) for name, x in outputs if x.size}
+
+
+class LiteRT:
+    """Uses the wrapper below the signature runner.
+
+    The runner cannot allocate without running, take an input named `self` or return an empty array.
+    """
+
+    def __init__(self, path: str, xnnpack: bool) -> None:
+        builtin = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        self.interpreter = Interpreter(
+            path,
+            num_threads=THREADS if xnnpack else 1,
+            experimental_op_resolver_type=OpResolverType.AUTO if xnnpack else builtin,
+        )
+        self.wrapper = self.interpreter._interpreter
+        self.ports = self.wrapper.GetSignatureDefs()
+
+    def allocate(self, signature: str, shapes: Mapping[str, Sequence[int]]) -> int:
+        graph: int = self.wrapper.GetSubgraphIndexFromSignature(signature)
+        for name, index in self.ports[signature]["inputs"].items():
+            self.wrapper.ResizeInputTensor(index, np.array(shapes[name], np.int32), False, graph)
+        self.wrapper.AllocateTensors(graph)
+        return graph
+
+    def run(self, signature: str, inputs: Tensors) -> Iterator[tuple[str, NDArray[Any]]]:
+        graph = self.allocate(signature, {name: x.shape for name, x in inputs.items()})
+        for name, index in self.ports[signature]["inputs"].items():
+            if inputs[name].size:
+                self.wrapper.SetTensor(index, inputs[name], graph)
+        self.wrapper.Invoke(graph)
+        for name, index in self.ports[signature]["outputs"].items():
+            shape = self.wrapper.TensorSize(index, graph)
+            if shape.all():
+                yield name, self.wrapper.GetTensor(index, graph)
+            else:
+                yield name, np.empty(shape, self.wrapper.TensorType(index, graph))
+
+
+class OnnxRuntime:
+    def __init__(self, source: str | bytes, data_folder: str) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        # Few samples are run, so preparing to run them fast costs more than it saves.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_cpu_mem_arena = False
+        options.intra_op_num_threads = THREADS
+        settings = {
+            "disable_prepacking": "1",
+            "intra_op.allow_spinning": "0",
+            "x64quantprecision": "1",  # int8 kernels otherwise saturate on x86 without VNNI
+        }
+        if isinstance(source, bytes):
+            settings["model_external_initializers_file_folder_path"] = data_folder
+        for key, value in settings.items():
+            options.add_session_config_entry(f"session.{key}", value)
+        self.session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+
+    def run(self, signature: str, inputs: Tensors) -> Iterator[tuple[str, NDArray[Any]]]:
+        names = [output.name for output in self.session.get_outputs()]
+        return zip(names, self.session.run(names, dict(inputs)), strict=True)
+
+
+def _cut(source: str | bytes, inputs: Mapping[str, str], outputs: list[str]) -> bytes:
+    """The ONNX model between these tensors, with no shapes. `inputs` gives each one's dtype."""
+    import onnx
+
+    if isinstance(source, bytes):
+        model = onnx.load_from_string(source)
+    else:
+        model = onnx.load(source, "protobuf", load_external_data=False)
+    graph, needed = model.graph, set(outputs) - set(inputs)
+    for position, node in reversed(list(enumerate(graph.node))):
+        if needed.isdisjoint(node.output):
+            del graph.node[position]
+            continue
+        node.output[:] = [f"{name}#replaced" if name in inputs else name for name in node.output]
+        readers = [node]
+        for reader in readers:  # bodies and branches read from the graph around them
+            needed.update(name for name in reader.input if name and name not in inputs)
+            readers.extend(inner for field in reader.attribute for inner in field.g.node)
+    for position, weights in reversed(list(enumerate(graph.initializer))):
+        if weights.name in inputs:
+            del graph.initializer[position]
+    del graph.input[:], graph.output[:], graph.value_info[:]
+    for name, dtype in inputs.items():
+        element = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        graph.input.append(onnx.helper.make_tensor_value_info(name, element, None))
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+    model.ir_version = max(model.ir_version, 4)  # older ones list their weights as inputs
+    return bytes(model.SerializeToString())
+
+
+def _listen(pipe: BinaryIO, requests: queue.SimpleQueue[Any]) -> None:
+    """The pipe closes when the parent dies, and that ends even a model that never would."""
+    try:
+        while True:
+            requests.put(pickle.load(pipe))
+    finally:
+        os._exit(0)
+
+
+def _watch(parent: int) -> None:
+    """A fork of the parent would keep the pipe open."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(0)
+
+
+def serve() -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a runtime prints joins the log
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(sys.stdin.buffer, requests), daemon=True).start()
+    threading.Thread(target=_watch, args=(os.getppid(),), daemon=True).start()
+    worker = Worker()
+    while True:
+        request, arguments = requests.get()
+        try:
+            answer = "", getattr(worker, request)(*arguments)
+        except Exception as error:  # the runtimes' errors have no narrower base
+            answer = " ".join(str(error).split()).rstrip(".") or repr(error), None
+        pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
+        answers.flush()
+        del arguments, answer
+
+
+if __name__ == "__main__":
+    serve()

@@ -1,0 +1,45 @@
+"""What the imported graph tells of the meaning of an output."""
+
+import itertools
+from typing import NamedTuple
+
+from schemas import dims, ops
+from schemas.graph import Array
+
+
+class Output(NamedTuple):
+    signature: str
+    name: str
+    is_scores: bool  # one row of class scores for each item
+    size_depends_on_data: bool
+    seams: dict[int, list[int]]  # by axis, the indices at which tensors were joined
+
+    def __str__(self) -> str:
+        place = "" if self.signature == "serving_default" else f" of signature {self.signature!r}"
+        return f"output {self.name!r}{place}"
+
+
+def describe(signature: str, name: str, array: Array) -> Output:
+    varies = any(symbol.origin for dim in array.shape for symbol in dims.symbols_in(dim))
+    return Output(signature, name, _is_scores(array), varies, _seams(array))
+
+
+def _is_scores(array: Array) -> bool:
+    if sum(dim != 1 for dim in array.shape[1:]) != 1:
+        return False
+    while op := array.made_by(ops.RESHAPE, ops.TRANSPOSE, ops.ADD, ops.DEQUANTIZE, ops.QUANTIZE):
+        array = op.inputs[0]
+    return array.made_by(ops.SOFTMAX, ops.LOG_SOFTMAX, ops.FULLY_CONNECTED) is not None
+
+
+def _seams(array: Array) -> dict[int, list[int]]:
+    axes = list(range(array.rank))
+    while (op := array.made_by(ops.TRANSPOSE)) and (order := op.inputs[1].data) is not None:
+        array, axes = op.inputs[0], [int(order[axis]) for axis in axes]
+    if not (op := array.made_by(ops.CONCATENATION)):
+        return {}
+    axis = op.options["axis"] % array.rank
+    lengths = [size for part in op.inputs if isinstance(size := part.shape[axis], int)]
+    if len(lengths) < len(op.inputs):
+        return {}
+    return {axes.index(axis): list(itertools.accumulate(lengths[:-1]))}

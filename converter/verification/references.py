@@ -1,0 +1,81 @@
+"""What a file is compared with."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from converter.importers.interface import Selection
+from converter.runtimes import Child, Crashed, RuntimeFailure
+from converter.samples import Sample
+from schemas.graph import Graph, Model
+from schemas.interpreter import run_graph
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+class Unavailable(Exception):
+    """The reference cannot run this model on any input."""
+
+
+class Reference(Protocol):
+    name: str
+
+    def prepare(self, child: Child, graph: Graph | None) -> None:
+        """Called before the import with None, and after it with the first signature."""
+
+    def run(self, child: Child, signature: str, sample: Sample) -> Sample:
+        """The outputs by name. Raises RuntimeFailure if the sample does not suit the model."""
+
+
+class OnnxReference:
+    name = "onnxruntime"
+
+    def __init__(self, source: Path | ModelProto, selection: Selection) -> None:
+        self._source = source.absolute() if isinstance(source, Path) else source
+        self._is_whole = not (selection.inputs or selection.outputs or selection.input_shapes)
+
+    def prepare(self, child: Child, graph: Graph | None) -> None:
+        try:
+            if graph is None and self._is_whole:
+                child.call("load_onnx", *self._location())
+            elif graph is not None and not self._is_whole:  # only the import knows a cut's types
+                ports = zip(graph.input_names, graph.inputs, strict=True)
+                types = {name: array.dtype.name for name, array in ports}
+                child.call("load_onnx_part", *self._location(), types, graph.output_names)
+        except RuntimeFailure as error:
+            raise Unavailable(error) from None
+
+    def run(self, child: Child, signature: str, sample: Sample) -> Sample:
+        try:
+            return dict(child.call("run", signature, sample))
+        except RuntimeFailure as error:
+            if isinstance(error, Crashed) or "NOT_IMPLEMENTED" in str(error):
+                raise Unavailable(error) from None
+            raise
+
+    def _location(self) -> tuple[str | bytes, str]:
+        if isinstance(self._source, Path):
+            return str(self._source), str(self._source.parent)
+        return self._source.SerializeToString(), str(Path.cwd())
+
+
+class GraphReference:
+    """Finds the faults of rewrites and of the exporter, but not those of the importer."""
+
+    name = "the graph as imported"
+
+    def __init__(self, model: Model) -> None:
+        self.model = model.copy()
+
+    def prepare(self, child: Child, graph: Graph | None) -> None:
+        """It runs in this process, with numpy."""
+
+    def run(self, child: Child, signature: str, sample: Sample) -> Sample:
+        graph = self.model.signatures[signature]
+        try:
+            outputs = run_graph(graph, [sample[name] for name in graph.input_names])
+        except (ArithmeticError, IndexError, ValueError) as error:
+            raise RuntimeFailure(error) from None
+        return dict(zip(graph.output_names, outputs, strict=True))

@@ -1,0 +1,170 @@
+"""The order of work: the reference in the background, then the file on each set of kernels."""
+
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from converter.runtimes import Child, RuntimeFailure
+from converter.samples import Sample, Samples
+from converter.verification.answers import Answers, Case, Spool, Stored, collect
+from converter.verification.comparison import FLOAT16_TOLERANCE, REPORT_IT, TOLERANCE, Comparison
+from converter.verification.outputs import describe
+from converter.verification.references import GraphReference, Reference, Unavailable
+from converter.verification.results import How, Verification
+from converter.verification.runs import Signature
+from converter.verification.seeds import RECIPES
+from schemas.errors import VerificationError
+from schemas.graph import Model
+
+XNNPACK, BUILTIN = "XNNPACK", "builtin kernels"
+BUILTIN_MACS = 500_000_000  # for each sample; the builtin kernels can be 50 times slower
+BUILTIN_SAMPLES = len(RECIPES[0].sizes)
+
+
+class Verifier:
+    """A context manager. See the package's docstring for the calls."""
+
+    _answers: Future[Answers]
+
+    def __init__(self, reference: Reference | None = None) -> None:
+        self._reference = reference
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._spool = Spool(stack.enter_context(tempfile.TemporaryFile()))
+            self._child = Child()
+            stack.callback(lambda: self._child.close())
+            self._background = stack.enter_context(ThreadPoolExecutor(1))
+            stack.callback(lambda: self._child.kill())  # first, as the thread may be waiting for it
+            if self._reference:
+                self._started = self._background.submit(self._reference.prepare, self._child, None)
+            self._resources = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    def expect(
+        self,
+        model: Model,
+        samples: Samples | Sequence[Sample] | None = None,
+        origin: str = "given samples",
+    ) -> None:
+        """Set the reference to work. `model` is as imported, and may be rewritten from now on."""
+        given = [self._spool.store(sample) for sample in samples or ()]
+        self._origin = origin if given else "seeded inputs"
+        self._outputs = {
+            key: [describe(key, *port) for port in zip(g.output_names, g.outputs, strict=True)]
+            for key, g in model.signatures.items()
+        }
+        self._float16 = _has_float16(model)
+        self._answers = self._background.submit(self._ask, GraphReference(model), given)
+
+    def verify(self, path: Path, model: Model, how: How) -> Verification:
+        """Check the file at `path`, which was written from `model`."""
+        answers = self._answers.result()
+        if not self._child.alive:  # the reference crashed it
+            self._child.close()
+            self._child = Child()
+        how = replace(how, float16=how.float16 or self._float16 or _has_float16(model))
+        notes, warnings = list(answers.notes), list(answers.warnings)
+        fast = self._run_file(XNNPACK, path, model, how, warnings)
+        plain = self._run_file(BUILTIN, path, model, how, warnings)
+        if len(plain) < len(fast):
+            notes.append(
+                f"The {BUILTIN} loaded the file, but do not run what takes over "
+                f"{BUILTIN_MACS // 10**6} million MACs."
+            )
+        figures = [comparison.finish() for comparison in fast + plain][: len(fast)]
+        troubled = {str(each.output) for each in fast if each.warnings()}
+        for each in fast + [each for each in plain if str(each.output) not in troubled]:
+            notes += each.notes()
+            # The builtin kernels see too few samples for their figure to count by itself.
+            if each.runtime == XNNPACK or each.is_broken:
+                warnings += each.warnings()
+        return Verification(
+            verified=all(answers.cases.values()) and not any(each.is_blind for each in fast),
+            reference=answers.reference,
+            runtimes=tuple(dict.fromkeys(each.runtime for each in fast + plain)),
+            inputs=self._origin,
+            sample_count=len(next(iter(answers.cases.values()))),
+            outputs=tuple(figures),
+            notes=tuple(dict.fromkeys(notes)),
+            warnings=tuple(dict.fromkeys(warnings)),
+        )
+
+    def _ask(self, imported: GraphReference, given: list[Stored]) -> Answers:
+        model, notes = imported.model, []
+        if reference := self._reference:
+            try:
+                self._started.result()
+                reference.prepare(self._child, next(iter(model.signatures.values())))
+                answers = collect(reference, self._child, self._spool, model, given)
+                self._child.call("unload")
+                return answers
+            except Unavailable as error:
+                notes.append(
+                    f"{reference.name} cannot run the source ({error}), so the file was compared "
+                    f"with {imported.name}, which does not check the import itself."
+                )
+        answers = collect(imported, self._child, self._spool, model, given)
+        return replace(answers, notes=notes + answers.notes)
+
+    def _run_file(
+        self, runtime: str, path: Path, model: Model, how: How, warnings: list[str]
+    ) -> list[Comparison]:
+        comparisons, step = [], "load"
+        try:
+            self._child.call("load_litert", str(path.absolute()), runtime == XNNPACK)
+            for key, cases in self._answers.result().cases.items():
+                signature, step = Signature(self._child, key, model.signatures[key], how), "load"
+                signature.allocate(cases[0][0]() if cases else None)
+                if runtime == BUILTIN:
+                    first = cases[:BUILTIN_SAMPLES]
+                    cases = [case for case in first if signature.macs(case[0]()) <= BUILTIN_MACS]
+                if cases:
+                    step = "run"
+                    comparisons += self._compare(runtime, signature, cases, warnings)
+            self._child.call("unload")
+        except RuntimeFailure as error:
+            raise VerificationError(
+                f"LiteRT with {runtime} cannot {step} the file: {error}. {REPORT_IT}"
+            ) from None
+        return comparisons
+
+    def _compare(
+        self, runtime: str, signature: Signature, cases: list[Case], warnings: list[str]
+    ) -> list[Comparison]:
+        how = signature.how
+        tolerance = None if how.rounds else FLOAT16_TOLERANCE if how.float16 else TOLERANCE
+        comparisons = [
+            Comparison(each, runtime, tolerance) for each in self._outputs[signature.key]
+        ]
+        for number, (read_sample, read_expected) in enumerate(cases):
+            sample, expected = read_sample(), read_expected()
+            actual = signature.run(sample, expected)
+            for each in comparisons:
+                each.add(actual[each.output.name], expected[each.output.name])
+            if number or runtime != XNNPACK:
+                continue
+            again = signature.run(sample, expected)
+            for each in comparisons:
+                name = each.output.name
+                if np.array_equal(actual[name], again[name], equal_nan=True):
+                    continue
+                if tolerance:
+                    repeat = Comparison(each.output, f"a second run with {runtime}", tolerance)
+                    repeat.add(again[name], expected[name])
+                    repeat.finish()
+                warnings.append(f"The same input gave two results for {each.output}. {REPORT_IT}")
+        return comparisons
+
+
+def _has_float16(model: Model) -> bool:
+    return any(array.dtype == np.float16 for graph in model.graphs() for array in graph.arrays())

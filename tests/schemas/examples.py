@@ -1,0 +1,202 @@
+"""Examples of every row of the op table, which can be built at any type and most at any rank."""
+
+import numpy as np
+
+from schemas import ops
+from schemas.graph import INT32, INT64, Array, Model, constant
+from schemas.interpreter import run_graph
+from schemas.ops.spec import OpSpec
+from schemas.quantization import MinMax, QuantizedType
+from tests.graphs import model_of, placeholder
+
+
+def dtype_of(code: str) -> np.dtype:
+    code = code.removeprefix("q")
+    return np.dtype("bool" if code == "bool" else f"{code[0]}{int(code[1:]) // 8}")
+
+
+class Case:
+    """Makes an example's operands. A quantized example is built in float, then put on grids."""
+
+    def __init__(self, code: str, rank: int) -> None:
+        self.code, self.rank = code, rank
+        self.dtype = dtype_of("f32" if code.startswith("q") else code)
+        self.shape = (2, 3, 2, 2, 3, 2, 3, 4)[-rank:]
+        self.random = np.random.default_rng(0)
+        self.spacing = 1  # between integer values
+        self.feeds: dict[Array, np.ndarray] = {}
+
+    def feed(self, values, dtype=None) -> Array:
+        values = np.asarray(values).astype(dtype or self.dtype)
+        array = placeholder(*values.shape, dtype=values.dtype)
+        self.feeds[array] = values
+        return array
+
+    def x(self, *shape, low=-3.0) -> Array:
+        values = self.random.uniform(low, 3, shape or self.shape)
+        if self.dtype.kind in "iu":
+            values = np.ceil(2 * (abs(values) if self.dtype.kind == "u" else values))
+            values = values.astype(self.dtype) * self.spacing
+        return self.feed(values > 0 if self.dtype.kind == "b" else values)
+
+    def other(self, low=-3.0) -> Array:
+        """Broadcasts along every second axis, so that kernels cannot merge any."""
+        return self.x(*(1 if i % 2 else size for i, size in enumerate(self.shape)), low=low)
+
+    def w(self, *shape) -> Array:
+        return constant(self.random.uniform(-0.5, 0.5, shape), self.dtype)
+
+    def indices(self, below: int, *shape, dtype=INT32) -> Array:
+        return self.feed(self.random.integers(0, below, shape), dtype)
+
+    def each(self, value) -> list:
+        return [value] * self.rank
+
+    def build(self, spec: OpSpec, example) -> tuple[Model, list]:
+        if self.dtype.kind in "iu" and spec.result.kind != "free" and spec is not ops.SCATTER_ND:
+            self.spacing = np.iinfo(self.dtype).max // 7  # nothing overflows, so use every bit
+        operands, options = example(self)
+        outputs = spec.results(*operands, **options)
+        model, values = model_of(list(self.feeds), outputs), list(self.feeds.values())
+        if self.code.startswith("q"):
+            values = _put_on_grids(model, values, dtype_of(self.code))
+        return model, values
+
+
+def _put_on_grids(model: Model, values: list, dtype: np.dtype) -> list:
+    (graph,), (op,) = model.graphs(), model.operators()
+    reals = {array: array.data for array in op.inputs}
+    reals |= zip(graph.inputs + graph.outputs, values + run_graph(graph, values), strict=True)
+    floats = [array for array in reals if array.dtype.kind == "f"]
+
+    def covering(arrays: list[Array]) -> QuantizedType:
+        minmax = MinMax.of(np.concatenate([reals[array].ravel() for array in arrays]))
+        if dtype == np.int16:
+            return QuantizedType.of(dtype, max(map(abs, minmax)) / 32767)
+        return QuantizedType.covering(minmax, dtype)
+
+    for index, array in enumerate(op.inputs + op.outputs):
+        if array not in floats or (array is op.output and op.spec is ops.DEQUANTIZE):
+            continue
+        operand = op.spec.operand(index)
+        grid = covering(floats if op.spec.result.kind == "same" else [array])
+        if array in op.outputs:
+            grid = op.spec.result.fixed_grid(dtype) or grid
+        elif operand.role == "weight" and dtype != np.uint8:
+            grid = symmetric(array.data, operand.channel_axis)
+        elif operand.role == "bias":
+            x, w = (op.inputs[i].quantization for i in operand.accumulates)
+            wide = INT64 if dtype == np.int16 else INT32
+            grid = QuantizedType.of(wide, x.scale * np.array(w.scales), axis=0)
+        put_on(array, grid)
+    return [
+        array.quantization.quantize(value) if array.quantization else value
+        for array, value in zip(graph.inputs, values, strict=True)
+    ]
+
+
+def symmetric(weights: np.ndarray, axis: int) -> QuantizedType:
+    peaks = abs(np.moveaxis(weights, axis, 0)).reshape(weights.shape[axis], -1).max(1)
+    return QuantizedType.of("int8", peaks / 127, axis=axis, bounds=(-127, 127))
+
+
+def put_on(array: Array, grid: QuantizedType) -> None:
+    array.dtype, array.quantization = grid.dtype, grid
+    if array.data is not None:
+        array.data = grid.quantize(array.data)
+
+
+EXAMPLES: dict[OpSpec, list] = {}
+
+
+def add(names: str, operands, *variants: dict) -> None:
+    """One example of each op for each set of options."""
+    for name in names.split():
+        EXAMPLES.setdefault(getattr(ops, name), []).extend(
+            lambda c, options=options: (operands(c), options) for options in variants or [{}]
+        )
+
+
+def image(c: Case) -> Array:
+    return c.x(2, 6, 7, 4)
+
+
+RELU, RELU6, RELU1 = ({"fused_activation_function": n} for n in ("RELU", "RELU6", "RELU_N1_TO_1"))
+SAME = {"padding": "SAME"}
+STRIDED = {"stride_h": 2, "stride_w": 3}
+DILATED = {"dilation_h_factor": 2, "dilation_w_factor": 3}
+WINDOWS = [{}, SAME | RELU6, STRIDED | RELU, SAME | STRIDED | RELU1]
+COMPARISONS = "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"
+REDUCTIONS = "MEAN SUM REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL"
+
+# fmt: off
+add("ADD SUB MUL", lambda c: [c.x(), c.other()], {}, RELU6)
+add(f"MAXIMUM MINIMUM SQUARED_DIFFERENCE PRELU LOGICAL_AND LOGICAL_OR {COMPARISONS}",
+    lambda c: [c.x(), c.other()])
+add("ADD SUB MUL MAXIMUM MINIMUM ATAN2 EQUAL", lambda c: [c.x(), c.x()])
+add("DIV FLOOR_DIV FLOOR_MOD", lambda c: [c.x(), c.other(low=0.5)])
+add("DIV", lambda c: [c.x(), c.x(low=0.5)], RELU)
+add("POW", lambda c: [c.x(low=0.5), c.other(low=0.5)])
+add("SELECT_V2", lambda c: [c.indices(2, *c.shape, dtype=bool), c.x(), c.other()])
+add("LOGICAL_NOT ABS NEG SIGN SQUARE EXP SIN COS FLOOR CEIL ROUND RELU RELU6 RELU_N1_TO_1 "
+    "RELU_0_TO_1 ELU HARD_SWISH LOGISTIC TANH LOG_SOFTMAX L2_NORMALIZATION DEQUANTIZE FAKE_QUANT",
+    lambda c: [c.x()])
+add("SQRT RSQRT LOG", lambda c: [c.x(low=0.5)])
+add("LEAKY_RELU", lambda c: [c.x()], {"alpha": 0.2}, {"alpha": 1.5})
+add("GELU", lambda c: [c.x()], {}, {"approximate": True})
+add("CAST", lambda c: [c.x()], *({"dtype": np.dtype(t)} for t in ("float32", "int64", "bool")))
+add("CAST", lambda c: [c.x(low=0)], *({"dtype": dtype_of(t)} for t in ops.CAST.types.split()))
+add("QUANTIZE", lambda c: [c.x()], {"dtype": np.dtype("float32")})
+
+add(REDUCTIONS, lambda c: [c.x(), list(range(0, c.rank, 3))], {}, {"keep_dims": True})
+add(REDUCTIONS, lambda c: [c.x(), [-1]])
+add("ARG_MAX ARG_MIN", lambda c: [c.x(), 1], {}, {"output_type": INT32})
+add("CUMSUM", lambda c: [c.x(), -2],
+    {}, {"exclusive": True}, {"reverse": True}, {"exclusive": True, "reverse": True})
+add("TOPK_V2", lambda c: [c.x(), 3])
+add("SOFTMAX", lambda c: [c.x()], {}, {"beta": 0.5})
+add("LOCAL_RESPONSE_NORMALIZATION", lambda c: [image(c)],
+    {"radius": 1, "bias": 2.0, "alpha": 0.3, "beta": 0.75})
+
+add("FULLY_CONNECTED", lambda c: [c.x(), c.w(5, 4), c.w(5)], {}, {"keep_num_dims": True} | RELU)
+add("FULLY_CONNECTED", lambda c: [c.x(), c.w(5, 4)])
+add("BATCH_MATMUL", lambda c: [c.x(), c.x(*c.shape[:-3], 1, 4, 5)])
+add("BATCH_MATMUL", lambda c: [c.x(), c.x()], {"adj_x": True}, {"adj_y": True})
+
+add("CONV_2D", lambda c: [image(c), c.w(6, 3, 2, 4), c.w(6)], *WINDOWS, SAME | STRIDED | DILATED)
+add("CONV_2D", lambda c: [image(c), c.w(6, 3, 2, 2), c.w(6)])
+add("DEPTHWISE_CONV_2D", lambda c: [image(c), c.w(1, 3, 2, 4), c.w(4)], *WINDOWS, SAME | DILATED)
+add("DEPTHWISE_CONV_2D", lambda c: [image(c), c.w(1, 3, 2, 8), c.w(8)], {"depth_multiplier": 2})
+add("TRANSPOSE_CONV", lambda c: [[2, 8, 8, 3], c.w(3, 3, 2, 4), image(c)])
+add("TRANSPOSE_CONV", lambda c: [[2, 14, 20, 3], c.w(3, 3, 2, 4), image(c), c.w(3)], STRIDED)
+add("TRANSPOSE_CONV", lambda c: [[2, 12, 21, 3], c.w(3, 4, 5, 4), image(c), c.w(3)],
+    SAME | STRIDED, SAME | STRIDED | RELU)
+add("MAX_POOL_2D AVERAGE_POOL_2D", lambda c: [image(c)],
+    *({"filter_height": 3, "filter_width": 4} | window for window in WINDOWS))
+for size in ([13, 10], [4, 3]):
+    add("RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR", lambda c, size=size: [image(c), size],
+        {}, {"align_corners": True}, {"half_pixel_centers": True})
+
+add("RESHAPE", lambda c: [c.x(), [-1, 2]])
+add("TRANSPOSE", lambda c: [c.x(), list(range(c.rank))[::-1]])
+add("CONCATENATION", lambda c: [c.x(), c.x(), c.x()], {"axis": 1}, {"axis": -1})
+add("SPLIT", lambda c: [-1, c.x()], {"num_splits": 2})
+add("SLICE", lambda c: [c.x(), c.each(1), [*c.each(-1)[1:], 2]])
+add("STRIDED_SLICE", lambda c: [c.x(), c.each(1), c.each(9), c.each(2)], {}, {"begin_mask": 5})
+add("STRIDED_SLICE", lambda c: [c.x(), c.each(-1), c.each(0), c.each(-1)], {}, {"end_mask": 3})
+add("PAD", lambda c: [c.x(), [[1, i % 2] for i in range(c.rank)]])
+add("PADV2", lambda c: [c.x(), [[1, i % 2] for i in range(c.rank)], 1])
+add("MIRROR_PAD", lambda c: [c.x(), [[1, i % 2] for i in range(c.rank)]], {}, {"mode": "SYMMETRIC"})
+add("TILE", lambda c: [c.x(), [1 + i % 2 for i in range(c.rank)]])
+add("BROADCAST_TO", lambda c: [c.other(), c.shape])
+add("REVERSE_V2", lambda c: [c.x(), [1]])
+add("REVERSE_V2", lambda c: [c.x(), [1, 2]])
+add("GATHER", lambda c: [c.x(), c.indices(2, 5)], {}, {"axis": -1})
+add("GATHER", lambda c: [c.x(), c.indices(2, c.shape[0], 5, dtype=INT64)],
+    {"axis": 2, "batch_dims": 1})
+add("GATHER_ND", lambda c: [c.x(), c.indices(2, 5, 2)])
+add("SCATTER_ND", lambda c: [c.indices(3, c.shape[0], 1), c.x(), (5, *c.shape[1:])])
+add("SPACE_TO_DEPTH DEPTH_TO_SPACE", lambda c: [c.x(2, 4, 6, 8)], {"block_size": 2})
+add("SHAPE", lambda c: [c.x()], {}, {"out_type": INT64})
+add("RANGE", lambda c: [c.feed(9), c.feed(1), c.feed(-3)])
+# fmt: on

@@ -144,6 +144,13 @@ def is_static(dims: Iterable[Dim]) -> bool:
     return not any(isinstance(dim, Poly) for dim in dims)
 
 
+def fixed(dims: Iterable[Dim]) -> list[int]:
+    sizes = list(dims)
+    if not is_static(sizes):
+        raise Undecidable(f"the sizes {sizes} must be fixed")
+    return [size for size in sizes if not isinstance(size, Poly)]
+
+
 def product(dims: Iterable[Dim]) -> Dim:
     return reduce(operator.mul, dims, 1)
 

@@ -1,5 +1,6 @@
 """Leaves only what LiteRT has kernels for, or says what is in the way."""
 
+from graph_transforms.legalize.empties import remove_empties
 from graph_transforms.legalize.kernels import fit_kernels
 from graph_transforms.legalize.sizes import compute_sizes
 from schemas.errors import UnsupportedError
@@ -10,6 +11,7 @@ def legalize(model: Model) -> list[str]:
     """Returns warnings."""
     findings = []
     for graph in model.graphs():
+        remove_empties(graph)
         compute_sizes(graph)
         findings += fit_kernels(graph)
     findings = list(dict.fromkeys(findings))

@@ -100,7 +100,7 @@ def matmul(a: Array, b: Array) -> Array:
         return squeeze(matmul(a, expand_dims(b, 1)), -1)
     if a.rank == 1:
         return squeeze(matmul(expand_dims(a, 0), b), -2)
-    if b.rank == 2 and b.data is not None and b.dtype == FLOAT32:
+    if b.rank == 2 and b.data is not None and b.data.size and b.dtype == FLOAT32:
         bias = np.zeros(b.data.shape[1], FLOAT32)
         return ops.FULLY_CONNECTED(a, transpose(b, (1, 0)), bias, keep_num_dims=True)
     return ops.BATCH_MATMUL(a, b)

@@ -132,16 +132,12 @@ def pad(x: Array, amounts: Sequence[tuple[Dim, Dim]], value: Any = 0) -> Array:
         for axis, (before, after) in enumerate(amounts)
         if isinstance(before, int) and isinstance(after, int) and min(before, after) < 0
     }
-    x = sliced(x, crops)
-    rows = np.array(
-        [[max(n, 0) if isinstance(n, int) else n for n in row] for row in amounts], object
-    )
-    if all(amount == 0 for amount in rows.flat):
-        return x
-    fill = reshape(value, ()) if isinstance(value, Array) else constant(value, x.dtype)
-    return (
-        ops.PAD(x, rows) if fill.data is not None and fill.data == 0 else ops.PADV2(x, rows, fill)
-    )
+    rows = np.array([[max(n, 0) if isinstance(n, int) else n for n in r] for r in amounts], object)
+    if any(amount != 0 for amount in rows.flat):
+        fill = reshape(value, ()) if isinstance(value, Array) else constant(value, x.dtype)
+        is_zero = fill.data is not None and fill.data == 0
+        x = ops.PAD(x, rows) if is_zero else ops.PADV2(x, rows, fill)
+    return sliced(x, crops)  # last, as a crop may reach into the other side's padding
 
 
 def broadcast_to(x: Array, shape: Iterable[Dim]) -> Array:

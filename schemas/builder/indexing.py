@@ -52,7 +52,7 @@ def from_start(indices: Array, size: Dim) -> Array:
 def overwrite(x: Array, indices: Values, updates: Array) -> Array:
     """`x` with updates at fixed places. The last axis of `indices` runs over the first of `x`."""
     depth = indices.shape[-1]
-    sizes, rest = _fixed(x.shape[:depth]), x.shape[depth:]
+    sizes, rest = dims.fixed(x.shape[:depth]), x.shape[depth:]
     places = [_within(indices[..., axis], size).ravel() for axis, size in enumerate(sizes)]
     count, fresh = math.prod(sizes), math.prod(indices.shape[:-1])
     sources = np.arange(count).reshape(sizes)
@@ -71,12 +71,12 @@ def pad_from_data(x: Array, amounts: Sequence[tuple[Dim, Dim]], mode: Any) -> Ar
     if padded and mode == "reflect" and fits:
         return ops.MIRROR_PAD(x, np.array(amounts, object), mode="REFLECT")
     for axis, row in padded.items():
-        before, after = _fixed(row)
+        before, after = dims.fixed(row)
         if mode == "edge":
             first, last = narrow(x, axis, 0, 1), narrow(x, axis, x.shape[axis] - 1, 1)
             x = concat([first] * before + [x] + [last] * after, axis)
         else:
-            cells = np.arange(*_fixed([x.shape[axis]]))
+            cells = np.arange(*dims.fixed([x.shape[axis]]))
             x = gather(x, constant(np.pad(cells, (before, after), mode)), axis)
     return x
 
@@ -86,9 +86,3 @@ def _within(indices: Values, size: int) -> Values:
     if outside.size:
         raise InvalidOperands(f"index {outside[0]} is outside an axis of size {size}")
     return np.where(indices < 0, indices + size, indices)
-
-
-def _fixed(sizes: Sequence[Dim]) -> list[int]:
-    if not dims.is_static(sizes):
-        raise dims.Undecidable(f"the sizes {list(sizes)} must be fixed")
-    return [size for size in sizes if isinstance(size, int)]

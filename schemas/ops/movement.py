@@ -222,7 +222,11 @@ def _range_shape(*operands: Array) -> tuple[Dim | None]:
     if start is None or limit is None or delta is None or isinstance(delta, dims.Poly):
         return (None,)
     if operands[0].dtype.kind == "f":
-        return (max(int(np.ceil(np.float32(limit - start) / np.float32(delta))), 0),)
+        if dims.is_static([start, limit]):
+            return (max(int(np.ceil(np.float32(limit - start) / np.float32(delta))), 0),)
+        if any(isinstance(x, float) and not x.is_integer() for x in (start, limit, delta)):
+            return (None,)
+        start, limit, delta = (int(x) if isinstance(x, float) else x for x in (start, limit, delta))
     distance = limit - start if delta > 0 else start - limit
     return (dims.maximum(dims.ceil_div(distance, abs(delta)), 0),)
 

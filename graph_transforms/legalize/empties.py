@@ -1,0 +1,44 @@
+"""Kernels mishandle arrays with no elements, so what is known to be empty is worked out here."""
+
+import numpy as np
+
+from graph_transforms.rewrite import Rules
+from schemas import builder as b
+from schemas import dims, ops
+from schemas.graph import INT32, Array, Graph, Operator, constant
+from schemas.ops.spec import TABLE
+
+RULES = Rules()
+
+
+def remove_empties(graph: Graph) -> None:
+    RULES.apply(graph)
+    graph.outputs = [_readable(array) for array in graph.outputs]
+    graph.relink()
+
+
+@RULES.on(*TABLE.values())
+def name_empty_results(op: Operator) -> list[Array] | None:
+    if not all(0 in y.shape and dims.is_static(y.shape) and not y.quantization for y in op.outputs):
+        return None
+    return [constant(np.zeros(dims.fixed(y.shape)), y.dtype) for y in op.outputs]
+
+
+@RULES.on(ops.BATCH_MATMUL, ops.PAD, ops.PADV2)
+def fill_from_nothing(op: Operator) -> Array | None:
+    """The result is all zeros, or all padding."""
+    if 0 not in op.inputs[0].shape or 0 in op.output.shape:
+        return None
+    fill = op.inputs[2] if len(op.inputs) > 2 else constant(0, op.output.dtype)
+    return b.broadcast_to(fill, op.output.shape)
+
+
+def _readable(array: Array) -> Array:
+    """LiteRT's Python interface cannot return an empty constant, but an empty SLICE it can."""
+    if array.data is None or array.data.size:
+        return array
+    result = Array(array.dtype, array.shape, array.name)
+    whole = constant(np.zeros([size or 1 for size in array.data.shape]), array.dtype)
+    start = constant([0] * array.rank, INT32)
+    Operator(ops.SLICE, [whole, start, b.shape_of(array, INT32)], [result], {})
+    return result

@@ -8,7 +8,7 @@ import numpy as np
 
 from schemas.graph import Values
 
-LOST_DB = 10.0
+LOST_DB = 12.0
 EXTREME_DB = 150.0  # stands for infinity, which JSON lacks
 # Without a seam, a part is a good share of an axis, and set apart by a gap in magnitude.
 LEAST_GAP, LEAST_SHARE, LEAST_VALUES_PER_INDEX = 8.0, 1 / 8, 8

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graph_transforms.precision import is_huge
 from graph_transforms.rewrite import Rules, with_constant
 from schemas import ops
 from schemas.graph import FLOAT32, Array, Operator, Values, constant
@@ -54,11 +55,11 @@ class Layer(NamedTuple):
 
 
 def per_channel(k: Values, x: Array) -> Values | None:
-    """`k` as a vector over the last axis of `x`, unless it varies along another or widens `x`."""
+    """`k` as a vector over the last axis of `x`, if it is only that and can be folded."""
     channels = x.shape[-1] if x.rank else None
     if not isinstance(channels, int) or k.ndim > x.rank or k.size not in (1, channels):
         return None
-    if (k.ndim and k.size != k.shape[-1]) or not np.isfinite(k).all():
+    if (k.ndim and k.size != k.shape[-1]) or is_huge(k):
         return None
     return np.broadcast_to(k.ravel(), channels)
 

@@ -38,7 +38,9 @@ def pad_with_zeros_after_relu(op: Operator) -> Array | None:
     if pad is None or not _never_wins(pad) or not _is_non_negative(pad.inputs[0]):
         return None
     amounts = pad.inputs[1].data
-    if amounts is None or amounts[::3].any() or (amounts[1:3].max(1) >= kernel_of(op)).any():
+    if amounts is None or amounts[::3].any() or op.options["padding"] != "VALID":
+        return None
+    if (amounts[1:3].max(1) >= kernel_of(op)).any():
         return None  # a window that sees only padding would change
     return like(op, ops.PAD(*pad.inputs[:2]))
 

@@ -22,7 +22,8 @@ def drop_flatten(op: Operator) -> Array | None:
     if (reshape := x.made_by(ops.RESHAPE)) and reshape.inputs[1].value is not None:
         flattened = like(op, reshape.inputs[0], *rest, keep_num_dims=False)
         is_whole_axes = _row_axes(reshape.inputs[0], rest[0]) is not None
-        return flattened if is_whole_axes and flattened.shape == op.output.shape else None
+        fits = reshape.inputs[0].rank <= op.spec.max_rank
+        return flattened if is_whole_axes and fits and flattened.shape == op.output.shape else None
     return like(op, keep_num_dims=False) if op.options["keep_num_dims"] else None
 
 

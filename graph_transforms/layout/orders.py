@@ -68,7 +68,7 @@ def inverse(order: Order) -> Order:
 
 def _reshape_label(op: Operator, slot: int, order: Order) -> Label | None:
     x, target = op.inputs
-    if slot == 1 or target.value is None or 0 in x.shape:
+    if slot == 1 or x.value is not None or target.value is None or 0 in x.shape:
         return None
     shapes = (x.shape, op.output.shape) if slot == 0 else (op.output.shape, x.shape)
     other = _through_reshape(order, *shapes)

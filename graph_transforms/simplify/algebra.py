@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from graph_transforms.precision import is_huge, is_moderate, is_rounded_soon
 from graph_transforms.rewrite import Rules, scalar, with_constant
 from schemas import builder as b
 from schemas import ops
@@ -53,11 +54,12 @@ def subtract_by_adding(op: Operator) -> Array | None:
 @RULES.on(ops.DIV)
 def divide_by_multiplying(op: Operator) -> Array | None:
     x, divisor = op.inputs
-    if x.dtype != FLOAT32:
+    is_exact = divisor.data is not None and (np.abs(np.frexp(divisor.data)[0]) == 0.5).all()
+    if x.dtype != FLOAT32 or (not is_exact and is_rounded_soon(op.output)):
         return None
     if root := divisor.sole_producer(ops.SQRT):
         return ops.MUL(x, ops.RSQRT(*root.inputs), **op.options)
-    if divisor.data is None or not _is_moderate(divisor.data) or _is_rounded_next(op.output):
+    if divisor.data is None or not is_moderate(divisor.data):
         return None
     return ops.MUL(x, 1 / divisor.data, **op.options)
 
@@ -95,12 +97,12 @@ def merge_constants(op: Operator) -> Array | None:
     if inner is None or k.data is None or value.dtype != FLOAT32:
         return None
     x, j = inner
-    if np.broadcast(j, k.data).size > max(j.size, k.data.size):
+    if np.broadcast(j, k.data).size > max(j.size, k.data.size) or is_rounded_soon(op.output):
         return None
     if op.spec is ops.ADD and not np.allclose(j + k.data - j, k.data, rtol=1e-3, atol=1e-6):
-        return None  # adding and subtracting a huge number is a way to round
+        return None  # the sum would lose k
     merged = op.spec.run([j, k.data], {})[0]
-    is_safe = _is_moderate(merged[merged != 0]) and np.abs(j).max(initial=0) < 2**20
+    is_safe = all(is_moderate(v[v != 0]) for v in (j, merged)) and not is_huge(j)
     return like(op, x, merged) if is_safe else None
 
 
@@ -114,7 +116,8 @@ def merge_affine_maps(op: Operator) -> Array | None:
     (scaled, j), k = shift, outer[1]
     if scaled.dtype != FLOAT32 or np.broadcast(j, k).size > max(j.size, k.size):
         return None
-    return ops.ADD(ops.MUL(scaled, k), j * k) if _is_moderate(k) else None
+    is_safe = is_moderate(k) and not is_huge(j) and not is_rounded_soon(op.output)
+    return ops.ADD(ops.MUL(scaled, k), j * k) if is_safe else None
 
 
 @RULES.on(ops.CAST)
@@ -133,14 +136,3 @@ def drop_lossless_cast(op: Operator) -> Array | None:
 
 def _is_uniform(data: Values) -> bool:
     return data.size > 0 and data.flat[0] == data.flat[-1] and bool((data == data.flat[0]).all())
-
-
-def _is_moderate(data: Values) -> bool:
-    """Far from where float32 overflows or flushes to zero."""
-    return bool(((np.abs(data) > 1e-18) & (np.abs(data) < 1e18)).all())
-
-
-def _is_rounded_next(array: Array) -> bool:
-    """A reciprocal is off by an ulp, which is a whole step once the result is rounded."""
-    rounding = (ops.FLOOR, ops.CEIL, ops.ROUND, ops.CAST, ops.EQUAL)
-    return any(op.spec in rounding for op in array.consumers)

@@ -1,0 +1,110 @@
+from functools import partial
+
+import numpy as np
+import pytest
+
+from graph_transforms.fuse import fuse
+from schemas import builder as b
+from schemas import ops as o
+from tests.graph_transforms.checks import ROUNDER, assert_rewrites, noise
+from tests.graphs import placeholder
+
+X, K = [(2, 4, 4, 4)], noise(4)
+RELU, STRIDED = {"fused_activation_function": "RELU"}, {"stride_h": 2, "stride_w": 2}
+
+
+def conv(x, size=3, groups=1, **options):
+    return o.CONV_2D(x, noise(4, size, size, 4 // groups), K, **options)
+
+
+def dense(x, width=4, **options):
+    return o.FULLY_CONNECTED(x, noise(4, width), **options)
+
+
+def deconv(x):
+    return o.TRANSPOSE_CONV([2, 9, 9, 4], noise(4, 3, 3, 4), x, **STRIDED)
+
+
+def pool(x, **options):
+    return o.MAX_POOL_2D(x, filter_height=3, filter_width=3, **options)
+
+
+def pad(x, before, after, fill=0):
+    return b.pad(x, [(0, 0), (before, after), (before, after), (0, 0)], fill)
+
+
+def norm(x):
+    k = noise(x.shape[-1])
+    return o.ADD(o.MUL(x, k), k[::-1])
+
+
+def flat(x, order, width):
+    return dense(b.reshape(b.transpose(x, order), (-1, width)), width)
+
+
+LAYERS = {
+    "CONV_2D": partial(conv, groups=2),
+    "DEPTHWISE_CONV_2D": lambda x: o.DEPTHWISE_CONV_2D(
+        x, noise(1, 3, 3, 8), noise(8), depth_multiplier=2
+    ),
+    "TRANSPOSE_CONV": deconv,
+    "FULLY_CONNECTED": partial(dense, keep_num_dims=True),
+}
+
+# The graph, its inputs, and the ops that are left. None marks a near miss, which must not change.
+# fmt: off
+CASES = {
+    "shift, padded": (lambda x: conv(o.ADD(x, K), padding="SAME"), X, None),
+    "shift, pointwise": (lambda x: conv(o.ADD(x, K), 1, padding="SAME"), X, "CONV_2D"),
+    "shift, transposed": (lambda x: deconv(o.ADD(x, K)), X, None),
+    "scale that widens": (lambda x: conv(o.MUL(x, K)), [(2, 4, 4, 1)], None),
+    "scale before a flattening": (lambda x: dense(o.MUL(x, K), 64), X, None),
+    "scale by column": (lambda x: o.MUL(conv(x, 1), noise(4, 1)), X, None),
+    "scale after activation": (lambda x: o.MUL(conv(x, **RELU), K), X, None),
+    "scale of a shared result": (lambda x: [y := conv(x), o.MUL(y, K)], X, None),
+    "scale of computed weights": (
+        lambda x, w: o.MUL(o.FULLY_CONNECTED(x, w), K), [(4, 4), (4, 4)], None),
+    "shifts that round, after": (lambda x: o.ADD(o.ADD(conv(x), ROUNDER), -ROUNDER), X, None),
+    "shifts that round, before": (lambda x: conv(o.ADD(o.ADD(x, ROUNDER), -ROUNDER)), X, None),
+    "clamped sum": (lambda x, y: o.RELU_N1_TO_1(o.ADD(x, y)), X * 2, "ADD"),
+    "clamped quotient": (lambda x, y: o.RELU6(o.DIV(x, y)), X * 2, "DIV"),
+    "clamped pool": (lambda x: o.RELU6(pool(x)), X, "MAX_POOL_2D"),
+    "second activation": (lambda x: o.RELU_N1_TO_1(conv(x, **RELU)), X, None),
+    "activation of a shared result": (lambda x: [y := conv(x), o.RELU(y)], X, None),
+    "past a reshape": (lambda x: o.RELU(norm(b.reshape(conv(x), (8, 4)))), X, "CONV_2D RESHAPE"),
+    "past a reshape of channels": (lambda x: o.MUL(b.reshape(conv(x), (4, 8)), noise(8)), X, None),
+    "same": (lambda x: conv(pad(x, 1, 1)), X, "CONV_2D"),
+    "same, strided": (lambda x: conv(pad(x, 0, 2), **STRIDED), X, "CONV_2D"),
+    "same, dilated": (
+        lambda x: conv(pad(x, 2, 2), dilation_h_factor=2, dilation_w_factor=2), X, "CONV_2D"),
+    "other start": (lambda x: conv(pad(x, 1, 1), **STRIDED), X, None),
+    "other end": (lambda x: conv(pad(x, 1, 2)), X, None),
+    "other fill": (lambda x: conv(pad(x, 1, 1, 2)), X, None),
+    "pool, lowest fill": (lambda x: pool(pad(x, 1, 1, -np.inf)), X, "MAX_POOL_2D"),
+    "pool, zeros after relu": (lambda x: pool(pad(o.RELU(x), 1, 1)), X, "RELU MAX_POOL_2D"),
+    "pool, zeros that may win": (lambda x: pool(pad(x, 1, 1)), X, None),
+    "zero fill": (lambda x: pool(pad(o.RELU(x), 2, 2, -9)), X, "RELU PAD MAX_POOL_2D"),
+    "window of fill": (lambda x: pool(pad(o.RELU(x), 3, 0, -9)), X, None),
+    "window of fill, same": (lambda x: pool(pad(o.RELU(x), 2, 2, -9), padding="SAME"), X, None),
+    "flatten": (lambda x: flat(x, range(4), 64), X, "FULLY_CONNECTED"),
+    "flatten within an axis": (lambda x: flat(x, range(4), 8), X, None),
+    "flatten from rank 7": (lambda x: flat(x, range(7), 64), [(2,) * 7], None),
+    "permuted columns": (lambda x: flat(x, (0, 3, 1, 2), 64), X, "FULLY_CONNECTED"),
+    "permuted rows": (lambda x: flat(x, (0, 3, 1, 2), 16), X, "TRANSPOSE FULLY_CONNECTED"),
+    "adjoint": (lambda x: o.BATCH_MATMUL(x, b.move_axis(x, 2, 3)), X, "BATCH_MATMUL"),
+    "other transpose": (lambda x: o.BATCH_MATMUL(x, b.move_axis(x, 1, 3)), X, None),
+    "integer sum": (
+        lambda x: o.MAXIMUM(o.ADD(x, x), 0), [partial(placeholder, 4, dtype="int32")], None),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_rule(name):
+    assert_rewrites(fuse, *CASES[name])
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_absorbs_what_is_around_it(name):
+    before = partial(o.MUL, K) if name == "TRANSPOSE_CONV" else norm
+    assert_rewrites(fuse, lambda x: o.RELU6(norm(LAYERS[name](before(x)))), X, name)

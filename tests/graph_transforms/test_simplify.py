@@ -1,0 +1,116 @@
+from functools import partial
+
+import numpy as np
+import pytest
+
+from graph_transforms.simplify import simplify
+from schemas import builder as b
+from schemas import ops as o
+from tests.graph_transforms.checks import ROUNDER, assert_rewrites, build, noise, rewritten
+from tests.graphs import placeholder
+
+X, IMAGE, K = [(4, 4)], [(1, 4, 4, 4)], noise(4)
+INTS = [partial(placeholder, 4, 4, dtype="int32")]
+PADS = [[1, 0], [0, 2]]
+
+
+def clip(x, low, high):
+    return o.MINIMUM(o.MAXIMUM(x, low), high)
+
+
+def casts(x, first, second):
+    return b.cast(b.cast(x, first), second)
+
+
+def pool(x, **options):
+    return o.AVERAGE_POOL_2D(x, filter_height=4, filter_width=4, **options)
+
+
+# The graph, its inputs, and the ops that are left. None marks a near miss, which must not change.
+# fmt: off
+CASES = {
+    "constant first": (lambda x: o.MAXIMUM(0, x), X, "RELU"),
+    "constant minuend": (lambda x: o.SUB(K, x), X, None),
+    "broadcast": (lambda x, y: o.ADD(x, b.broadcast_to(y, (4, 4))), [*X, (4, 1)], "ADD"),
+    "broadcast that widens": (lambda x: o.ADD(x, b.broadcast_to(x, (4, 4))), [(1, 4)], None),
+    "uniform constant": (lambda x: o.MUL(x, np.ones(4)), X, ""),
+    "uniform constant that widens": (lambda x: o.MUL(x, np.ones(4)), [(4, 1)], None),
+    "plus zero": (lambda x: o.ADD(x, 0), X, ""),
+    "plus zero, clamped": (lambda x: o.ADD(x, 0, fused_activation_function="RELU"), X, None),
+    "subtract": (lambda x: o.SUB(x, K, fused_activation_function="RELU"), X, "ADD"),
+    "subtract integers": (lambda x: o.SUB(x, 2), INTS, None),
+    "divide": (lambda x: o.DIV(x, K), X, "MUL"),
+    "divide integers": (lambda x: o.DIV(x, 2), INTS, None),
+    "divide by a tiny number": (lambda x: o.DIV(x, 1e-30), X, None),
+    "divide exactly, rounded": (lambda x: o.FLOOR(o.DIV(x, 8)), X, "MUL FLOOR"),
+    "divide by root": (lambda x: o.DIV(x, o.SQRT(o.EXP(x))), X, "EXP RSQRT MUL"),
+    "divide by shared root": (lambda x: [o.DIV(x, r := o.SQRT(o.EXP(x))), r], X, None),
+    "divide by root, rounded": (lambda x: o.FLOOR(o.DIV(x, o.SQRT(o.EXP(x)))), X, None),
+    "power 1": (lambda x: o.POW(x, 1), X, ""),
+    "power 2": (lambda x: o.POW(x, 2), X, "MUL"),
+    "power 3": (lambda x: o.POW(x, 3), X, "MUL MUL"),
+    "power 0.5": (lambda x: o.POW(o.EXP(x), 0.5), X, "EXP SQRT"),
+    "power -0.5": (lambda x: o.POW(o.EXP(x), -0.5), X, "EXP RSQRT"),
+    "power 4": (lambda x: o.POW(x, 4), X, None),
+    "power that adds an axis": (lambda x: o.POW(x, [[[2]]]), X, None),
+    "square and negate": (lambda x: o.NEG(o.SQUARE(x)), X, "MUL MUL"),
+    "negate integers": (o.NEG, INTS, None),
+    "two shifts": (lambda x: o.ADD(o.ADD(x, K), 2), X, "ADD"),
+    "two scales": (lambda x: o.MUL(o.MUL(x, K), 2), X, "MUL"),
+    "scales on two axes": (lambda x: o.MUL(o.MUL(x, K), noise(4, 1)), X, None),
+    "shifts that round": (lambda x: o.ADD(o.ADD(x, ROUNDER), -ROUNDER), X, None),
+    "scales that underflow": (lambda x: o.MUL(o.MUL(x, 1e-25), 1e-25), X, None),
+    "affine maps": (lambda x: o.MUL(o.ADD(o.MUL(x, K), 2), 3), X, "MUL ADD"),
+    "affine map that rounds": (lambda x: o.MUL(o.ADD(o.MUL(x, K), ROUNDER), 3), X, None),
+    "shift and scale": (lambda x: o.MUL(o.ADD(x, 2), 3), X, None),
+    "lossless cast": (lambda x: casts(x, "int64", "int32"), INTS, ""),
+    "truncating cast": (lambda x: casts(x, "int32", "float32"), X, None),
+    "cast through float": (lambda x: casts(x, "float32", "int32"), INTS, None),
+    "relu6": (lambda x: clip(x, 0, 6), X, "RELU6"),
+    "unit clamp": (lambda x: o.RELU(clip(x, -1, 1)), X, "RELU_0_TO_1"),
+    "other clamp": (lambda x: clip(x, -1, 6), X, None),
+    "clamps that do not overlap": (lambda x: o.RELU6(o.MAXIMUM(x, 7)), X, None),
+    "integer clamp": (lambda x: clip(x, 0, 6), INTS, None),
+    "leaky": (lambda x: o.MAXIMUM(o.MUL(x, 0.1), x), X, "LEAKY_RELU"),
+    "steep leak": (lambda x: o.MAXIMUM(o.MUL(x, 2), x), X, None),
+    "hard swish": (lambda x: o.DIV(o.MUL(x, o.RELU6(o.ADD(x, 3))), 6), X, "HARD_SWISH"),
+    "hard sigmoid gate": (
+        lambda x: o.MUL(clip(o.ADD(o.MUL(x, 1 / 6), 0.5), 0, 1), x), X, "HARD_SWISH"),
+    "steeper gate": (lambda x: o.MUL(o.RELU_0_TO_1(o.ADD(o.MUL(x, 0.2), 0.5)), x), X, None),
+    "idle moves": (
+        lambda x: o.TILE(o.PAD(o.SLICE(x, [0, 0], [4, -1]), [[0, 0]] * 2), [1, 1]), X, ""),
+    "reversal": (lambda x: b.sliced(x, {0: slice(None, None, -1)}), X, None),
+    "two reshapes": (lambda x: b.reshape(b.reshape(x, [16]), (2, 8)), X, "RESHAPE"),
+    "reshapes apart": (lambda x: b.reshape(o.SOFTMAX(b.reshape(x, [16])), (2, 8)), X, None),
+    "kept axis": (lambda x: b.reshape(o.SUM(x, [1]), (4, 1)), X, "SUM"),
+    "other axis": (lambda x: b.reshape(o.SUM(x, [1]), (1, 4)), X, None),
+    "idle reduction": (lambda x: o.MEAN(x, [0]), IMAGE, "RESHAPE"),
+    "half idle reduction": (lambda x: o.MEAN(x, [0, 1]), IMAGE, None),
+    "two pads": (lambda x: o.PAD(o.PAD(x, PADS), PADS[::-1]), X, "PAD"),
+    "pads with two fills": (lambda x: o.PAD(o.PADV2(x, PADS, 1), PADS), X, None),
+    "global pool": (pool, IMAGE, "MEAN"),
+    "sliding pool": (partial(pool, padding="SAME"), IMAGE, None),
+    "twins": (lambda x: o.SUB(o.MUL(x, K), o.MUL(x, K.copy())), X, "MUL SUB"),
+    "other options": (lambda x: [o.LEAKY_RELU(x, alpha=a) for a in (0.1, 0.2)], X, None),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_rule(name):
+    assert_rewrites(simplify, *CASES[name])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: o.FLOOR(o.DIV(x, 41)),
+        lambda x: o.FLOOR(o.ADD(o.DIV(x, 41), -1)),
+        lambda x: b.cast(b.reshape(clip(o.DIV(x, 41), 0, 99), (8, 8)), "int32"),
+        lambda x: o.GREATER_EQUAL(o.DIV(x, 41), 1),
+        lambda x: o.FLOOR(o.MUL(o.MUL(x, 1 / 41), 41)),
+        lambda x: o.FLOOR(o.MUL(o.ADD(o.MUL(x, 1 / 41), 1), 41)),
+    ],
+)
+def test_arithmetic_that_is_rounded_later_stays_exact(function):
+    rewritten(simplify, build(function, [(64,)]), [np.arange(64, dtype="f") * 41])

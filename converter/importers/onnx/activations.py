@@ -3,7 +3,8 @@
 import math
 from functools import partial
 
-from converter.importers.onnx.registry import choice, lowers
+from converter.importers.lowering import choice
+from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import dims, ops
 from schemas.graph import Array

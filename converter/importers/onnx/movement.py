@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from converter.importers.onnx.registry import choice, listed, lowers
+from converter.importers.lowering import choice, listed
+from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import dims, ops
 from schemas.dims import Dim

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from converter.importers.onnx.registry import listed, lowers, single
+from converter.importers.lowering import listed, single
+from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import ops
 from schemas.dims import Dim

@@ -9,8 +9,9 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto
 
+from converter.importers.lowering import Lowering
 from converter.importers.onnx.functions import defining_schema, domain_of, opsets_of, schema_body
-from converter.importers.onnx.registry import Lowering, find_lowering
+from converter.importers.onnx.registry import find_lowering
 from converter.importers.onnx.storage import Storage
 from schemas.dims import Undecidable
 from schemas.errors import Finding, Inexpressible, InputError, InvalidOperands

@@ -1,0 +1,67 @@
+"""How a source node's inputs and attributes reach the function that lowers it."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from schemas.errors import Inexpressible, InvalidOperands
+from schemas.graph import Array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Lowering:
+    def __init__(self, function: Callable[..., Any], const: Sequence[str]) -> None:
+        self.function, self.const = function, const
+        self.parameters = inspect.signature(function).parameters
+
+    def __call__(
+        self, inputs: Sequence[Any], attributes: Mapping[str, Any], **context: Any
+    ) -> list[Any]:
+        """`context` goes only to a function that asks for it by name."""
+        positional = [p for p in self.parameters.values() if p.kind is not p.KEYWORD_ONLY]
+        keywords = {name: value for name, value in context.items() if name in self.parameters}
+        for name, value in attributes.items():
+            if name not in self.parameters:
+                raise Inexpressible(f"the attribute {name!r} is not supported")
+            keywords[name] = value
+        variadic = []
+        if positional and positional[0].kind is inspect.Parameter.VAR_POSITIONAL:
+            variadic, inputs = list(inputs), []
+        for index, array in enumerate(inputs):
+            if array is None:
+                continue
+            if index >= len(positional):
+                raise Inexpressible(f"input {index} is not supported")
+            name = positional[index].name
+            keywords[name] = python_value(array, name) if name in self.const else array
+        for name, p in self.parameters.items():
+            given = bool(variadic) if p.kind is p.VAR_POSITIONAL else name in keywords
+            if not given and p.default is p.empty:
+                raise InvalidOperands(f"{name!r} is missing")
+        result = self.function(*variadic, **keywords)
+        return result if isinstance(result, list) else [result]
+
+
+def python_value(array: Array, name: str) -> Any:
+    """Numbers, Dims or lists of them."""
+    if array.value is None:
+        raise Inexpressible(f"{name!r} must be constant, but is computed at run time")
+    return array.value.tolist()
+
+
+def choice(name: str, value: str, *supported: str) -> str:
+    if value not in supported:
+        raise Inexpressible(f"{name} {value!r} is not supported")
+    return value
+
+
+def listed(value: Any) -> list[Any]:
+    """Exporters write a scalar where a vector of one is due."""
+    return list(value) if isinstance(value, Sequence) else [value]
+
+
+def single(value: Any, name: str) -> Any:
+    if len(values := listed(value)) != 1:
+        raise InvalidOperands(f"{name!r} must be one number, but is {value}")
+    return values[0]

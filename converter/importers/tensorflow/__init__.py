@@ -1,0 +1,1 @@
+"""Reads a TensorFlow model into graphs of TFLite builtins."""

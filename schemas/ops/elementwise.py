@@ -134,6 +134,8 @@ EXP = _row("EXP", np.exp, FREE, "f32 qi8 qi16", "i8 2 2.12; i16 2 2.12; 1 1.7")
 LOG = _row("LOG", np.log, FREE, "f32 qi8 qi16", "i8 2 2.15; i16 2 2.15; 1 1.14")
 SIN = _row("SIN", np.sin, FREE, "f32", "1 1.9")
 COS = _row("COS", np.cos, FREE, "f32", "1 1.14")
+# It has no kernel. What is not part of a GELU is spelled out when the graph is legalized.
+ERF = _row("ERF", np.vectorize(math.erf, otypes=[float]), FREE, "f32", "")
 FLOOR = _row("FLOOR", np.floor, FREE, "f32", "1 1.9")
 CEIL = _row("CEIL", np.ceil, FREE, "f32", "1 1.14")
 ROUND = _row("ROUND", np.rint, FREE, "f32", "1 1.14")

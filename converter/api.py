@@ -25,6 +25,7 @@ def convert(
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     input_shapes: Mapping[str, Sequence[int | None]] | None = None,
+    signature: str | None = None,
     quantize: str | None = None,
     calibration: object = None,
     max_samples: int = 500,
@@ -55,7 +56,7 @@ def convert(
         source,
         destination,
         options.Options(
-            Selection(options.names(inputs), options.names(outputs), input_shapes or {}),
+            Selection(options.names(inputs), options.names(outputs), input_shapes or {}, signature),
             options.Quantization(quantize, ranges or {}),
             options.Data(
                 calibration,

@@ -56,6 +56,8 @@ def draft_for(destination: Path | None, source: Path | None) -> Iterator[Draft]:
     with _explained(destination):
         if source and source.exists() and destination.exists() and destination.samefile(source):
             raise InputError(f"{destination} is the source. Choose another destination.")
+        if source and destination.exists() and _belongs_to_saved_model(destination, source):
+            raise InputError(f"{destination} is part of the source. Choose another destination.")
         if destination.exists() and not destination.is_file():
             raise InputError(f"{destination} is not a file. Give the path of a .tflite file.")
         target = Path(os.path.realpath(destination))  # a link keeps pointing at the new file
@@ -66,6 +68,11 @@ def draft_for(destination: Path | None, source: Path | None) -> Iterator[Draft]:
     finally:
         with suppress(OSError):
             path.unlink()
+
+
+def _belongs_to_saved_model(file: Path, source: Path) -> bool:
+    folder = source.parent if source.stem == "saved_model" else source
+    return file.suffix != ".tflite" and file.resolve().is_relative_to(folder.resolve())
 
 
 @contextmanager

@@ -24,6 +24,7 @@ from graph_transforms.ports import use_channels_last, use_int32
 from graph_transforms.quantize.drop_fake_quant import drop_fake_quant
 from graph_transforms.quantize.plan import Scheme
 from graph_transforms.quantize.quantize import quantize
+from graph_transforms.signatures import merge_twin_signatures
 from graph_transforms.simplify import simplify
 from schemas import dims, ops
 from schemas.errors import InputError, VerificationError
@@ -46,6 +47,7 @@ def run(
 
         imported = source.load()
         model, notes, warnings = imported.model, imported.notes, imported.warnings
+        merge_twin_signatures(model)
         ports = resolve_ports(model, job.interface, has_grids=mode is not None)
         entry = next(model.graphs())
         data = stack.enter_context(open_datasets(job.data, entry, calibrates=mode is not None))
@@ -53,6 +55,12 @@ def run(
             verifier.expect(model, data.verification, data.origin)
         if mode:
             _mark_ranges(imported, job)
+            warnings += [
+                f"Signature {key!r} stays float, as the samples are for the first signature. "
+                "Convert it by itself, with `signature`."
+                for key, graph in model.signatures.items()
+                if graph is not entry
+            ]
         elif job.data.calibration is not None or job.quantization.ranges:
             warnings.append("The file is float: `calibration` and `ranges` need `quantize`.")
 
@@ -97,7 +105,7 @@ def _mark_ranges(imported: Imported, job: Options) -> None:
 
 
 def _rewrite(model: Model, ports: Ports) -> list[str]:
-    for graph in model.signatures.values():
+    for graph in model.entries():
         use_channels_last(graph, ports.nhwc)
         narrowed = (
             [name for name, dtype in types.items() if dtype == INT32]
@@ -135,7 +143,7 @@ def _advice_on_shapes(model: Model) -> list[str]:
         f"Open dimensions of {name!r} leave shape arithmetic in the file, which GPU and NPU "
         f"delegates refuse. Pin them with `input_shapes`, or --input-shape {name}="
         + ",".join(str(dim) if isinstance(dim, int) else "SIZE" for dim in array.shape)
-        for graph in model.signatures.values()
+        for graph in model.entries()
         for name, array in zip(graph.input_names, graph.inputs, strict=True)
         if not dims.is_static(array.shape)
     ]

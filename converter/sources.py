@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from converter.importers.interface import Imported, Selection
+from converter.importers.interface import Imported, Selection, unknown_name
 from converter.verification import OnnxReference, Reference
 from schemas.errors import InputError
 
@@ -15,32 +17,67 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 
+class Format(NamedTuple):
+    importer: str  # a package in converter.importers, which is imported only if it is needed
+    reference: Callable[[Any, Selection], Reference | None] = lambda *_: None
+
+
+ONNX, TENSORFLOW = Format("onnx", OnnxReference), Format("tensorflow")
+FORMATS = {".onnx": ONNX, ".pb": TENSORFLOW, ".pbtxt": TENSORFLOW}
+
+_KERAS = "Export a SavedModel and convert that: keras.models.load_model({path!r}).export('saved')"
+_TORCH = "Export ONNX and convert that: torch.onnx.export(model, (example_input,), 'model.onnx')"
+EXPORT_FIRST = {
+    **dict.fromkeys((".h5", ".hdf5", ".keras"), _KERAS),
+    **dict.fromkeys((".pt", ".pth", ".pt2", ".safetensors"), _TORCH),
+}
+
+
 @dataclass(frozen=True)
 class Source:
     content: Path | ModelProto
+    format: Format
     selection: Selection
 
     @classmethod
     def of(cls, given: str | os.PathLike[str] | ModelProto, selection: Selection) -> Source:
-        if not isinstance(given, str | os.PathLike):
-            if type(given).__name__ != "ModelProto":
-                raise InputError(
-                    f"The source cannot be a {type(given).__name__}. "
-                    "Give the path of a model, or an onnx.ModelProto."
-                )
-            return cls(given, selection)
-        if not (path := Path(given)).exists():
-            raise InputError(f"{path} does not exist. Check the path of the model.")
-        return cls(path, selection)
+        if isinstance(given, str | os.PathLike):
+            return cls(Path(given), _format_of(Path(given)), selection)
+        if type(given).__name__ != "ModelProto":
+            raise InputError(
+                f"The source cannot be a {type(given).__name__}. "
+                "Give the path of a model, or an onnx.ModelProto."
+            )
+        return cls(given, ONNX, selection)
 
     @property
     def path(self) -> Path | None:
         return self.content if isinstance(self.content, Path) else None
 
     def reference(self) -> Reference | None:
-        return OnnxReference(self.content, self.selection)
+        return self.format.reference(self.content, self.selection)
 
     def load(self) -> Imported:
-        from converter.importers.onnx import import_onnx
+        name, signature = self.format.importer, self.selection.signature
+        importer = getattr(import_module(f"converter.importers.{name}"), f"import_{name}")
+        imported: Imported = importer(self.content, self.selection)
+        if signature is not None and signature not in imported.model.signatures:
+            raise unknown_name("signature", signature, "signature", imported.model.signatures)
+        return imported
 
-        return import_onnx(self.content, self.selection)
+
+def _format_of(path: Path) -> Format:
+    suffix = path.suffix.lower()
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path of the model.")
+    if path.is_dir():
+        return TENSORFLOW
+    if suffix in EXPORT_FIRST:
+        advice = EXPORT_FIRST[suffix].format(path=str(path))
+        raise InputError(f"{path} needs its framework to become a graph. {advice}")
+    if suffix not in FORMATS:
+        raise InputError(
+            f"The name of {path} does not tell its format. "
+            f"Give a SavedModel folder, or a file that ends in {', '.join(FORMATS)}."
+        )
+    return FORMATS[suffix]

@@ -89,6 +89,7 @@ class Operator:
     outputs: list[Array]
     options: dict[str, Any]
     origins: tuple[Origin, ...] = ()
+    serial: int = field(default_factory=dims.serials.__next__)  # tells what a trace has built
 
     def __post_init__(self) -> None:
         for output in self.outputs:
@@ -156,7 +157,7 @@ class Graph:
         self.input_names, self.inputs = list(inputs), list(inputs.values())
         self.output_names, self.outputs = list(outputs), list(outputs.values())
         # Arrays that are needed for a data-dependent size, even if not for their values.
-        self.anchors = _size_origins(self.outputs)
+        self.anchors = _size_origins(self.inputs, self.outputs)
         self.live: set[Operator] = set()
         self.relink()
 
@@ -228,8 +229,9 @@ class Graph:
         return removed
 
 
-def _size_origins(outputs: list[Array]) -> list[Array]:
+def _size_origins(inputs: list[Array], outputs: list[Array]) -> list[Array]:
     """Oldest first, which is an order in which each size is defined before it is used."""
+    given = {dims.as_atom(dim) for array in inputs for dim in array.shape}
     found: dict[dims.Symbol, None] = {}
     seen: set[Operator] = set()
     roots = outputs
@@ -238,7 +240,8 @@ def _size_origins(outputs: list[Array]) -> list[Array]:
         seen.update(ops)
         operands = [*roots, *(array for op in ops for array in op.inputs)]
         sizes = (dim for array in operands if array.sizes is not None for dim in array.sizes.flat)
-        fresh = {s: None for d in sizes for s in dims.symbols_in(d) if s.origin and s not in found}
+        symbols = (symbol for dim in sizes for symbol in dims.symbols_in(dim))
+        fresh = {s: None for s in symbols if s.origin and s not in found and s not in given}
         found |= fresh
         roots = [symbol.origin for symbol in fresh]
     return list(dict.fromkeys(s.origin for s in sorted(found, key=lambda s: s.serial)))
@@ -248,9 +251,13 @@ def _size_origins(outputs: list[Array]) -> list[Array]:
 class Model:
     signatures: dict[str, Graph]  # the first is the file's entry point
 
+    def entries(self) -> list[Graph]:
+        """The signatures' graphs. Several signatures may share one."""
+        return list(dict.fromkeys(self.signatures.values()))
+
     def graphs(self) -> Iterator[Graph]:
         """Every graph, each before the bodies and branches inside it."""
-        pending = list(self.signatures.values())
+        pending = self.entries()
         for graph in pending:
             yield graph
             pending.extend(inner for op in graph.operators() for inner in op.subgraphs)
@@ -259,4 +266,5 @@ class Model:
         return (op for graph in self.graphs() for op in graph.operators())
 
     def copy(self) -> Model:
-        return replace(self, signatures={k: graph.copy() for k, graph in self.signatures.items()})
+        twins = {graph: graph.copy() for graph in self.entries()}
+        return replace(self, signatures={key: twins[g] for key, g in self.signatures.items()})

@@ -21,6 +21,7 @@ FOR_ALL_OR_ONE: dict[str, Any] = {"multiple": True, "callback": by_name(str, or_
               help="Cut the model: end at this tensor. Repeatable.")
 @click.option("--input-shape", "input_shapes", multiple=True, metavar="NAME=1,3,224,224",
               callback=by_name(shape), help="Pin open dimensions; -1 stays open. Repeatable.")
+@click.option("--signature", metavar="NAME", help="Convert only this one. Default: all.")
 @click.option("--quantize", metavar="MODE", help="int8. Default: float.")
 @click.option("--calibration", metavar="PATH",
               help="Typical inputs: .npz, .npy, or a folder of these or of pictures.")
@@ -48,5 +49,7 @@ def convert(model: str, output: str | None, as_json: bool, **flags: Any) -> None
     """Convert MODEL to a .tflite file, and verify it."""
     keywords = {name: value for name, value in flags.items() if value not in (None, ())}
     suffix = f"_{flags['quantize']}" if flags["quantize"] else ""
-    destination = output or f"{Path(model).absolute().stem}{suffix}.tflite"
+    path = Path(model).resolve()
+    stem = path.name if path.is_dir() else path.parent.name if path.stem == "saved_model" else None
+    destination = output or f"{stem or Path(model).stem}{suffix}.tflite"
     convert_and_print(model, destination, as_json, **keywords)

@@ -16,6 +16,8 @@ class Selection:
     outputs: Sequence[str] | None = None
     # -1 or None leaves a dimension open.
     input_shapes: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
+    signature: str | None = None  # None takes them all
+    tags: Sequence[str] = ("serve",)  # of a SavedModel's meta graph
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from graph_transforms.legalize.empties import remove_empties
 from graph_transforms.legalize.kernels import fit_kernels
 from graph_transforms.legalize.sizes import compute_sizes
+from graph_transforms.legalize.subgraphs import copy_borrowed_results
 from schemas.errors import UnsupportedError
 from schemas.graph import Model
 
@@ -14,6 +15,8 @@ def legalize(model: Model) -> list[str]:
         remove_empties(graph)
         compute_sizes(graph)
         findings += fit_kernels(graph)
+        if graph not in model.signatures.values():
+            copy_borrowed_results(graph)
     findings = list(dict.fromkeys(findings))
     if errors := [finding for finding in findings if finding.severity == "error"]:
         raise UnsupportedError("TFLite has no kernels for parts of this model:", errors)

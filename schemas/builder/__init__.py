@@ -2,9 +2,13 @@
 
 from schemas.builder.arithmetic import *
 from schemas.builder.arrange import *
+from schemas.builder.blocks import *
+from schemas.builder.contraction import *
+from schemas.builder.control import *
 from schemas.builder.convolution import *
 from schemas.builder.indexing import *
 from schemas.builder.normalization import *
 from schemas.builder.pooling import *
 from schemas.builder.resize import *
+from schemas.builder.subscripts import *
 from schemas.builder.windows import *

@@ -133,3 +133,13 @@ def test_every_unsupported_node_is_listed():
 def test_bad_options_are_named(options, message):
     with pytest.raises(InputError, match=message):
         convert(CONV, verify=False, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("m.H5", r"load_model\('.*m.H5'\).export"), ("m.pt", "torch.onnx.export"), ("m", ".pbtxt")],
+)
+def test_other_files_get_the_way_to_a_graph(tmp_path, name, message):
+    (tmp_path / name).touch()
+    with pytest.raises(InputError, match=message):
+        convert(tmp_path / name)

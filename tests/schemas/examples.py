@@ -141,6 +141,7 @@ add("SELECT_V2", lambda c: [c.indices(2, *c.shape, dtype=bool), c.x(), c.other()
 add("LOGICAL_NOT ABS NEG SIGN SQUARE EXP SIN COS FLOOR CEIL ROUND RELU RELU6 RELU_N1_TO_1 "
     "RELU_0_TO_1 ELU HARD_SWISH LOGISTIC TANH LOG_SOFTMAX L2_NORMALIZATION DEQUANTIZE FAKE_QUANT",
     lambda c: [c.x()])
+add("ERF", lambda c: [c.x()])
 add("SQRT RSQRT LOG", lambda c: [c.x(low=0.5)])
 add("LEAKY_RELU", lambda c: [c.x()], {"alpha": 0.2}, {"alpha": 1.5})
 add("GELU", lambda c: [c.x()], {}, {"approximate": True})
@@ -197,6 +198,9 @@ add("GATHER", lambda c: [c.x(), c.indices(2, c.shape[0], 5, dtype=INT64)],
 add("GATHER_ND", lambda c: [c.x(), c.indices(2, 5, 2)])
 add("SCATTER_ND", lambda c: [c.indices(3, c.shape[0], 1), c.x(), (5, *c.shape[1:])])
 add("SPACE_TO_DEPTH DEPTH_TO_SPACE", lambda c: [c.x(2, 4, 6, 8)], {"block_size": 2})
+add("DYNAMIC_UPDATE_SLICE", lambda c: [c.x(), c.x(1, *c.shape[1:]), [1] + [0] * len(c.shape[1:])])
+add("SPACE_TO_BATCH_ND", lambda c: [image(c), [2, 3], [[1, 1], [0, 2]]])
+add("BATCH_TO_SPACE_ND", lambda c: [c.x(12, 3, 2, 4), [2, 3], [[1, 1], [0, 2]]])
 add("SHAPE", lambda c: [c.x()], {}, {"out_type": INT64})
 add("RANGE", lambda c: [c.feed(9), c.feed(1), c.feed(-3)])
 # fmt: on

@@ -1,0 +1,190 @@
+"""Loops and branches, traced from functions that build their contents.
+
+The functions may read outer arrays and open sizes, and may be called several times. Every operator
+built during a call becomes part of the subgraph, so outer values must exist before it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from schemas import dims, ops
+from schemas.builder.arrange import reshape
+from schemas.errors import Inexpressible, InvalidOperands
+from schemas.graph import Array, Graph, Operator, upstream
+
+# An unrolled loop runs on XNNPACK and quantizes, but XNNPACK packs the weights for every step.
+MOST_UNROLLED_STEPS, MOST_UNROLLED_OPS, MOST_UNROLLED_WEIGHTS = 32, 5_000, 2**24
+
+Step = Callable[[list[Array]], list[Array]]
+
+
+def while_loop(
+    condition: Callable[[list[Array]], Array], body: Step, state: Sequence[Array]
+) -> list[Array]:
+    """The final state. A short loop whose condition folds at every step is unrolled."""
+    state = list(state)
+    if (unrolled := _unrolled(condition, body, state)) is not None:
+        return unrolled
+    shapes = _varying_shapes(body, state)
+    if not shapes:
+        raise InvalidOperands("the loop changes nothing, so it never ends once it starts")
+
+    def traced(function: Step) -> _Trace:
+        start, values = _now(), _with_parameters(state, shapes)
+        return _Trace(start, [values[index] for index in shapes], function(values))
+
+    test = traced(lambda values: [reshape(condition(values), ())])
+    step = traced(lambda values: [y for index, y in enumerate(body(values)) if index in shapes])
+    captured = _captured([test, step])
+    final = ops.WHILE.results(
+        *(state[index] for index in shapes),
+        *captured,
+        cond_subgraph_index=test.graph("condition", captured),
+        body_subgraph_index=step.graph("body", captured, returns_captured=True),
+    )
+    changed = dict(zip(shapes, final, strict=False))
+    return [changed.get(index, array) for index, array in enumerate(state)]
+
+
+def branch(
+    predicate: Array, then: Callable[[], list[Array]], otherwise: Callable[[], list[Array]]
+) -> list[Array]:
+    """With a constant predicate, only the branch that is taken is built."""
+    if predicate.data is not None:
+        return then() if predicate.data.item() else otherwise()
+    predicate = reshape(predicate, ())
+    first, second = (_Trace(_now(), [], function()) for function in (then, otherwise))
+    _require_alike(first.results, second.results, "the two branches")
+    captured = _captured([first, second])
+    return ops.IF.results(
+        predicate,
+        *captured,
+        then_subgraph_index=first.graph("then", captured),
+        else_subgraph_index=second.graph("else", captured),
+    )
+
+
+def _now() -> int:
+    return next(dims.serials)
+
+
+@dataclass(frozen=True)
+class _Before:
+    """The operators that were built before a moment."""
+
+    moment: int
+
+    def __contains__(self, op: object) -> bool:
+        return isinstance(op, Operator) and op.serial < self.moment
+
+
+class _Trace:
+    def __init__(self, start: int, parameters: list[Array], results: list[Array]) -> None:
+        self.start, self.parameters, self.results = start, parameters, results
+        roots: list[Array] = []
+        needed = results
+        while len(needed) > len(roots):  # an array may be needed only for a size that it defines
+            roots, self.operators = needed, upstream(needed, _Before(start))
+            origins = [s.origin for s in self.symbols() if s.origin and s.serial > start]
+            needed = [*results, *dict.fromkeys(origins)]
+
+    def operands(self) -> list[Array]:
+        return [*(array for op in self.operators for array in op.inputs), *self.results]
+
+    def symbols(self) -> Iterator[dims.Symbol]:
+        sizes = (dim for x in self.operands() if x.sizes is not None for dim in x.sizes.flat)
+        return (symbol for dim in sizes for symbol in dims.symbols_in(dim))
+
+    def outer(self) -> list[Array]:
+        own = {*self.parameters, *(array for op in self.operators for array in op.outputs)}
+        return [array for array in dict.fromkeys(self.operands()) if array not in own]
+
+    def graph(self, name: str, captured: list[Array], returns_captured: bool = False) -> Graph:
+        """An Array belongs to one graph, so outer ones get stand-ins, and constants get copies."""
+        local = {
+            array: replace(array, producer=None, consumers={}, is_root=False)
+            for array in captured + self.outer()
+        }
+        for op in self.operators:
+            op.inputs = [local.get(array, array) for array in op.inputs]
+        passed = [local[array] for array in captured]
+        results = [local.get(array, array) for array in self.results] + passed * returns_captured
+        return Graph(_numbered("in", self.parameters + passed), _numbered("out", results), name)
+
+
+def _numbered(prefix: str, arrays: list[Array]) -> dict[str, Array]:
+    return {f"{prefix}{index}": array for index, array in enumerate(arrays)}
+
+
+def _captured(traces: list[_Trace]) -> list[Array]:
+    """The outer arrays that are read, and a vector as long as each outer size that none has."""
+    arrays = list(dict.fromkeys(x for trace in traces for x in trace.outer() if x.value is None))
+    held = {dim for array in arrays + traces[0].parameters for dim in array.shape}
+    sizes = (dims.of_atom(s) for trace in traces for s in trace.symbols() if s.serial < trace.start)
+    lacking = [size for size in dict.fromkeys(sizes) if size not in held]
+    return arrays + [_carrier(size) for size in lacking]
+
+
+def _carrier(size: dims.Dim) -> Array:
+    return ops.BROADCAST_TO(np.zeros(1, bool), np.array([size], object))
+
+
+def _unrolled(
+    condition: Callable[[list[Array]], Array], body: Step, state: list[Array]
+) -> list[Array] | None:
+    count = weights = 0
+    for _ in range(MOST_UNROLLED_STEPS + 1):
+        if (goes_on := condition(state).data) is None:
+            break
+        if not goes_on.item():
+            return state
+        start, state = _now(), body(state)
+        built = upstream(state, _Before(start))
+        count += len(built)
+        weights += sum(map(_weight_count, built))
+        if count > MOST_UNROLLED_OPS or weights > MOST_UNROLLED_WEIGHTS:
+            break
+    return None
+
+
+def _weight_count(op: Operator) -> int:
+    return dims.nominal_size(op.inputs[1].shape) if op.spec.operand(1).role == "weight" else 0
+
+
+def _varying_shapes(body: Step, state: list[Array]) -> dict[int, list[dims.Dim | None]]:
+    """By position, for the values that the body changes; None for a size that it changes.
+
+    Everything is taken as unchanging until a trial shows otherwise, so weights stay constants.
+    """
+    shapes: dict[int, list[dims.Dim | None]] = {}
+    while True:
+        before = _with_parameters(state, shapes)
+        after = body(before)
+        _require_alike(before, after, "a loop's state before and after a step")
+        found = dict(shapes)
+        for index, (x, y) in enumerate(zip(before, after, strict=True)):
+            if index in shapes or x is not y:
+                sizes = zip(shapes.get(index, x.shape), y.shape, strict=True)
+                found[index] = [size if size == new else None for size, new in sizes]
+        if found == shapes:
+            return dict(sorted(shapes.items()))
+        shapes = found
+
+
+def _with_parameters(state: list[Array], shapes: dict[int, list[dims.Dim | None]]) -> list[Array]:
+    values = list(state)
+    for index, shape in shapes.items():
+        array = values[index] = Array(state[index].dtype, ())
+        array.shape = tuple(dims.symbol(origin=array) if d is None else d for d in shape)
+    return values
+
+
+def _require_alike(ours: Iterable[Array], theirs: Iterable[Array], what: str) -> None:
+    for x, y in zip(ours, theirs, strict=True):
+        if (x.dtype, x.rank) != (y.dtype, y.rank):
+            raise Inexpressible(
+                f"{what} differ in type or rank: {x.dtype} {list(x.shape)} and "
+                f"{y.dtype} {list(y.shape)}"
+            )

@@ -1,0 +1,66 @@
+"""Loops and branches, whose options hold graphs, and the update that loops write results with."""
+
+from typing import Any
+
+import numpy as np
+
+from schemas.dims import Dim
+from schemas.graph import Array, Graph, Values
+from schemas.interpreter import run_graph
+from schemas.ops.spec import DATA, NOT_QUANTIZED, PARAMETER, SAME_SCALE, SELECTOR, builtin
+from schemas.ops.traits import NUMBERS, same_shape
+
+MOST_EVALUATED_STEPS = 100_000
+
+
+def _common(ours: list[Array], theirs: list[Array]) -> list[tuple[Dim | None, ...]]:
+    return [
+        tuple(m if m == n else None for m, n in zip(x.shape, y.shape, strict=True))
+        for x, y in zip(ours, theirs, strict=True)
+    ]
+
+
+def _loop(*state: Values, cond_subgraph_index: Graph, body_subgraph_index: Graph) -> list[Values]:
+    values = list(state)
+    for _ in range(MOST_EVALUATED_STEPS):
+        if not run_graph(cond_subgraph_index, values)[0]:
+            return values
+        values = run_graph(body_subgraph_index, values)
+    raise ValueError(f"a loop has not ended after {MOST_EVALUATED_STEPS} steps")
+
+
+def _branch(
+    predicate: Values, *values: Values, then_subgraph_index: Graph, else_subgraph_index: Graph
+) -> list[Values]:
+    return run_graph(then_subgraph_index if predicate else else_subgraph_index, values)
+
+
+def _update(x: Values, update: Values, starts: Values) -> Any:
+    firsts = np.clip(starts, 0, np.subtract(x.shape, update.shape))
+    result = x.copy()
+    result[tuple(map(slice, firsts, firsts + update.shape))] = update
+    return result
+
+
+_CALLS: dict[str, Any] = {
+    "result": NOT_QUANTIZED,
+    "types": "",
+    "versions": "1 1.15",
+    "foldable": lambda *_, **__: False,
+}
+
+# fmt: off
+WHILE = builtin(
+    "WHILE", SELECTOR, evaluate=_loop, table="WhileOptions", **_CALLS,
+    infer=lambda *state, body_subgraph_index, **_: _common([*state], body_subgraph_index.inputs),
+    dtype=lambda spec, operands, options: [array.dtype for array in operands],
+    fields={"cond_subgraph_index": None, "body_subgraph_index": None})
+IF = builtin(
+    "IF", SELECTOR, evaluate=_branch, table="IfOptions", **_CALLS,
+    infer=lambda *_, **branches: _common(*(graph.outputs for graph in branches.values())),
+    dtype=lambda spec, operands, options: [y.dtype for y in options["then_subgraph_index"].outputs],
+    fields={"then_subgraph_index": None, "else_subgraph_index": None})
+DYNAMIC_UPDATE_SLICE = builtin(
+    "DYNAMIC_UPDATE_SLICE", DATA, DATA, PARAMETER, infer=same_shape, evaluate=_update,
+    result=SAME_SCALE, types=f"{NUMBERS} bool i8 qi8", versions="1 2.9")
+# fmt: on

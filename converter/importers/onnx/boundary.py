@@ -8,14 +8,15 @@ import onnx
 from onnx import TensorProto
 
 from converter.importers.interface import Selection, unknown_name
-from converter.importers.onnx.scope import CUT, Scope
+from converter.importers.obstacles import CUT
+from converter.importers.onnx.scope import Scope
 from converter.importers.onnx.storage import FLOATS, Storage, stored_type
+from converter.importers.shapes import Sizes, in_float32, pinned
 from schemas import builder as b
 from schemas import dims
-from schemas.errors import Finding, Inexpressible, InputError
+from schemas.errors import Finding, Inexpressible
 from schemas.graph import FLOAT32, Array
 
-Sizes = Sequence[Hashable]  # ints, labels that open dimensions share, and None for unrelated ones
 PLACEHOLDERS = {"", "?", "*", "-1", "None"}  # what exporters write for a dimension with no name
 
 
@@ -90,29 +91,8 @@ class Boundary:
                 f"The model gives no type for {name!r}, so it is taken as float32."
             )
         self.storage.types_seen.add(code)
-        sizes = self._pinned(name, upstream.shape if upstream else _sizes(declared))
+        sizes = pinned(name, upstream.shape if upstream else _sizes(declared), self.shapes)
         return Array(dtype, tuple(map(self._dim, sizes)), name)
-
-    def _pinned(self, name: str, sizes: Sizes | None) -> Sizes:
-        if name not in self.shapes:
-            if sizes is None:
-                raise InputError(f"The shape of {name!r} is unknown. Give it in `input_shapes`.")
-            return sizes
-        pins = [None if pin in (None, -1) else pin for pin in self.shapes[name]]
-        place = f"input_shapes: {name!r} cannot be {list(self.shapes[name])}"
-        if any(pin is not None and pin < 0 for pin in pins):
-            raise InputError(f"{place}. Give sizes, or -1 to leave one open.")
-        if sizes is None:
-            return pins
-        if len(pins) != len(sizes):
-            raise InputError(f"{place}, because its rank is {len(sizes)}.")
-        for axis, (pin, size) in enumerate(zip(pins, sizes, strict=True)):
-            if isinstance(size, int) and pin not in (None, size):
-                raise InputError(
-                    f"{place}, because the model fixes axis {axis} at {size}. "
-                    "Export it with that axis open."
-                )
-        return [size if pin is None else int(pin) for pin, size in zip(pins, sizes, strict=True)]
 
     def _dim(self, size: Hashable) -> dims.Dim:
         if isinstance(size, int):
@@ -138,9 +118,7 @@ class Boundary:
 
 def widened(inputs: Mapping[str, Array | None]) -> dict[str, Array | None]:
     """The inputs as the nodes read them."""
-    return {
-        name: b.cast(x, FLOAT32) if x and x.dtype.kind == "f" else x for name, x in inputs.items()
-    }
+    return {name: x and in_float32(x) for name, x in inputs.items()}
 
 
 def _sizes(declared: onnx.TypeProto) -> Sizes | None:

@@ -10,16 +10,13 @@ import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto
 
 from converter.importers.lowering import Lowering
+from converter.importers.obstacles import DEEPEST_CALL, finding_of
 from converter.importers.onnx.functions import defining_schema, domain_of, opsets_of, schema_body
 from converter.importers.onnx.registry import find_lowering
 from converter.importers.onnx.storage import Storage
 from schemas.dims import Undecidable
 from schemas.errors import Finding, Inexpressible, InputError, InvalidOperands
 from schemas.graph import Array, Origin, record_origin
-
-DEEPEST_CALL = 64
-CUT = "Replace it in the source, or cut the graph around it with `inputs` and `outputs`."
-PIN = "Pin the open dimensions with `input_shapes`."
 
 
 @dataclass
@@ -117,13 +114,8 @@ class Scope:
         except InvalidOperands as error:
             raise InputError(f"{origin}: {error}. Check the model and its input shapes.") from error
         except (Inexpressible, Undecidable) as error:
-            rule, remedy = (
-                ("open-dimension", PIN)
-                if isinstance(error, Undecidable)
-                else ("unsupported-op", CUT)
-            )
-            message = f"in its definition, {node.op_type}: {error}" if self.defines else str(error)
-            self.findings.append(Finding(rule, str(origin), message, remedy))
+            context = f"in its definition, {node.op_type}: " if self.defines else ""
+            self.findings.append(finding_of(error, origin, context))
             return [None] * used
         return results
 

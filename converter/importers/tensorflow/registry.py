@@ -7,7 +7,8 @@ from converter.importers.lowering import Function, Lowering
 
 # Attributes that restate the inputs' types and number, or only steer TensorFlow's own runtime.
 BOOKKEEPING = re.compile(
-    r"_.*|T(?!out$|runcate$).*|N|U|SrcT|Index|index_type|use_cudnn_on_gpu|grad_[abxy]"
+    r"_.*|T(?!out$|runcate$).*|N|U|SrcT|Index|(index|shape)_type|element_dtype|use_cudnn_on_gpu"
+    r"|grad_[abxy]"
 )
 
 LOWERINGS: dict[str, Lowering] = {}

@@ -1,0 +1,151 @@
+"""Loops and branches over arrays and lists, and the ops of TensorFlow 2 that make them."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from converter.importers.tensorflow.bodies import Node, Tensor
+from converter.importers.tensorflow.plumbing import inline
+from converter.importers.tensorflow.scope import Results, Scope, Steps, handles, outputs_of
+from converter.importers.tensorflow.values import Blocked, TensorList, Value, array_of, obstacles
+from schemas import builder as b
+from schemas import dims, ops
+from schemas.errors import Inexpressible, InvalidOperands
+from schemas.graph import BOOL, Array, constant
+
+Pass = Callable[[list[Value]], list[Value]]
+Branch = Callable[[], list[Value]]
+
+
+@handles("While", "StatelessWhile")
+def while_op(scope: Scope, node: Node, tensor: Tensor) -> Steps[Results]:
+    condition, body = (partial(_apply, scope, node.attribute(key)) for key in ("cond", "body"))
+    return outputs_of(node, loop(condition, body, (yield from scope.need(node.inputs))))
+
+
+@handles("If", "StatelessIf", "Case", "StatelessCase")
+def if_or_case(scope: Scope, node: Node, tensor: Tensor) -> Steps[Results]:
+    selector, operands = (yield scope, node.input(0)), node.inputs[1:]
+    if node.op.endswith("If"):
+        functions = [node.attribute("then_branch"), node.attribute("else_branch")]
+        tests = [truth(selector)]
+    else:  # an index out of range picks the last
+        functions = node.attribute("branches")
+        indices = range(len(functions) - 1)
+        tests = [
+            ops.EQUAL(selector, i) if isinstance(selector, Array) else selector for i in indices
+        ]
+    if (taken := branch_taken(tests)) is not None:
+        return (yield from inline(scope, node, tensor, functions[taken], operands))
+    values = yield from scope.need(operands)
+    return outputs_of(node, choose(tests, [partial(_apply, scope, f, values) for f in functions]))
+
+
+def truth(value: Value) -> Value:
+    """A scalar is true unless it is zero, and any other tensor unless it is empty."""
+    if not isinstance(value, Array):
+        return value
+    if value.rank:
+        return constant(dims.product(value.shape) > 0)
+    return value if value.dtype == BOOL else ops.NOT_EQUAL(value, 0)
+
+
+def branch_taken(tests: Sequence[Value]) -> int | None:
+    """The first test that holds, or their number if none does. None if only a run can tell."""
+    for index, test in enumerate(tests):
+        if not isinstance(test, Array) or test.data is None:
+            return None
+        if test.data.item():
+            return index
+    return len(tests)
+
+
+def choose(tests: Sequence[Value], branches: Sequence[Branch]) -> list[Value]:
+    """The results of the first branch whose test holds. The last branch has no test."""
+    start = next(dims.serials)
+    trials = [branch() for branch in branches]
+    if blocked := obstacles([*tests, *(value for trial in trials for value in trial)]):
+        raise blocked
+    if len({len(trial) for trial in trials}) > 1:
+        raise InvalidOperands("its branches differ in their number of results")
+    models = [next(filter(array_of, each), each[0]) for each in zip(*trials, strict=True)]
+
+    def arrays_from(index: int) -> list[Array]:
+        def taken() -> list[Array]:
+            values = zip(branches[index](), models, strict=True)
+            return _arrays([_shaped(value, model, start) for value, model in values], models)
+
+        if index == len(tests):
+            return taken()
+        return b.branch(_array(tests[index]), taken, partial(arrays_from, index + 1))
+
+    return _restored(arrays_from(0), models) if any(map(array_of, models)) else models
+
+
+def loop(condition: Pass, body: Pass, state: list[Value]) -> list[Value]:
+    """The final state. The condition gives a list of one."""
+
+    def step(values: list[Value]) -> list[Value]:
+        after = body(values)
+        if len(after) != len(values):
+            raise InvalidOperands(f"its body turns {len(values)} values into {len(after)}")
+        # What cannot be computed, such as the text of an assertion, may pass through unread.
+        if blocked := obstacles(y for x, y in zip(values, after, strict=True) if y is not x):
+            raise blocked
+        return after
+
+    if any(isinstance(value, TensorList) and not value.rows for value in state):
+        start = next(dims.serials)
+        state = [_shaped(x, y, start) for x, y in zip(state, body(state), strict=False)]
+    try:
+        final = b.while_loop(
+            lambda arrays: _array(truth(condition(_restored(arrays, state))[0])),
+            lambda arrays: _arrays(step(_restored(arrays, state)), state),
+            _arrays(state, state),
+        )
+    except Blocked as blocked:  # either part may hold more
+        raise obstacles([blocked, *condition(state), *body(state)]) or blocked from None
+    return _restored(final, state)
+
+
+def _apply(scope: Scope, function: str, operands: list[Value]) -> list[Value]:
+    body = scope.file.library.body(function)
+    inner = scope.inner(body, dict(zip(map(Tensor, body.parameters), operands, strict=False)))
+    if blocked := obstacles(inner.compute(body.effects)):
+        raise blocked
+    return inner.compute(body.results)
+
+
+def _shaped(value: Value, model: Value, start: int) -> Value:
+    """An unwritten list gets the shape of the elements that a trial, begun at `start`, wrote."""
+    if not isinstance(value, TensorList) or value.rows or not (rows := array_of(model)):
+        return value
+    element = rows.shape[1:]
+    if any(symbol.serial > start for dim in element for symbol in dims.symbols_in(dim)):
+        raise Inexpressible("it fills a list with tensors whose shape depends on data")
+    return value.holding(value.filled(element))
+
+
+def _array(value: Value) -> Array:
+    if isinstance(value, Blocked):
+        raise value
+    if not (array := array_of(value)):
+        raise Inexpressible("it carries a list whose elements have no known shape")
+    return array
+
+
+def _arrays(values: Sequence[Value], models: Sequence[Value]) -> list[Array]:
+    pairs = list(zip(values, models, strict=True))
+    if any(array_of(value) and not array_of(model) for value, model in pairs):
+        _array(obstacles(models))
+    return [_array(value) for value, model in pairs if array_of(model)]
+
+
+def _restored(arrays: Sequence[Array], models: Sequence[Value]) -> list[Value]:
+    """The reverse of `_arrays`."""
+    rest = iter(arrays)
+    return [
+        (model.holding(next(rest)) if isinstance(model, TensorList) else next(rest))
+        if array_of(model)
+        else model
+        for model in models
+    ]

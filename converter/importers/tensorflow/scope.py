@@ -1,0 +1,190 @@
+"""Lowers the tensors of a graph, or of one call of a function, as they are asked for.
+
+Only what an output needs is looked at, and that leaves out a branch that is never taken. The
+methods yield the tensors that they need in place of recursing, as graphs can be very deep.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias, TypeVar
+
+from converter.importers.obstacles import CUT, DEEPEST_CALL, finding_of
+from converter.importers.tensorflow.bodies import CONTROL, WRITES, Body, Node, Tensor
+from converter.importers.tensorflow.decoding import attribute_value
+from converter.importers.tensorflow.files import File
+from converter.importers.tensorflow.registry import BOOKKEEPING, LOWERINGS
+from converter.importers.tensorflow.values import Blocked, TensorList, Value, array_of, obstacles
+from converter.importers.tensorflow.variables import CALLS
+from schemas.dims import Undecidable
+from schemas.errors import Finding, Inexpressible, InputError, InvalidOperands
+from schemas.graph import Array, Origin, record_origin
+
+T = TypeVar("T")
+Steps: TypeAlias = Generator[tuple["Scope", Tensor], Value, T]
+Results: TypeAlias = Mapping[Tensor, Value]
+Handler: TypeAlias = Callable[["Scope", Node, Tensor], Steps[Results]]
+
+INVALID, STATEFUL = "invalid", "variable-write"  # the first makes an InputError
+HANDLERS: dict[str, Handler] = {}
+
+
+def handles(*op_types: str) -> Callable[[Handler], Handler]:
+    """Register an op that picks which inputs it needs. It may answer more than it is asked."""
+
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(op_types, handler))
+        return handler
+
+    return register
+
+
+@dataclass(eq=False)
+class Scope:
+    file: File
+    body: Body
+    values: dict[Tensor, Value] = field(default_factory=dict)
+    prefix: str = ""  # of the nodes' names in messages
+    depth: int = 0
+    arguments: Mapping[str, tuple[Scope, Tensor]] = field(default_factory=dict)
+    calls: dict[str, Scope] = field(default_factory=dict, init=False)
+    pending: set[Tensor] = field(default_factory=set, init=False)
+
+    def feed(self, tensor: Tensor, value: Value) -> None:
+        self.values |= {tensor: value, tensor.control: None}
+        self.body = replace(self.body, cuts=self.body.cuts | {tensor, tensor.control})
+
+    def compute(self, tensors: Iterable[Tensor]) -> list[Value]:
+        return [self._run(tensor) for tensor in tensors]
+
+    def need(self, tensors: Iterable[Tensor]) -> Steps[list[Value]]:
+        """`compute`, for handlers."""
+        values = []
+        for tensor in tensors:
+            values.append((yield self, tensor))
+        return values
+
+    def inner(self, body: Body, values: Mapping[Tensor, Value]) -> Scope:
+        """For one pass through a function, a branch or a loop."""
+        if self.depth >= DEEPEST_CALL:
+            raise InputError("A function of the model calls itself. Rewrite it as a loop.")
+        return Scope(self.file, body, dict(values), self.prefix, self.depth + 1)
+
+    def call(self, node: Node, function: str, operands: Sequence[Tensor]) -> Scope:
+        """The function, inlined. It reads an operand only when it needs it."""
+        if node.name not in self.calls:
+            body = self.file.library.body(function)
+            if len(body.parameters) != len(operands):
+                raise InvalidOperands(f"{function!r} takes {len(body.parameters)} inputs")
+            inner = self.calls[node.name] = self.inner(body, {})
+            inner.arguments = {p: (self, x) for p, x in zip(body.parameters, operands, strict=True)}
+            if node.op in CALLS:
+                inner.prefix += "".join(node.name.rpartition("/")[:2])
+        return self.calls[node.name]
+
+    def inlined(self) -> Iterator[Scope]:
+        """This scope and those of the plain calls that its results reach, outermost first."""
+        scopes = [self]
+        for scope in scopes:
+            yield scope
+            calls = (node for node in scope.body.reached if node.op in CALLS)
+            scopes += [scope.call(node, node.attribute("f"), node.inputs) for node in calls]
+
+    def _run(self, tensor: Tensor) -> Value:
+        stack, answer = [self._value(tensor)], None
+        while stack:
+            try:
+                scope, tensor = stack[-1].send(answer)
+            except StopIteration as finished:
+                stack.pop()
+                answer = finished.value
+            else:
+                stack.append(scope._value(tensor))
+                answer = None
+        return answer
+
+    def _value(self, tensor: Tensor) -> Steps[Value]:
+        if tensor in self.values:
+            return self.values[tensor]
+        if tensor.port == CONTROL and not self.file.library.may_write(self.body, tensor):
+            return None  # assertions and the like, which change no result
+        if tensor.node in self.arguments:
+            return (yield self.arguments[tensor.node])
+        if tensor.node not in self.body.nodes:
+            return invalid(f"tensor {str(tensor)!r}", "no node computes it", "Export it again.")
+        node = self.body.nodes[tensor.node]
+        origin = Origin(self.prefix + node.name, node.op)
+        if tensor in self.pending:
+            return invalid(str(origin), "it depends on itself", "Export the model again.")
+        self.pending.add(tensor)
+        before = yield from self.need(edge for edge in node.edges if edge.port == CONTROL)
+        results = yield from self._results(node, tensor, origin)
+        self.pending.remove(tensor)
+        for each, value in results.items():
+            value = obstacles([*before, value]) or value
+            if self.values.setdefault(each, value) is value and (array := array_of(value)):
+                record_origin([array], origin)
+                array.name = array.name or f"{self.prefix}{each}"
+        if tensor.port == CONTROL:
+            self.values[tensor] = _writes_among([*before, *results.values()])
+        return self.values[tensor]
+
+    def _results(self, node: Node, tensor: Tensor, origin: Origin) -> Steps[Results]:
+        is_function = node.op in self.file.library.protos
+        handler = HANDLERS.get(CALLS[0] if is_function else node.op, Scope._lower)
+        try:
+            results = yield from handler(self, node, tensor)
+            if tensor.port != CONTROL and tensor not in results:
+                raise Inexpressible(f"its output {tensor.port} is not supported")
+        except Blocked as blocked:
+            return {tensor: blocked.with_traceback(None)}
+        except InvalidOperands as error:
+            return {
+                tensor: invalid(str(origin), str(error), "Check the model and its input shapes.")
+            }
+        except (Inexpressible, Undecidable) as error:
+            return {tensor: Blocked(finding_of(error, origin))}
+        return results
+
+    def _lower(self, node: Node, tensor: Tensor) -> Steps[Results]:
+        where = Origin(self.prefix + node.name, node.op)
+        if WRITES.fullmatch(node.op):
+            message = "it writes to a variable, and the file would not keep that state"
+            remedy = "Export the model for inference, with its state as inputs and outputs."
+            raise Blocked(Finding(STATEFUL, str(where), message, remedy))
+        if tensor.port == CONTROL:
+            return {tensor: obstacles((yield from self.need(x.control for x in node.inputs)))}
+        inputs = yield from self.need(node.inputs)
+        if node.op not in LOWERINGS:
+            message = "this op is not supported"
+            inputs.append(Blocked(Finding("unsupported-op", str(where), message, CUT)))
+        if blocked := obstacles(inputs):
+            return {tensor: blocked}
+        lowering = LOWERINGS[node.op]
+        takes_list = [p.annotation is TensorList for p in lowering.parameters.values()]
+        takes_list += [False] * len(inputs)
+        if any(
+            isinstance(x, Array) == is_list for x, is_list in zip(inputs, takes_list, strict=False)
+        ):
+            raise Inexpressible("it is not supported on these tensors and lists of tensors")
+        attributes = {
+            name: attribute_value(attribute)
+            for name, attribute in sorted(node.proto.attr.items())
+            if name in lowering.parameters or not BOOKKEEPING.fullmatch(name)
+        }
+        return outputs_of(node, lowering(inputs, attributes, op_type=node.op))
+
+
+def outputs_of(node: Node, values: Iterable[Value]) -> Results:
+    return {Tensor(node.name, port): value for port, value in enumerate(values)}
+
+
+def invalid(where: str, message: str, remedy: str) -> Blocked:
+    return Blocked(Finding(INVALID, where, message, remedy))
+
+
+def _writes_among(values: Iterable[Value]) -> Blocked | None:
+    blocked = obstacles(values)
+    writes = [each for each in blocked.findings if each.rule == STATEFUL] if blocked else []
+    return Blocked(*writes) if writes else None

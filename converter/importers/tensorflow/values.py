@@ -1,0 +1,65 @@
+"""What a tensor of the source can become, besides an Array."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from schemas import builder as b
+from schemas.dims import Dim
+from schemas.errors import Finding
+from schemas.graph import Array, DType, constant
+
+
+class Blocked(Exception):
+    """Stands for a tensor that cannot be computed. That matters only if an output needs it."""
+
+    def __init__(self, *findings: Finding) -> None:
+        self.findings = tuple(dict.fromkeys(findings))
+
+
+@dataclass(frozen=True)
+class TensorList:
+    """A TensorList or TensorArray, held as one array with a row for each element."""
+
+    dtype: DType
+    rows: Array | None = None  # None until an element shows what shape they have
+    reserved: Dim = 0
+    declared: Sequence[Dim | None] | None = None  # the shape of an element
+    grows: bool = False
+
+    @property
+    def length(self) -> Dim:
+        return self.rows.shape[0] if self.rows else self.reserved
+
+    def holding(self, rows: Array) -> TensorList:
+        return replace(self, rows=rows)
+
+    def filled(self, element: Sequence[Dim]) -> Array:
+        """The rows. Those that were never written are zeros."""
+        zero = constant(np.zeros((), self.dtype))
+        return self.rows or b.broadcast_to(zero, (self.reserved, *element))
+
+
+# None is the value of a control edge with nothing in its way.
+Value: TypeAlias = Array | TensorList | Blocked | None
+
+
+def obstacles(values: Iterable[Value]) -> Blocked | None:
+    found = list(dict.fromkeys(value for value in values if isinstance(value, Blocked)))
+    if len(found) > 1:
+        return Blocked(*(finding for each in found for finding in each.findings))
+    return found[0] if found else None
+
+
+def array_of(value: Value) -> Array | None:
+    if isinstance(value, TensorList):
+        return value.rows
+    return value if isinstance(value, Array) else None
+
+
+def scalar(size: Dim) -> Array:
+    return constant(np.array(size, object), np.int32)

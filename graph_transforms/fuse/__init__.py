@@ -1,11 +1,13 @@
 """Folds scales, biases, padding and activations into the ops beside them."""
 
 from graph_transforms import simplify
-from graph_transforms.fuse import activations, affine, padding, products
+from graph_transforms.fuse import activations, affine, dilation, padding, products
 from graph_transforms.rewrite import Rules
 from schemas.graph import Graph
 
-RULES = Rules(simplify.RULES, affine.RULES, activations.RULES, padding.RULES, products.RULES)
+RULES = Rules(
+    simplify.RULES, affine.RULES, activations.RULES, dilation.RULES, padding.RULES, products.RULES
+)
 
 
 def fuse(graph: Graph) -> None:

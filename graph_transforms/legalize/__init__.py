@@ -1,6 +1,7 @@
 """Leaves only what LiteRT has kernels for, or says what is in the way."""
 
 from graph_transforms.legalize.empties import remove_empties
+from graph_transforms.legalize.erf import expand_erf
 from graph_transforms.legalize.kernels import fit_kernels
 from graph_transforms.legalize.sizes import compute_sizes
 from graph_transforms.legalize.subgraphs import copy_borrowed_results
@@ -12,6 +13,7 @@ def legalize(model: Model) -> list[str]:
     """Returns warnings."""
     findings = []
     for graph in model.graphs():
+        expand_erf(graph)
         remove_empties(graph)
         compute_sizes(graph)
         findings += fit_kernels(graph)

@@ -1,11 +1,13 @@
 """Brings the graph into a plain form, so that later passes have few spellings to match."""
 
 from graph_transforms.rewrite import Rules
-from graph_transforms.simplify import activations, algebra, movement, updates
+from graph_transforms.simplify import activations, algebra, gelu, movement, normalization, updates
 from graph_transforms.simplify.duplicates import fold_and_merge
 from schemas.graph import Graph
 
-RULES = Rules(algebra.RULES, activations.RULES, movement.RULES, updates.RULES)
+RULES = Rules(
+    algebra.RULES, activations.RULES, gelu.RULES, normalization.RULES, movement.RULES, updates.RULES
+)
 
 
 def simplify(graph: Graph) -> None:

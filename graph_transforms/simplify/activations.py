@@ -2,7 +2,7 @@
 
 import math
 
-from graph_transforms.rewrite import Rules, scalar
+from graph_transforms.rewrite import Rules, scalar, with_constant
 from schemas import ops
 from schemas.graph import FLOAT32, Array, Operator
 
@@ -60,6 +60,20 @@ def recognize_leaky_relu(op: Operator) -> Array | None:
         scaled, gain, offset = affine_of(other)
         if scaled is x and offset == 0 and 0 < gain < 1 and x.dtype == FLOAT32:
             return ops.LEAKY_RELU(x, alpha=gain)
+    return None
+
+
+@RULES.on(ops.ADD)
+def recognize_prelu(op: Operator) -> Array | None:
+    """relu(x) + relu(-x) * k."""
+    for upper, lower in (op.inputs, op.inputs[::-1]):
+        positive, scaled = upper.made_by(ops.RELU), with_constant(lower.sole_producer(ops.MUL))
+        negative = scaled and scaled[0].made_by(ops.RELU)
+        if not (positive and scaled and negative) or op.activation:
+            continue
+        (x,) = positive.inputs
+        if affine_of(negative.inputs[0]) == (x, -1, 0) and x.shape == op.output.shape:
+            return ops.PRELU(x, -scaled[1])
     return None
 
 

@@ -1,12 +1,17 @@
 """Removes and merges ops that only move data."""
 
+import math
+
+import numpy as np
+
 from graph_transforms.rewrite import Rules
 from schemas import builder as b
 from schemas import dims, ops
-from schemas.graph import Array, Operator
+from schemas.graph import FLOAT32, Array, Operator
 from schemas.ops.reductions import reduced_axes
 from schemas.ops.spatial import kernel_of
 from schemas.ops.spec import like
+from schemas.ops.traits import with_dim
 
 RULES = Rules()
 
@@ -29,6 +34,40 @@ def let_reduction_shape_itself(op: Operator) -> Array | None:
         return None
     other = like(reduction, keep_dims=not reduction.options["keep_dims"])
     return other if other.shape == op.output.shape else None
+
+
+@RULES.on(ops.RESHAPE)
+def let_product_keep_its_axes(op: Operator) -> Array | None:
+    """Rows that are flattened for a product and restored after it."""
+    product = op.inputs[0].sole_producer(ops.FULLY_CONNECTED)
+    if product is None or op.output.shape[-1:] != product.output.shape[-1:]:
+        return None
+    x, weights, *bias = product.inputs
+    x = flatten.inputs[0] if (flatten := x.made_by(ops.RESHAPE)) else x
+    if x.shape != (*op.output.shape[:-1], weights.shape[1]) or x.rank > product.spec.max_rank:
+        return None
+    return like(product, x, weights, *bias, keep_num_dims=True)
+
+
+@RULES.on(ops.RESHAPE)
+def repeat_by_resizing(op: Operator) -> Array | None:
+    """Each row or column of a picture several times over, which is how Keras upsamples."""
+    tile = op.inputs[0].sole_producer(ops.TILE)
+    expand = tile and tile.inputs[0].made_by(ops.RESHAPE)
+    if tile is None or expand is None or tile.inputs[1].data is None:
+        return None
+    x, repeats = expand.inputs[0], tile.inputs[1].data.tolist()
+    axis, count = int(np.argmax(repeats)) - 1, max(repeats)
+    if x.rank != 4 or x.dtype != FLOAT32 or axis not in (1, 2) or math.prod(repeats) != count:
+        return None
+    wanted = b.expand_dims(x, axis + 1).shape, with_dim(x.shape, axis, x.shape[axis] * count)
+    if (expand.output.shape, op.output.shape) != wanted:
+        return None
+    flags = b.KERNEL_FLAGS["edges"]  # no cell's centre is near a border, so rounding is harmless
+    other = x.sole_producer(ops.RESIZE_NEAREST_NEIGHBOR)
+    if other and other.options == flags and other.inputs[0].shape[axis] == x.shape[axis]:
+        x = other.inputs[0]
+    return ops.RESIZE_NEAREST_NEIGHBOR(x, np.array(op.output.shape[1:3], object), **flags)
 
 
 @RULES.on(ops.MEAN, ops.SUM, ops.REDUCE_MAX, ops.REDUCE_MIN)

@@ -14,16 +14,7 @@ from schemas.ops.spec import OpSpec
 from schemas.ops.traits import normal_axis
 
 _CLAMPS = {(0, math.inf): ops.RELU, (0, 6): ops.RELU6, (-1, 1): ops.RELU_N1_TO_1}
-# Of x * P(x^2), fitted to artanh(erf(x)) up to the point where erf rounds to 1. Highest first.
-_ERF_COEFFICIENTS = (
-    -2.8393124e-06,
-    6.8171111e-05,
-    -0.00056232061,
-    -0.00026503659,
-    0.10280419,
-    1.1283751,
-)
-_ERF_SATURATION = 4.0
+SELU_ALPHA, SELU_GAIN = 1.67326324, 1.05070099
 
 
 def scale(x: Array, factor: float) -> Array:
@@ -72,6 +63,10 @@ def hard_sigmoid(x: Array, slope: float, offset: float) -> Array:
     return ops.MUL(ops.RELU6(ops.ADD(scale(x, 6 * slope), 6 * offset)), 1 / 6)
 
 
+def leaky_relu(x: Array, alpha: float) -> Array:
+    return ops.LEAKY_RELU(x, alpha=alpha) if alpha else ops.RELU(x)
+
+
 def elu(x: Array, alpha: float) -> Array:
     if alpha == 1:
         return ops.ELU(x)
@@ -83,13 +78,8 @@ def softplus(x: Array) -> Array:
     return ops.ADD(ops.RELU(x), ops.LOG(ops.ADD(ops.EXP(ops.NEG(ops.ABS(x))), 1)))
 
 
-def erf(x: Array) -> Array:
-    """Within 1e-6."""
-    x = clamp(x, -_ERF_SATURATION, _ERF_SATURATION)
-    square, polynomial = ops.MUL(x, x), constant(_ERF_COEFFICIENTS[0])
-    for coefficient in _ERF_COEFFICIENTS[1:]:
-        polynomial = ops.ADD(ops.MUL(square, polynomial), coefficient)
-    return ops.TANH(ops.MUL(x, polynomial))
+def tan(x: Array) -> Array:
+    return ops.DIV(ops.SIN(x), ops.COS(x))
 
 
 def matmul(a: Array, b: Array) -> Array:

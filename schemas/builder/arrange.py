@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from schemas import dims, ops
 from schemas.dims import Dim
 from schemas.errors import InvalidOperands
-from schemas.graph import INT32, INT64, Array, constant
+from schemas.graph import BOOL, INT32, INT64, Array, constant
 from schemas.ops.movement import slice_bounds
 from schemas.ops.spec import type_code
 from schemas.ops.traits import agree, broadcast_shapes, normal_axis, with_dim
@@ -21,6 +21,8 @@ MOST_SPLIT = 4
 
 
 def cast(x: Array, dtype: DTypeLike) -> Array:
+    if dtype == BOOL and x.sizes is not None:
+        return ops.NOT_EQUAL(x, 0)
     return x if x.dtype == dtype else ops.CAST(x, dtype=np.dtype(dtype))
 
 
@@ -46,6 +48,12 @@ def squeeze(x: Array, *axes: int) -> Array:
     for axis in gone:
         agree(x.shape[axis], 1, "the squeezed size and 1")
     return reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in gone])
+
+
+def squeeze_all(x: Array) -> Array:
+    if not dims.is_static(x.shape):
+        raise dims.Undecidable(f"which sizes of {list(x.shape)} are 1 is known only at run time")
+    return reshape(x, [dim for dim in x.shape if dim != 1])
 
 
 def with_rank(x: Array, rank: int) -> Array:
@@ -122,7 +130,7 @@ def take(x: Array, index: Dim, axis: int) -> Array:
         raise InvalidOperands(f"index {index} is outside an axis of size {size}")
     if isinstance(index, int) and index < 0 and not isinstance(size, int):
         return squeeze(sliced(x, {axis: slice(index, index + 1 or None)}), axis)
-    return squeeze(narrow(x, axis, index + size if index < 0 else index, 1), axis)
+    return squeeze(narrow(x, axis, index if dims.lowest(index) >= 0 else index % size, 1), axis)
 
 
 def pad(x: Array, amounts: Sequence[tuple[Dim, Dim]], value: Any = 0) -> Array:
@@ -145,6 +153,15 @@ def broadcast_to(x: Array, shape: Iterable[Dim]) -> Array:
     result = broadcast_shapes(x.shape, tuple(shape))
     x = with_rank(x, len(result))
     return x if x.shape == result else ops.BROADCAST_TO(x, np.array(result, object))
+
+
+def full(shape: Iterable[Dim], value: Any, dtype: DTypeLike) -> Array:
+    return broadcast_to(constant(value, dtype), shape)
+
+
+def tile(x: Array, repeats: Sequence[Dim]) -> Array:
+    agree(len(repeats), x.rank, "the number of repeats and the rank")
+    return x if set(repeats) <= {1} else ops.TILE(x, np.array(repeats, object))
 
 
 def _block(x: Array, bounds: Mapping[int, tuple[Dim, Dim]]) -> Array:

@@ -1,13 +1,12 @@
 """Reading and writing elements by index. Negative indices count from the end."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from schemas import dims, ops
-from schemas.builder.arrange import cast, concat, move_axis, narrow, pad, reshape, take
+from schemas.builder.arrange import cast, concat, expand_dims, move_axis, narrow, pad, reshape, take
 from schemas.dims import Dim
 from schemas.errors import InvalidOperands
 from schemas.graph import INT32, Array, Values, constant
@@ -49,16 +48,66 @@ def from_start(indices: Array, size: Dim) -> Array:
     return ops.SELECT_V2(ops.LESS(indices, 0), wrapped, indices)
 
 
-def overwrite(x: Array, indices: Values, updates: Array) -> Array:
-    """`x` with updates at fixed places. The last axis of `indices` runs over the first of `x`."""
-    depth = indices.shape[-1]
-    sizes, rest = dims.fixed(x.shape[:depth]), x.shape[depth:]
-    places = [_within(indices[..., axis], size).ravel() for axis, size in enumerate(sizes)]
-    count, fresh = math.prod(sizes), math.prod(indices.shape[:-1])
-    sources = np.arange(count).reshape(sizes)
-    sources[tuple(places)] = count + np.arange(fresh)
+def arange(start: Array, limit: Array, delta: Array) -> Array:
+    if delta.data is not None and not delta.data.all():
+        raise InvalidOperands("the step is 0")
+    return ops.RANGE(*(reshape(each, ()) for each in (start, limit, delta)))
+
+
+def positions(size: Dim | Array) -> Array:
+    """0, 1, ... as int32."""
+    limit = cast(reshape(size, ()), INT32) if isinstance(size, Array) else np.array(size, object)
+    return ops.RANGE(constant(0, INT32), limit, 1)
+
+
+def one_hot(indices: Array, depth: Dim | Array, on: Array, off: Array, axis: int = -1) -> Array:
+    """An index outside 0 to `depth` - 1, a negative one included, matches nothing."""
+    axis = normal_axis(axis, indices.rank + 1)
+    indices = indices if indices.dtype.itemsize >= 4 else cast(indices, INT32)
+    classes = expand_dims(positions(depth), *range(1, indices.rank + 1 - axis))
+    matches = ops.EQUAL(expand_dims(indices, axis), cast(classes, indices.dtype))
+    return ops.SELECT_V2(matches, on, off)
+
+
+def band(x: Array, first: Dim | None, last: Dim | None) -> Array:
+    """Zeros outside the diagonals from `first` to `last`. The main one is 0, and upper ones > 0."""
+    rows, columns = map(positions, x.shape[-2:])
+    for limit, compare in ((first, ops.GREATER_EQUAL), (last, ops.LESS_EQUAL)):
+        if limit is not None:
+            diagonal = ops.ADD(expand_dims(rows, 1), np.array(limit, object))
+            x = ops.SELECT_V2(compare(columns, diagonal), x, 0)
+    return x
+
+
+def overwrite(x: Array, indices: Array, updates: Array) -> Array:
+    """The last axis of `indices` runs over the first of `x`. A place gets its last update."""
+    (depth,) = dims.fixed(indices.shape[-1:])
+    sizes, rest = x.shape[:depth], x.shape[depth:]
+    count, fresh = dims.product(sizes), dims.product(indices.shape[:-1])
+    if fresh == 0:
+        return x
     rows = concat([reshape(x, (count, *rest)), reshape(updates, (fresh, *rest))], 0)
-    return reshape(gather(rows, constant(sources.ravel()), 0), x.shape)
+    places = constant([0], INT32)
+    for axis, size in enumerate(sizes):
+        index = from_start(reshape(cast(take(indices, axis, -1), INT32), [fresh]), size)
+        places = ops.ADD(ops.MUL(places, np.array(size, object)), index)
+    return reshape(ops.GATHER(rows, _sources(places, count)), x.shape)
+
+
+def _sources(places: Array, count: Dim) -> Array:
+    """For each of `count` rows its own number, or `count` + i if update i is the last for it."""
+    if places.data is not None and isinstance(count, int):
+        sources = np.arange(count)
+        sources[places.data] = count + np.arange(places.data.size)
+        return constant(sources, INT32)
+    # SCATTER_ND adds up duplicates, so sorting finds them. Among equals it keeps the order.
+    (fresh,) = places.shape
+    ordered, age = ops.TOPK_V2.results(ops.REVERSE_V2(places, [0]), np.array(fresh, object))
+    is_newest = ops.NOT_EQUAL(ordered, narrow(pad(ordered, [(1, 0)], -1), 0, 0, fresh))
+    jump = ops.SUB(np.array(count + fresh - 1, object), ops.ADD(age, ordered))
+    jumps = ops.SELECT_V2(is_newest, jump, 0)
+    scattered = ops.SCATTER_ND(expand_dims(ordered, 1), jumps, np.array([count], object))
+    return ops.ADD(scattered, positions(count))
 
 
 def pad_from_data(x: Array, amounts: Sequence[tuple[Dim, Dim]], mode: Any) -> Array:

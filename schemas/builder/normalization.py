@@ -13,6 +13,11 @@ from schemas.ops.traits import broadcast_shapes
 SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
 
 
+def by_channel(parameter: Array, x: Array) -> Array:
+    """Lines the parameter's first axis up with the channels of channels-first data."""
+    return reshape(parameter, parameter.shape + (1,) * (x.rank - 1 - parameter.rank))
+
+
 def scale_and_shift(x: Array, scale: Array, shift: Array | None = None) -> Array:
     """A step that changes nothing builds no op."""
     y = x if _is_neutral(scale, 1, x) else ops.MUL(x, scale)

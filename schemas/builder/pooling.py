@@ -7,13 +7,14 @@ from functools import reduce
 import numpy as np
 
 from schemas import dims, ops
-from schemas.builder.arrange import broadcast_to, sliced
+from schemas.builder.arrange import broadcast_to, reshape
 from schemas.builder.windows import (
     Window,
     from_picture,
     height_and_width,
     pad_windows,
     padding_mode,
+    taps,
     window_options,
 )
 from schemas.graph import Array, constant
@@ -86,6 +87,13 @@ def _pool(
     axes = zip(windows, x.shape[1:-1], strict=True)
     if all(w.size == length and w.before == 0 and w.count(length) == 1 for w, length in axes):
         return reduction(x, range(1, x.rank - 1), keep_dims=True)
+    if len(windows) > 2:  # each plane by itself, then across the planes
+        batch, depth, *plane = x.shape
+        y = _pool(pool, reduction, reshape(x, (batch * depth, *plane)), windows[1:], fill)
+        stacked = reshape(y, (batch, depth, dims.product(y.shape[1:-1]), y.shape[-1]))
+        if windows[0] != Window():
+            stacked = _pool(pool, reduction, stacked, [windows[0], Window()], fill)
+        return reshape(stacked, (*stacked.shape[:2], *y.shape[1:]))
     picture, options = window_options(x, windows, fill)
     rows, columns = height_and_width(windows)
     y = pool(picture, filter_height=rows.size, filter_width=columns.size, **options)
@@ -95,7 +103,5 @@ def _pool(
 def _combine_taps(combine: OpSpec, padded: Array, windows: Sequence[Window]) -> Array:
     """The pool kernels have no dilation, so each cell of the window is a slice."""
     for axis, w in enumerate(windows, 1):
-        starts = range(0, w.span, w.dilation)
-        cuts = [slice(start, start + 1 - w.span or None, w.stride) for start in starts]
-        padded = reduce(combine, [sliced(padded, {axis: cut}) for cut in cuts])
+        padded = reduce(combine, taps(padded, axis, w))
     return padded

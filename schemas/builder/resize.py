@@ -18,7 +18,7 @@ from schemas.ops.spatial import nearest_indices
 # What coincides in the two grids: the outer edges, the first cells, the first and the last cells,
 # the middles (like edges, unless the size was rounded), or the new edge and the first old cell.
 Alignment: TypeAlias = Literal["edges", "first", "ends", "middles", "leading_edge"]
-Kind: TypeAlias = Literal["nearest", "linear", "cubic"]
+Kind: TypeAlias = Literal["nearest", "linear", "cubic", "lanczos3", "lanczos5"]
 Rounding: TypeAlias = Literal["down", "up", "half_down", "half_up"]
 
 ROUNDINGS: dict[Rounding, Callable[[Values], Values]] = {
@@ -32,6 +32,7 @@ KERNEL_FLAGS: dict[Alignment, dict[str, bool]] = {
     "edges": {"align_corners": False, "half_pixel_centers": True},
     "ends": {"align_corners": True, "half_pixel_centers": False},
 }
+REACH: dict[Kind, int] = {"nearest": 1, "linear": 1, "cubic": 2, "lanczos3": 3, "lanczos5": 5}
 PROBED_CELLS = 4096  # stands for an open size where the pattern of cells repeats
 MOST_COLUMNS_PER_TAP = 32  # a sparser matrix is larger and slower than gathers
 
@@ -91,6 +92,7 @@ class Interpolation:
     cubic_slope: float = -0.5
     antialias: bool = False
     skip_outside: bool = False  # taps outside the data are dropped, not moved to its edge
+    table_steps: int = 0  # if the source looks weights up, the entries from one cell to the next
     fill: float = 0  # for the cells of a region that lie outside the data
 
 
@@ -114,7 +116,7 @@ def _without_remainder(
     x: Array, axis: int, s: Stretch, method: Interpolation
 ) -> tuple[Array, Stretch]:
     """Shrinking an open size by a whole step never reads the cells that are left over."""
-    reads_far = method.antialias or method.kind == "cubic" or s.alignment not in ("edges", "first")
+    reads_far = method.antialias or REACH[method.kind] > 1 or s.alignment not in ("edges", "first")
     if s.is_fixed or reads_far or not s.scale or not (1 / s.scale).is_integer():
         return x, s
     used = s.new * round(1 / s.scale)
@@ -134,7 +136,7 @@ def _by_kernel(x: Array, stretches: Mapping[int, Stretch], method: Interpolation
 
 
 def _kernel_agrees(alignment: Alignment, s: Stretch, method: Interpolation) -> bool:
-    if method.kind == "cubic" or s.region:
+    if REACH[method.kind] > 1 or s.region:
         return False
     if not (probe := _with_fixed_sizes(s)):
         rounding = "down" if alignment == "first" else "half_up"
@@ -194,14 +196,18 @@ def _weighted_cells(s: Stretch, method: Interpolation) -> tuple[Values, Values]:
     """The old cells that make up each new one, and their weights. Both are [taps, new]."""
     last, at = s.sizes()[0] - 1, s.positions().astype(float)
     sharpness = min(float(s.factor), 1) if method.antialias else 1
-    reach = int(np.ceil((2 if method.kind == "cubic" else 1) / sharpness))
+    reach = int(np.ceil(REACH[method.kind] / sharpness))
+    if method.table_steps:
+        at = np.rint(at * method.table_steps) / method.table_steps
     cells = np.floor(at) + np.arange(1 - reach, 1 + reach)[:, None]
     d, a = np.abs(cells - at) * sharpness, method.cubic_slope
     if method.kind == "cubic":
         near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
         weights = np.select([d <= 1, d < 2], [near, far])
-    else:
+    elif method.kind == "linear":
         weights = np.maximum(1 - d, 0)
+    else:
+        weights = np.sinc(d) * np.sinc(d / REACH[method.kind]) * (d < REACH[method.kind])
     if method.skip_outside:
         inside = weights * ((cells >= 0) & (cells <= last))
         weights = np.where(inside.any(0), inside, weights)

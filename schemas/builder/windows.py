@@ -1,11 +1,11 @@
-"""The geometry that convolutions and pools share. Data is channels-last, 1-D or 2-D."""
+"""The geometry that convolutions and pools share. Data is channels-last."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from schemas import dims
-from schemas.builder.arrange import expand_dims, pad, squeeze
+from schemas.builder.arrange import expand_dims, pad, sliced, squeeze
 from schemas.dims import Dim
 from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import Array
@@ -55,6 +55,12 @@ def padding_mode(x: Array, windows: Sequence[Window]) -> str | None:
 
 def pad_windows(x: Array, windows: Sequence[Window], fill: float = 0) -> Array:
     return pad(x, [(0, 0), *((w.before, w.after) for w in windows), (0, 0)], fill)
+
+
+def taps(padded: Array, axis: int, w: Window) -> list[Array]:
+    """For each cell of the window, what it sees at every position along the axis."""
+    starts = range(0, w.span, w.dilation)
+    return [sliced(padded, {axis: slice(i, i + 1 - w.span or None, w.stride)}) for i in starts]
 
 
 def window_options(

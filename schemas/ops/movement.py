@@ -8,7 +8,7 @@ import numpy as np
 from schemas import dims
 from schemas.dims import Dim, Shape
 from schemas.errors import Inexpressible, InvalidOperands
-from schemas.graph import INT32, Array, Operator, Values
+from schemas.graph import INT32, INT64, Array, Operator, Values
 from schemas.ops.spec import (
     AXES,
     DATA,
@@ -29,6 +29,7 @@ from schemas.ops.traits import (
     XNNPACK_RANK,
     agree,
     aligned,
+    always,
     entries,
     from_option,
     known,
@@ -321,6 +322,8 @@ SPACE_TO_BATCH_ND = _row("SPACE_TO_BATCH_ND", [DATA, PARAMETER, PARAMETER], _to_
                          _to_batch, "i16 4 2.12; i8 2 1.14; 1 1.6", types=MOVABLE, max_rank=4)
 BATCH_TO_SPACE_ND = _row("BATCH_TO_SPACE_ND", [DATA, PARAMETER, PARAMETER], _from_batch_shape,
                          _from_batch, "i16 4 2.12; i8 2 1.14; 1 1.6", types=MOVABLE, max_rank=4)
+WHERE = _row("WHERE", [DATA], lambda x: (None, x.rank), np.argwhere, "1 1.14", types="bool",
+             result=NOT_QUANTIZED, dtype=always(INT64))
 SHAPE = _row("SHAPE", [DATA], lambda x, out_type: (x.rank,), lambda x, out_type: np.array(x.shape),
              "1 1.10", result=NOT_QUANTIZED, types=f"{COPYABLE} f16",
              table="ShapeOptions", fields={"out_type": INT32}, dtype=from_option("out_type"))

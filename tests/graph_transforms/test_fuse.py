@@ -42,6 +42,15 @@ def flat(x, order, width):
     return dense(b.reshape(b.transpose(x, order), (-1, width)), width)
 
 
+def blocked(x, layer, padding=2, crop=0, block=(2, 2)):
+    y = layer(b.space_to_batch(x, (2, 2), [(padding, padding)] * 2))
+    return b.batch_to_space(y, block, [(crop, 0)] * 2)
+
+
+def heads(x):
+    return b.reshape(dense(x, keep_num_dims=True), (2, 4, 4, 2, 2))
+
+
 LAYERS = {
     "CONV_2D": partial(conv, groups=2),
     "DEPTHWISE_CONV_2D": lambda x: o.DEPTHWISE_CONV_2D(
@@ -54,6 +63,19 @@ LAYERS = {
 # The graph, its inputs, and the ops that are left. None marks a near miss, which must not change.
 # fmt: off
 CASES = {
+    "dilated": (lambda x: blocked(x, lambda v: o.RELU(norm(conv(v)))), X, "CONV_2D"),
+    "dilated, cropped": (lambda x: blocked(x, conv, crop=1), X, "PAD CONV_2D"),
+    "dilated, padded inside": (
+        lambda x: blocked(x, partial(conv, size=2, padding="SAME"), 0), X, "PAD CONV_2D"),
+    "dilated, strided": (lambda x: blocked(x, partial(conv, **STRIDED), 4), X, None),
+    "dilated, other block": (lambda x: blocked(x, conv, block=(4, 1)), X, None),
+    "bias by head": (lambda x: o.ADD(heads(x), noise(2, 1)), X, "FULLY_CONNECTED RESHAPE"),
+    "bias by head, transposed": (
+        lambda x: o.ADD(b.move_axis(heads(x), 3, 1), noise(2, 1, 1, 2)), X,
+        "FULLY_CONNECTED RESHAPE TRANSPOSE"),
+    "bias by position, transposed": (
+        lambda x: o.ADD(b.move_axis(heads(x), 3, 1), noise(4, 2)), X, None),
+    "bias by position": (lambda x: o.ADD(heads(x), noise(4, 2, 2)), X, None),
     "shift, padded": (lambda x: conv(o.ADD(x, K), padding="SAME"), X, None),
     "shift, pointwise": (lambda x: conv(o.ADD(x, K), 1, padding="SAME"), X, "CONV_2D"),
     "shift, transposed": (lambda x: deconv(o.ADD(x, K)), X, None),

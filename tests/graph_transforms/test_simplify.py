@@ -6,6 +6,7 @@ import pytest
 from graph_transforms.simplify import simplify
 from schemas import builder as b
 from schemas import ops as o
+from schemas.graph import constant
 from tests.graph_transforms.checks import ROUNDER, assert_rewrites, build, noise, rewritten
 from tests.graphs import placeholder
 
@@ -24,6 +25,36 @@ def casts(x, first, second):
 
 def pool(x, **options):
     return o.AVERAGE_POOL_2D(x, filter_height=4, filter_width=4, **options)
+
+
+def gate(x, slope=0.5**0.5):
+    return o.ADD(o.ERF(o.MUL(x, slope)), 1)
+
+
+def tanh_gate(x, cubic=0.044715):
+    return o.TANH(o.MUL(o.ADD(x, o.MUL(o.MUL(o.MUL(x, x), x), cubic)), 0.7978845608))
+
+
+def normalized(x, mean, gain):
+    return o.ADD(o.MUL(x, gain), o.SUB(K, o.MUL(mean, gain)))
+
+
+def mean(x):
+    return o.MEAN(x, [1], keep_dims=True)
+
+
+def variance(x, axis=1):
+    d = o.SUB(x, mean(x))
+    return o.MAXIMUM(o.SUB(mean(o.SQUARE(d)), o.SQUARE(o.MEAN(d, [axis], keep_dims=True))), 0)
+
+
+def repeated(x, axis, inner=1):
+    tiled = b.tile(b.expand_dims(x, axis + inner), [1 + 2 * (i == axis + inner) for i in range(5)])
+    return b.reshape(tiled, [size * 3 if i == axis else size for i, size in enumerate(x.shape)])
+
+
+def rows_restored(x, *shape):
+    return b.reshape(b.matmul(b.reshape(x, (16, 4)), constant(noise(4, 3))), shape)
 
 
 # The graph, its inputs, and the ops that are left. None marks a near miss, which must not change.
@@ -77,6 +108,33 @@ CASES = {
     "hard sigmoid gate": (
         lambda x: o.MUL(clip(o.ADD(o.MUL(x, 1 / 6), 0.5), 0, 1), x), X, "HARD_SWISH"),
     "steeper gate": (lambda x: o.MUL(o.RELU_0_TO_1(o.ADD(o.MUL(x, 0.2), 0.5)), x), X, None),
+    "gelu, halved last": (lambda x: o.MUL(o.MUL(x, gate(x)), 0.5), X, "GELU"),
+    "gelu, halved first": (lambda x: o.MUL(gate(x), o.DIV(x, 2)), X, "GELU"),
+    "gelu by erfc": (
+        lambda x: o.MUL(o.MUL(0.5, x), o.SUB(1, o.ERF(o.DIV(o.NEG(x), 2**0.5)))), X, "GELU"),
+    "gelu as a sum": (lambda x: o.ADD(h := o.MUL(x, 0.5), o.MUL(h, tanh_gate(x))), X, "GELU"),
+    "scaled gelu": (lambda x: o.MUL(x, o.ADD(tanh_gate(x), 1)), X, "GELU MUL"),
+    "gelu of tanh": (lambda x: o.MUL(t := o.TANH(x), o.MUL(gate(t), 0.5)), X, "TANH GELU"),
+    "other slope": (lambda x: o.MUL(x, gate(x, 0.707)), X, None),
+    "other cubic": (lambda x: o.MUL(x, o.ADD(tanh_gate(x, 0.045), 1)), X, None),
+    "gate on another value": (lambda x, y: o.MUL(x, gate(y)), X * 2, None),
+    "variance": (lambda x: mean(o.SQUARED_DIFFERENCE(x, mean(x))), X, "MEAN SUB MUL MEAN"),
+    "mean squared error": (lambda x, y: mean(o.SQUARED_DIFFERENCE(x, mean(y))), X * 2, None),
+    "corrected variance": (variance, X, "MEAN SUB MUL MEAN"),
+    "correction on another axis": (
+        partial(variance, axis=0), X, "MEAN SUB MUL MEAN MEAN MUL SUB RELU"),
+    "prelu": (lambda x: o.ADD(o.RELU(x), o.MUL(K, o.RELU(o.NEG(x)))), X, "PRELU"),
+    "kink elsewhere": (lambda x: o.ADD(o.RELU(x), o.MUL(o.RELU(o.MUL(x, -2)), K)), X, None),
+    "upsampling": (lambda x: repeated(repeated(x, 1), 2), IMAGE, "RESIZE_NEAREST_NEIGHBOR"),
+    "repeated channels": (lambda x: repeated(x, 3), IMAGE, None),
+    "repeated halves": (lambda x: repeated(x, 2, inner=0), IMAGE, None),
+    "normalization": (lambda x, y: normalized(x, mean(x), y), X * 2, "MEAN SUB MUL ADD"),
+    "normalization, negated": (
+        lambda x, y: o.ADD(o.MUL(x, y), o.MUL(o.NEG(mean(x)), y)), X * 2, "MEAN SUB MUL"),
+    "mean that is added": (lambda x, y: o.ADD(o.MUL(x, y), o.MUL(mean(x), y)), X * 2, None),
+    "another's mean": (lambda x, y: normalized(x, mean(y), y), X * 2, None),
+    "rows restored": (lambda x: rows_restored(x, 1, 4, 4, 3), IMAGE, "FULLY_CONNECTED"),
+    "rows regrouped": (lambda x: rows_restored(x, 2, 8, 3), IMAGE, None),
     "idle moves": (
         lambda x: o.TILE(o.PAD(o.SLICE(x, [0, 0], [4, -1]), [[0, 0]] * 2), [1, 1]), X, ""),
     "reversal": (lambda x: b.sliced(x, {0: slice(None, None, -1)}), X, None),

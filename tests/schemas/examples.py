@@ -201,6 +201,7 @@ add("SPACE_TO_DEPTH DEPTH_TO_SPACE", lambda c: [c.x(2, 4, 6, 8)], {"block_size":
 add("DYNAMIC_UPDATE_SLICE", lambda c: [c.x(), c.x(1, *c.shape[1:]), [1] + [0] * len(c.shape[1:])])
 add("SPACE_TO_BATCH_ND", lambda c: [image(c), [2, 3], [[1, 1], [0, 2]]])
 add("BATCH_TO_SPACE_ND", lambda c: [c.x(12, 3, 2, 4), [2, 3], [[1, 1], [0, 2]]])
+add("WHERE", lambda c: [c.x()])
 add("SHAPE", lambda c: [c.x()], {}, {"out_type": INT64})
 add("RANGE", lambda c: [c.feed(9), c.feed(1), c.feed(-3)])
 # fmt: on

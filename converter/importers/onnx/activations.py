@@ -24,7 +24,7 @@ def clip(x: Array, min: Array | float = -math.inf, max: Array | float = math.inf
 
 @lowers("LeakyRelu")
 def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
-    return ops.LEAKY_RELU(x, alpha=alpha) if alpha else ops.RELU(x)
+    return b.leaky_relu(x, alpha)
 
 
 @lowers("PRelu", since=7)
@@ -40,7 +40,7 @@ def elu(x: Array, *, alpha: float = 1.0) -> Array:
 
 
 @lowers("Selu", since=6)
-def selu(x: Array, *, alpha: float = 1.67326324, gamma: float = 1.05070099) -> Array:
+def selu(x: Array, *, alpha: float = b.SELU_ALPHA, gamma: float = b.SELU_GAIN) -> Array:
     return b.scale(b.elu(x, alpha), gamma)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from converter.importers.lowering import listed
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
-from schemas import dims, ops
+from schemas import dims
 from schemas.dims import Dim
 from schemas.errors import InvalidOperands
 from schemas.graph import FLOAT32, INT64, Array, constant
@@ -52,6 +52,4 @@ def size(x: Array) -> Array:
 
 @lowers("Range")
 def arange(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Array:
-    if delta.data is not None and not delta.data.all():
-        raise InvalidOperands("the step is 0")
-    return ops.RANGE(*(b.reshape(each, ()) for each in (start, limit, delta)))
+    return b.arange(start, limit, delta)

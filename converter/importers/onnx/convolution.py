@@ -77,7 +77,7 @@ def conv_transpose(
             before = (max(total, 0) + (auto_pad != "SAME_UPPER")) // 2
             after = total - before
         windows[i] = window.padded(before, after - extra)
-    filters = _outputs_first(w, group)
+    filters = b.outputs_first(b.move_axis(w, 1, -1), group)
     return b.along_last_axis(
         lambda v: b.convolve_transposed(v, filters, bias, windows, group), x, 1
     )
@@ -87,11 +87,3 @@ def _kernel(w: Array, kernel_shape: Ints) -> Sequence[Dim]:
     for stated, actual in zip(kernel_shape, w.shape[2:], strict=False):
         agree(stated, actual, "kernel_shape and the size of the filters")
     return w.shape[2:]
-
-
-def _outputs_first(w: Array, groups: int) -> Array:
-    """From [in, out / groups, *window] to [out, *window, in / groups]."""
-    if groups == 1:
-        return b.move_axis(w, 0, -1)
-    grouped = b.move_axis(b.reshape(w, (groups, -1, *w.shape[1:])), 1, -1)
-    return b.reshape(grouped, (-1, *grouped.shape[2:]))

@@ -6,19 +6,20 @@ from functools import partial, reduce
 
 from onnx import TensorProto
 
+from converter.importers.lowering import binary, unary
 from converter.importers.onnx.registry import lowers
 from converter.importers.onnx.storage import computed_type, stored_type
 from schemas import builder as b
 from schemas import ops
 from schemas.errors import Inexpressible
-from schemas.graph import BOOL, FLOAT32, Array, DType, constant
+from schemas.graph import FLOAT32, Array, constant
 from schemas.ops.spec import OpSpec
 
 UNARY: dict[str, Callable[[Array], Array]] = {
     "Abs": b.absolute,
     "Ceil": ops.CEIL,
     "Cos": ops.COS,
-    "Erf": b.erf,
+    "Erf": ops.ERF,
     "Exp": ops.EXP,
     "Floor": ops.FLOOR,
     "HardSwish": ops.HARD_SWISH,
@@ -34,7 +35,7 @@ UNARY: dict[str, Callable[[Array], Array]] = {
     "Sin": ops.SIN,
     "Softplus": b.softplus,
     "Sqrt": ops.SQRT,
-    "Tan": lambda x: ops.DIV(ops.SIN(x), ops.COS(x)),
+    "Tan": b.tan,
     "Tanh": ops.TANH,
 }
 BINARY = {
@@ -52,14 +53,6 @@ BINARY = {
     "Xor": ops.NOT_EQUAL,
 }
 VARIADIC = {"Max": ops.MAXIMUM, "Min": ops.MINIMUM, "Sum": ops.ADD}
-
-
-def unary(function: Callable[[Array], Array], x: Array) -> Array:
-    return function(x)
-
-
-def binary(spec: OpSpec, x: Array, y: Array) -> Array:
-    return spec(x, y)
 
 
 def variadic(spec: OpSpec, *inputs: Array) -> Array:
@@ -113,13 +106,9 @@ def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Arr
         if to == TensorProto.BFLOAT16:
             raise Inexpressible("rounding to bfloat16 is not supported")
         x = b.cast(b.cast(x, FLOAT32), stored_type(to))
-    return _converted(x, computed_type(to))
+    return b.cast(x, computed_type(to))
 
 
 @lowers("CastLike")
 def cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
-    return _converted(x, like.dtype)
-
-
-def _converted(x: Array, dtype: DType) -> Array:
-    return ops.NOT_EQUAL(x, 0) if dtype == BOOL and x.sizes is not None else b.cast(x, dtype)
+    return b.cast(x, like.dtype)

@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from converter.importers.lowering import choice, single
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
-from schemas import dims, ops
+from schemas import dims
 from schemas.dims import Dim
-from schemas.errors import Inexpressible, InvalidOperands
-from schemas.graph import INT32, Array, constant
+from schemas.errors import InvalidOperands
+from schemas.graph import Array
 from schemas.ops.traits import normal_axis
 
 
@@ -49,15 +47,10 @@ def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
 @lowers("ScatterND")
 def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
     choice("reduction", reduction, "none")
-    if indices.data is None:
-        raise Inexpressible("'indices' must be constant, but is computed at run time")
-    return b.overwrite(x, indices.data, updates)
+    return b.overwrite(x, indices, updates)
 
 
 @lowers("Trilu", const=("k",))
 def triangle(x: Array, k: Dim | list[Dim] = 0, *, upper: int = 1) -> Array:
-    zero, one = constant(0, INT32), constant(1, INT32)
-    rows, columns = (ops.RANGE(zero, np.array(size, object), one) for size in x.shape[-2:])
-    diagonal = ops.ADD(b.expand_dims(rows, 1), np.array(single(k, "k"), object))
-    kept = (ops.GREATER_EQUAL if upper else ops.LESS_EQUAL)(columns, diagonal)
-    return ops.SELECT_V2(kept, x, 0)
+    diagonal = single(k, "k")
+    return b.band(x, diagonal, None) if upper else b.band(x, None, diagonal)

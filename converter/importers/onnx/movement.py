@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from converter.importers.lowering import choice, listed
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
@@ -34,11 +32,7 @@ def flatten(x: Array, *, axis: int = 1) -> Array:
 
 @lowers("Squeeze", const=("axes",))
 def squeeze(x: Array, axes: Sequence[int] = ()) -> Array:
-    if axes := listed(axes):
-        return b.squeeze(x, *axes)
-    if not dims.is_static(x.shape):
-        raise dims.Undecidable(f"which sizes of {list(x.shape)} are 1 is known only at run time")
-    return b.reshape(x, [dim for dim in x.shape if dim != 1])
+    return b.squeeze(x, *listed(axes)) if listed(axes) else b.squeeze_all(x)
 
 
 @lowers("Unsqueeze", const=("axes",))
@@ -81,8 +75,7 @@ def expand(x: Array, shape: Sequence[Dim]) -> Array:
 
 @lowers("Tile", since=6, const=("repeats",))
 def tile(x: Array, repeats: Sequence[Dim]) -> Array:
-    agree(len(repeats), x.rank, "the number of repeats and the rank")
-    return x if set(repeats) <= {1} else ops.TILE(x, np.array(repeats, object))
+    return b.tile(x, repeats)
 
 
 @lowers("Pad", since=2, const=("pads", "axes"))

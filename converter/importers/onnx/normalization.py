@@ -26,14 +26,14 @@ def batch_normalization(
 ) -> Array:
     if training_mode or declared_outputs > 1:
         raise Inexpressible("training mode is not supported; export the model for inference")
-    scale, bias, mean, variance = (_by_channel(p, x) for p in (scale, bias, mean, variance))
+    scale, bias, mean, variance = (b.by_channel(p, x) for p in (scale, bias, mean, variance))
     return b.batch_norm(x, scale, bias, mean, variance, epsilon)
 
 
 @lowers("InstanceNormalization")
 def instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Array:
     y = b.standardize(x, range(2, x.rank), epsilon)
-    return b.scale_and_shift(y, _by_channel(scale, x), _by_channel(bias, x))
+    return b.scale_and_shift(y, b.by_channel(scale, x), b.by_channel(bias, x))
 
 
 @lowers("GroupNormalization", since=18)
@@ -49,7 +49,7 @@ def group_normalization(
     def for_each_channel(p: Array) -> Array:
         """Before opset 21 there is one value for each group."""
         repeated = b.broadcast_to(b.expand_dims(p, 1), (1, x.shape[1] // p.shape[0]))
-        return _by_channel(b.reshape(repeated, [x.shape[1]]), x)
+        return b.by_channel(b.reshape(repeated, [x.shape[1]]), x)
 
     y = b.along_last_axis(lambda v: b.standardize_groups(v, num_groups, epsilon), x, 1)
     return b.scale_and_shift(y, for_each_channel(scale), for_each_channel(bias))
@@ -103,8 +103,3 @@ def lrn(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: f
     return b.along_last_axis(
         lambda v: b.local_response_norm(v, size // 2, bias, alpha / size, beta), x, 1
     )
-
-
-def _by_channel(parameter: Array, x: Array) -> Array:
-    """Lines the parameter's first axis up with the channels."""
-    return b.reshape(parameter, parameter.shape + (1,) * (x.rank - 1 - parameter.rank))

@@ -85,7 +85,7 @@ def resize(
         cubic_coeff_a,
         bool(antialias),
         bool(exclude_outside),
-        extrapolation_value,
+        fill=extrapolation_value,
     )
     return _resample(x, stretches, method)
 

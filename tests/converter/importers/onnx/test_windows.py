@@ -19,7 +19,7 @@ def node(op, shape, attributes, opset=19, **constants):
 
 def random_window(rng):
     """The spatial sizes, and attributes that fit them."""
-    count = rng.choice([1, 2, 2])
+    count = rng.choice([1, 2, 2, 3])
     kernel = rng.integers(1, 5, count)
     attributes = {"kernel_shape": kernel.tolist(), "strides": rng.integers(1, 4, count).tolist()}
     if rng.random() < 0.25:
@@ -34,7 +34,7 @@ def random_window(rng):
 def check(rng, op, channels, sizes, attributes, **constants):
     """A third of the models have open sizes."""
     x = rng.normal(size=(2, channels, *sizes)).astype(np.float32)
-    shape = ["n", channels, *"hw"[: len(sizes)]] if rng.random() < 1 / 3 else x.shape
+    shape = ["n", channels, *"dhw"[: len(sizes)]] if rng.random() < 1 / 3 else x.shape
     assert_matches(node(op, shape, attributes, **constants), {"x": x})
 
 
@@ -112,11 +112,6 @@ def test_a_window_over_the_whole_picture_is_a_mean():
 @pytest.mark.parametrize("op", ["GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool"])
 def test_global_pools(op):
     assert_matches(model(f"(float[n,2,h,5] x) => (float[n,2,1,1] y) {{ y = {op}(x) }}"))
-
-
-def test_three_dimensions_are_refused():
-    with pytest.raises(converter.ConversionError, match="3-D"):
-        converter.convert(node("MaxPool", (1, 2, 4, 4, 4), {"kernel_shape": [2, 2, 2]}))
 
 
 def test_indices_of_maxima_are_refused():

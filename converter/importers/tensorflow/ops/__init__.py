@@ -1,0 +1,12 @@
+"""The lowerings of TensorFlow's ops, one family to a module. Importing one registers it."""
+
+from converter.importers.tensorflow.ops import (  # noqa: F401
+    elementwise,
+    indexing,
+    movement,
+    normalization,
+    reductions,
+    resize,
+    shapes,
+    windows,
+)

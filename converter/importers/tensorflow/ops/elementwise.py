@@ -1,0 +1,156 @@
+"""Arithmetic, comparisons, logic, activations and casts."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+from converter.importers.lowering import binary, unary
+from converter.importers.tensorflow.registry import lowers
+from schemas import builder as b
+from schemas import ops
+from schemas.graph import FLOAT32, INT32, Array, DType
+
+
+def _zero_where_zero(test: Array, result: Array) -> Array:
+    return ops.SELECT_V2(ops.EQUAL(test, 0), 0, result)
+
+
+def _divide_or_zero(x: Array, y: Array) -> Array:
+    is_zero = ops.EQUAL(y, 0)
+    if is_zero.data is not None and not is_zero.data.any():
+        return ops.DIV(x, y)
+    return ops.SELECT_V2(is_zero, 0, ops.DIV(x, ops.SELECT_V2(is_zero, 1, y)))
+
+
+def _truncated_quotient(x: Array, y: Array) -> Array:
+    quotient = ops.DIV(x, y)
+    if x.dtype != FLOAT32:
+        return quotient
+    return ops.MUL(ops.SIGN(quotient), ops.FLOOR(ops.ABS(quotient)))
+
+
+def _half_exponentials(x: Array) -> list[Array]:
+    """Halved before they can overflow."""
+    return [ops.EXP(ops.SUB(each, math.log(2))) for each in (x, ops.NEG(x))]
+
+
+def _other_leg(x: Array) -> Array:
+    return ops.SQRT(ops.MUL(ops.SUB(1, x), ops.ADD(x, 1)))
+
+
+UNARY: dict[str, Callable[[Array], Array]] = {
+    "Abs": b.absolute,
+    "Acos": lambda x: ops.ATAN2(_other_leg(x), x),
+    "Asin": lambda x: ops.ATAN2(x, _other_leg(x)),
+    "Atan": lambda x: ops.ATAN2(x, b.full(x.shape, 1, x.dtype)),
+    "Atanh": lambda x: ops.MUL(ops.LOG(ops.DIV(ops.ADD(x, 1), ops.SUB(1, x))), 0.5),
+    "Ceil": ops.CEIL,
+    "Cos": ops.COS,
+    "Cosh": lambda x: ops.ADD(*_half_exponentials(x)),
+    "Elu": ops.ELU,
+    "Erf": ops.ERF,
+    "Erfc": lambda x: ops.SUB(1, ops.ERF(x)),
+    "Exp": ops.EXP,
+    "Expm1": lambda x: ops.SUB(ops.EXP(x), 1),
+    "Floor": ops.FLOOR,
+    "Inv Reciprocal": lambda x: ops.DIV(1, x),
+    "IsFinite": lambda x: ops.LESS(ops.ABS(x), math.inf),
+    "IsInf": lambda x: ops.EQUAL(ops.ABS(x), math.inf),
+    "IsNan": lambda x: ops.NOT_EQUAL(x, x),
+    "Log": ops.LOG,
+    "Log1p": lambda x: ops.LOG(ops.ADD(x, 1)),
+    "LogicalNot": ops.LOGICAL_NOT,
+    "LogSoftmax": ops.LOG_SOFTMAX,
+    "Neg": ops.NEG,
+    "OnesLike": lambda x: b.full(x.shape, 1, x.dtype),
+    "Relu": lambda x: b.clamp(x, 0),
+    "Relu6": lambda x: b.clamp(x, 0, 6),
+    "Rint Round": lambda x: ops.ROUND(x) if x.dtype == FLOAT32 else x,
+    "Rsqrt": ops.RSQRT,
+    "Selu": lambda x: b.scale(b.elu(x, b.SELU_ALPHA), b.SELU_GAIN),
+    "Sigmoid": ops.LOGISTIC,
+    "Sign": b.sign,
+    "Sin": ops.SIN,
+    "Sinh": lambda x: ops.SUB(*_half_exponentials(x)),
+    "Softmax": ops.SOFTMAX,
+    "Softplus": b.softplus,
+    "Softsign": lambda x: ops.DIV(x, ops.ADD(ops.ABS(x), 1)),
+    "Sqrt": ops.SQRT,
+    "Square": lambda x: ops.MUL(x, x),
+    "Tan": b.tan,
+    "Tanh": ops.TANH,
+    "ZerosLike": lambda x: b.full(x.shape, 0, x.dtype),
+}
+BINARY: dict[str, Callable[[Array, Array], Array]] = {
+    "Add AddV2": ops.ADD,
+    # Its kernel does not broadcast.
+    "Atan2": lambda y, x: ops.ATAN2(b.broadcast_to(y, x.shape), b.broadcast_to(x, y.shape)),
+    "Div RealDiv": ops.DIV,
+    "DivNoNan": _divide_or_zero,
+    "FloorDiv": ops.FLOOR_DIV,
+    "FloorMod": ops.FLOOR_MOD,
+    "Greater": ops.GREATER,
+    "GreaterEqual": ops.GREATER_EQUAL,
+    "Less": ops.LESS,
+    "LessEqual": ops.LESS_EQUAL,
+    "LogicalAnd": ops.LOGICAL_AND,
+    "LogicalOr": ops.LOGICAL_OR,
+    "Maximum": ops.MAXIMUM,
+    "Minimum": ops.MINIMUM,
+    "Mod TruncateMod": b.truncated_mod,
+    "Mul": ops.MUL,
+    "MulNoNan": lambda x, y: _zero_where_zero(y, ops.MUL(x, y)),
+    "Pow": ops.POW,
+    "SquaredDifference": ops.SQUARED_DIFFERENCE,
+    "Sub": ops.SUB,
+    "TruncateDiv": _truncated_quotient,
+    "Xdivy": lambda x, y: _zero_where_zero(x, ops.DIV(x, y)),
+    "Xlogy": lambda x, y: _zero_where_zero(x, ops.MUL(x, ops.LOG(y))),
+}
+
+for names, function in UNARY.items():
+    lowers(*names.split())(partial(unary, function))
+for names, operation in BINARY.items():
+    lowers(*names.split())(partial(binary, operation))
+
+
+@lowers("Equal", "NotEqual")
+def equal(x: Array, y: Array, *, incompatible_shape_error: bool = True, op_type: str) -> Array:
+    return (ops.EQUAL if op_type == "Equal" else ops.NOT_EQUAL)(x, y)
+
+
+@lowers("AddN")
+def add_all(*inputs: Array) -> Array:
+    return reduce(ops.ADD, inputs)
+
+
+@lowers("ClipByValue")
+def clip(x: Array, low: Array, high: Array) -> Array:
+    return b.clamp(x, low, high)
+
+
+@lowers("LeakyRelu")
+def leaky_relu(x: Array, *, alpha: float = 0.2) -> Array:
+    return b.leaky_relu(x, alpha)
+
+
+@lowers("Select", "SelectV2")
+def select(condition: Array, x: Array, y: Array, *, op_type: str) -> Array:
+    if op_type == "Select" and condition.rank == 1:  # it picks whole rows
+        condition = b.expand_dims(condition, *range(1, x.rank))
+    result = ops.SELECT_V2(condition, x, y)
+    if condition.data is None or condition.data.size != 1:
+        return result
+    return b.broadcast_to(x if condition.data.item() else y, result.shape)
+
+
+@lowers("Bucketize")
+def bucketize(x: Array, *, boundaries: list[float]) -> Array:
+    passed = ops.GREATER_EQUAL(b.expand_dims(b.cast(x, FLOAT32), -1), boundaries)
+    return b.reduce_axes(ops.SUM, b.cast(passed, INT32), [-1])
+
+
+@lowers("Cast")
+def cast(x: Array, *, DstT: DType, Truncate: bool = False) -> Array:
+    """Every float type is computed as float32, so there is nothing to truncate."""
+    return b.cast(x, DstT)

@@ -1,0 +1,111 @@
+"""Ops that pick or replace elements by position."""
+
+import numpy as np
+
+from converter.importers.lowering import choice, listed, single
+from converter.importers.tensorflow.registry import lowers
+from schemas import builder as b
+from schemas import dims, ops
+from schemas.dims import Dim
+from schemas.errors import Inexpressible
+from schemas.graph import BOOL, INT32, Array, DType
+from schemas.ops.traits import agree, normal_axis
+
+lowers("StridedSlice")(b.strided_slice)
+
+
+@lowers("Slice")
+def slice_(x: Array, begin: Array, size: Array) -> Array:
+    agree(begin.shape[0], x.rank, "the number of starts and the rank")
+    return ops.SLICE(x, begin, size)
+
+
+@lowers("Gather", "GatherV2", "ResourceGather", const=("axis",))
+def gather(
+    x: Array,
+    indices: Array,
+    axis: int | None = None,
+    *,
+    batch_dims: int = 0,
+    validate_indices: bool = True,
+    dtype: DType | None = None,
+) -> Array:
+    """TensorFlow has no negative indices, so computed ones go to the kernel as they are."""
+    batch_dims += indices.rank * (batch_dims < 0)
+    axis = normal_axis(batch_dims if axis is None else single(axis, "axis"), x.rank)
+    if batch_dims == 0 and indices.data is not None:
+        return b.gather(x, indices, axis)
+    indices = indices if indices.dtype.itemsize >= 4 else b.cast(indices, INT32)
+    return ops.GATHER(x, indices, axis=axis, batch_dims=batch_dims)
+
+
+@lowers("GatherNd", "ResourceGatherNd")
+def gather_nd(
+    x: Array, indices: Array, *, bad_indices_policy: str = "", dtype: DType | None = None
+) -> Array:
+    _require_valid_indices(bad_indices_policy)
+    return ops.GATHER_ND(x, indices)
+
+
+@lowers("ScatterNd")
+def scatter(indices: Array, updates: Array, shape: Array, *, bad_indices_policy: str = "") -> Array:
+    _require_valid_indices(bad_indices_policy)
+    return ops.SCATTER_ND(indices, updates, shape)
+
+
+@lowers("TensorScatterUpdate", "TensorScatterAdd", "TensorScatterSub")
+def scatter_into(
+    x: Array, indices: Array, updates: Array, *, bad_indices_policy: str = "", op_type: str
+) -> Array:
+    _require_valid_indices(bad_indices_policy)
+    if op_type == "TensorScatterUpdate":
+        return b.overwrite(x, indices, updates)
+    change = ops.SCATTER_ND(indices, updates, b.shape_of(x))
+    return (ops.ADD if op_type == "TensorScatterAdd" else ops.SUB)(x, change)
+
+
+@lowers("OneHot")
+def one_hot(indices: Array, depth: Array, on: Array, off: Array, *, axis: int = -1) -> Array:
+    return b.one_hot(indices, depth, on, off, axis)
+
+
+@lowers("Where")
+def where(x: Array) -> Array:
+    return ops.WHERE(b.cast(x, BOOL))
+
+
+@lowers("MatrixBandPart", const=("lower", "upper"))
+def band_part(x: Array, lower: Dim, upper: Dim) -> Array:
+    return b.band(x, None if lower < 0 else -lower, None if upper < 0 else upper)
+
+
+@lowers("MatrixDiagV3", const=("k", "rows", "columns"))
+def diagonal_matrix(
+    x: Array, k: int | list[int], rows: Dim, columns: Dim, fill: Array, *, align: str = ""
+) -> Array:
+    size = x.shape[-1]
+    if set(listed(k)) != {0} or not {rows, columns} <= {-1, size}:
+        raise Inexpressible("only the main diagonal of a square matrix is supported")
+    return b.one_hot(b.positions(size), size, b.expand_dims(x, -1), fill)
+
+
+@lowers("MatrixDiagPartV3", const=("k",))
+def diagonal(x: Array, k: int | list[int], fill: Array, *, align: str = "") -> Array:
+    if set(listed(k)) != {0}:
+        raise Inexpressible("only the main diagonal is supported")
+    side = dims.minimum(*x.shape[-2:])
+    return b.einsum("...ii->...i", b.narrow(b.narrow(x, -1, 0, side), -2, 0, side))
+
+
+@lowers("ReverseSequence")
+def reverse_sequence(x: Array, lengths: Array, *, seq_dim: int, batch_dim: int = 0) -> Array:
+    front = [normal_axis(axis, x.rank) for axis in (batch_dim, seq_dim)]
+    order = front + [axis for axis in range(x.rank) if axis not in front]
+    steps, ends = b.positions(x.shape[seq_dim]), b.expand_dims(b.cast(lengths, INT32), 1)
+    sources = ops.SELECT_V2(ops.LESS(steps, ends), ops.SUB(ops.SUB(ends, 1), steps), steps)
+    y = ops.GATHER(b.transpose(x, order), sources, axis=1, batch_dims=1)
+    return b.transpose(y, np.argsort(order).tolist())
+
+
+def _require_valid_indices(policy: str) -> None:
+    choice("bad_indices_policy", policy, "", "DEFAULT", "ERROR")

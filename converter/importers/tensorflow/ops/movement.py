@@ -1,0 +1,119 @@
+"""Ops that reshape, reorder, join, split, repeat or pad."""
+
+from collections.abc import Sequence
+
+from converter.importers.lowering import choice, listed, python_value, single
+from converter.importers.tensorflow.ops.windows import channels_last
+from converter.importers.tensorflow.registry import lowers
+from schemas import builder as b
+from schemas import ops
+from schemas.dims import Dim
+from schemas.graph import Array
+from schemas.ops.traits import agree, normal_axis
+
+Amounts = Sequence[tuple[Dim, Dim]]
+
+
+@lowers("Reshape")
+def reshape(x: Array, shape: Array) -> Array:
+    if shape.value is None:
+        return ops.RESHAPE(x, shape)
+    return b.reshape(x, listed(shape.value.tolist()))
+
+
+@lowers("Squeeze")
+def squeeze(x: Array, *, squeeze_dims: Sequence[int] = ()) -> Array:
+    return b.squeeze(x, *squeeze_dims) if squeeze_dims else b.squeeze_all(x)
+
+
+@lowers("ExpandDims", const=("axis",))
+def expand_dims(x: Array, axis: int | list[int]) -> Array:
+    return b.expand_dims(x, single(axis, "axis"))
+
+
+@lowers("Transpose", const=("perm",))
+def transpose(x: Array, perm: Sequence[int]) -> Array:
+    return b.transpose(x, perm)
+
+
+@lowers("Concat", "ConcatV2")
+def concat(*inputs: Array, op_type: str) -> Array:
+    parts = list(inputs)
+    axis = parts.pop(0 if op_type == "Concat" else -1)
+    return b.concat(parts, single(python_value(axis, "axis"), "axis"))
+
+
+@lowers("Pack")
+def pack(*parts: Array, axis: int = 0) -> Array:
+    return b.stack(parts, axis)
+
+
+@lowers("Unpack")
+def unpack(x: Array, *, num: int, axis: int = 0) -> list[Array]:
+    return [b.squeeze(part, axis) for part in b.split(x, [1] * num, axis)]
+
+
+@lowers("Split", const=("axis",))
+def split(axis: int, x: Array, *, num_split: int) -> list[Array]:
+    axis = normal_axis(single(axis, "axis"), x.rank)
+    return b.split(x, [x.shape[axis] // num_split] * num_split, axis)
+
+
+@lowers("SplitV", const=("sizes", "axis"))
+def split_by_sizes(x: Array, sizes: Sequence[Dim], axis: int, *, num_split: int) -> list[Array]:
+    axis = normal_axis(single(axis, "axis"), x.rank)
+    agree(len(sizes), num_split, "the numbers of sizes and of outputs")
+    rest = x.shape[axis] - sum(size for size in sizes if size != -1)
+    return b.split(x, [rest if size == -1 else size for size in sizes], axis)
+
+
+@lowers("Tile")
+def tile(x: Array, repeats: Array) -> Array:
+    return ops.TILE(x, repeats) if repeats.value is None else b.tile(x, repeats.value.tolist())
+
+
+@lowers("ReverseV2", const=("axes",))
+def reverse(x: Array, axes: Sequence[int]) -> Array:
+    for axis in listed(axes):  # the kernel takes several only if they are adjacent
+        x = ops.REVERSE_V2(x, [normal_axis(axis, x.rank)])
+    return x
+
+
+@lowers("Roll", const=("shifts", "axes"))
+def roll(x: Array, shifts: Sequence[Dim], axes: Sequence[int]) -> Array:
+    agree(len(listed(shifts)), len(listed(axes)), "the numbers of shifts and of axes")
+    for shift, axis in zip(listed(shifts), listed(axes), strict=True):
+        size = x.shape[normal_axis(axis, x.rank)]
+        if size != 0 and (moved := shift % size) != 0:
+            x = b.concat(b.split(x, [size - moved, moved], axis)[::-1], axis)
+    return x
+
+
+@lowers("Pad", "PadV2")
+def pad(x: Array, amounts: Array, value: Array | int = 0) -> Array:
+    agree(amounts.shape[0], x.rank, "the number of paddings and the rank")
+    if amounts.value is None:
+        return ops.PADV2(x, amounts, value)
+    return b.pad(x, amounts.value.tolist(), value)
+
+
+@lowers("MirrorPad")
+def mirror_pad(x: Array, amounts: Array, *, mode: str) -> Array:
+    return ops.MIRROR_PAD(x, amounts, mode=choice("mode", mode, "REFLECT", "SYMMETRIC"))
+
+
+@lowers("DepthToSpace", "SpaceToDepth")
+def move_blocks(x: Array, *, block_size: int, data_format: str = "NHWC", op_type: str) -> Array:
+    agree(x.rank, 4, "the rank and 4")
+    spec = ops.DEPTH_TO_SPACE if op_type == "DepthToSpace" else ops.SPACE_TO_DEPTH
+    return channels_last(lambda v: spec(v, block_size=block_size), x, data_format)
+
+
+@lowers("SpaceToBatchND", const=("block", "paddings"))
+def space_to_batch(x: Array, block: Sequence[int], paddings: Amounts) -> Array:
+    return b.space_to_batch(x, block, paddings)
+
+
+@lowers("BatchToSpaceND", const=("block", "crops"))
+def batch_to_space(x: Array, block: Sequence[int], crops: Amounts) -> Array:
+    return b.batch_to_space(x, block, crops)

@@ -1,0 +1,110 @@
+"""Ops that combine, count or rank the elements along axes, and matrix products."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from converter.importers.lowering import listed, single
+from converter.importers.tensorflow.registry import lowers
+from schemas import builder as b
+from schemas import dims, ops
+from schemas.dims import Dim
+from schemas.graph import FLOAT32, INT32, INT64, Array, DType, constant
+from schemas.ops.traits import normal_axis
+
+REDUCTIONS = {
+    "All": ops.REDUCE_ALL,
+    "Any": ops.REDUCE_ANY,
+    "Max": ops.REDUCE_MAX,
+    "Mean": ops.MEAN,
+    "Min": ops.REDUCE_MIN,
+    "Prod": ops.REDUCE_PROD,
+    "Sum": ops.SUM,
+}
+
+
+@lowers(*REDUCTIONS, const=("axes",))
+def reduction(
+    x: Array, axes: Sequence[int] | int, *, keep_dims: bool = False, op_type: str
+) -> Array:
+    return b.reduce_axes(REDUCTIONS[op_type], x, listed(axes), keep_dims)
+
+
+@lowers("ArgMax", "ArgMin", const=("axis",))
+def position(x: Array, axis: int, *, output_type: DType = INT64, op_type: str) -> Array:
+    spec = ops.ARG_MAX if op_type == "ArgMax" else ops.ARG_MIN
+    written = INT64 if output_type == INT64 else INT32
+    return b.cast(
+        spec(x, [normal_axis(single(axis, "axis"), x.rank)], output_type=written), output_type
+    )
+
+
+@lowers("TopKV2", outputs=("values", "indices"))
+def top_k(x: Array, k: Array, *, sorted: bool = True, index_type: DType = INT32) -> list[Array]:
+    """The result is always sorted, which `sorted=False` allows."""
+    values, indices = ops.TOPK_V2.results(x, k)
+    return [values, b.cast(indices, index_type)]
+
+
+@lowers("Cumsum", const=("axis",))
+def cumsum(x: Array, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Array:
+    return ops.CUMSUM(x, normal_axis(axis, x.rank), exclusive=exclusive, reverse=reverse)
+
+
+@lowers("L2Loss")
+def half_sum_of_squares(x: Array) -> Array:
+    return ops.MUL(b.reduce_axes(ops.SUM, ops.MUL(x, x), range(x.rank)), 0.5)
+
+
+@lowers("UnsortedSegmentSum", const=("count",))
+def segment_sum(x: Array, ids: Array, count: Dim) -> Array:
+    """Negative ids are dropped, by way of a spare first row."""
+    rest = x.shape[ids.rank :]
+    rows = b.reshape(ops.ADD(ops.MAXIMUM(ids, -1), 1), (dims.product(ids.shape), 1))
+    values = b.reshape(x, (rows.shape[0], *rest))
+    return b.narrow(ops.SCATTER_ND(rows, values, np.array([count + 1, *rest], object)), 0, 1, count)
+
+
+@lowers("Bincount", "DenseBincount")
+def bincount(
+    ids: Array, size: Array, weights: Array, *, binary_output: bool = False, op_type: str
+) -> Array:
+    is_weighted = 0 not in weights.shape and not binary_output
+    on = b.expand_dims(weights, -1) if is_weighted else constant(1, weights.dtype)
+    hits = b.one_hot(ids, _pinned(size), on, constant(0, weights.dtype))
+    axes = range(ids.rank) if op_type == "Bincount" else [-2]
+    return b.reduce_axes(ops.REDUCE_MAX if binary_output else ops.SUM, hits, axes)
+
+
+def _pinned(size: Array) -> Array:
+    """`bincount` writes min(maxlength, max(minlength, n)), which is fixed if the two are equal."""
+    ceiling = size.made_by(ops.MINIMUM)
+    floor = ceiling and ceiling.inputs[1].made_by(ops.MAXIMUM)
+    if not (ceiling and floor):
+        return size
+    most, least = ceiling.inputs[0], floor.inputs[0]
+    return most if most.data is not None and most.data == least.data else size
+
+
+@lowers("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
+def matmul(
+    x: Array,
+    y: Array,
+    *,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    adj_x: bool = False,
+    adj_y: bool = False,
+    Tout: DType | None = None,
+) -> Array:
+    x = b.move_axis(x, -1, -2) if transpose_a or adj_x else x
+    y = b.move_axis(y, -1, -2) if transpose_b or adj_y else y
+    x, y = (b.cast(each, each.dtype if Tout is None else Tout) for each in (x, y))
+    if x.dtype != FLOAT32 or max(x.rank, y.rank) > ops.BATCH_MATMUL.max_rank:
+        return b.einsum("...ij,...jk->...ik", x, y)
+    return b.matmul(x, y)
+
+
+@lowers("Einsum")
+def einsum(*inputs: Array, equation: str) -> Array:
+    return b.einsum(equation, *inputs)

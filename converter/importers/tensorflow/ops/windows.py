@@ -1,0 +1,151 @@
+"""Convolutions and pools, and the attributes that describe a sliding window."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from converter.importers.lowering import choice
+from converter.importers.tensorflow.registry import lowers
+from schemas import builder as b
+from schemas import dims, ops
+from schemas.dims import Dim
+from schemas.errors import Inexpressible, InvalidOperands
+from schemas.graph import FLOAT32, Array
+
+Ints = Sequence[int]
+Item = TypeVar("Item")
+
+
+def channel_axis(data_format: str) -> int:
+    first = ("NCHW", "NCDHW", "CHANNELS_FIRST")
+    choice("data_format", data_format, "NHWC", "NDHWC", "CHANNELS_LAST", *first)
+    return 1 if data_format in first else -1
+
+
+def channels_last(function: Callable[[Array], Array], x: Array, data_format: str) -> Array:
+    return b.along_last_axis(function, x, channel_axis(data_format))
+
+
+def _spatial(values: Sequence[Item], data_format: str, idle: Item | None = None) -> list[Item]:
+    """Without the entries for the batch and the channels, which must be `idle` if that is given."""
+    rest = list(values)
+    others = [rest.pop(channel_axis(data_format)), rest.pop(0)]
+    if idle is not None and others != [idle] * 2:
+        raise Inexpressible("a window that moves along the batch or the channels is not supported")
+    return rest
+
+
+def _windows(
+    shape: Sequence[Dim],
+    kernel: Sequence[Dim],
+    strides: Ints,
+    dilations: Ints,
+    padding: str,
+    amounts: Ints,
+    data_format: str,
+) -> list[b.Window]:
+    """Apart from `kernel`, these have an entry for every axis of the data, or none."""
+    rank = len(shape)
+    dilations, amounts = dilations or [1] * rank, amounts or [0] * 2 * rank
+    if {len(kernel) + 2, len(strides), len(dilations), len(amounts) / 2} != {rank}:
+        raise InvalidOperands(f"the window's attributes do not fit data of rank {rank}")
+    sizes = [b.fixed_size(size, "the size of a filter") for size in kernel]
+    steps, gaps = (_spatial(each, data_format, 1) for each in (strides, dilations))
+    before, after = (_spatial(amounts[side::2], data_format, 0) for side in (0, 1))
+    windows = list(map(b.Window, sizes, steps, gaps, before, after))
+    if choice("padding", padding, "SAME", "VALID", "EXPLICIT") != "SAME":
+        return windows
+    return list(map(b.Window.same, windows, _spatial(shape, data_format)))
+
+
+def _grouped(filters: Array, channels: Dim, op_type: str) -> tuple[Array, int]:
+    """The filters as [out, *window, in / groups], and the number of groups."""
+    *kernel, width, count = filters.shape
+    if op_type.startswith("Depthwise"):
+        filters, channels, width = b.reshape(filters, (*kernel, 1, width * count)), width, 1
+    groups = channels // width
+    return b.move_axis(filters, -1, 0), max(groups, 1) if isinstance(groups, int) else 1
+
+
+@lowers("Conv2D", "Conv3D", "DepthwiseConv2dNative")
+def convolve(
+    x: Array,
+    filters: Array,
+    *,
+    strides: Ints,
+    padding: str,
+    explicit_paddings: Ints = (),
+    data_format: str = "NHWC",
+    dilations: Ints = (),
+    op_type: str,
+) -> Array:
+    outer = x.shape[: x.rank - filters.rank + 1]  # there may be several batch axes
+    x, kernel = b.reshape(x, (dims.product(outer), *x.shape[len(outer) :])), filters.shape[:-2]
+    windows = _windows(x.shape, kernel, strides, dilations, padding, explicit_paddings, data_format)
+    filters, groups = _grouped(filters, x.shape[channel_axis(data_format)], op_type)
+    y = channels_last(lambda v: b.convolve(v, filters, None, windows, groups), x, data_format)
+    return b.reshape(y, outer + y.shape[1:])
+
+
+@lowers(
+    "Conv2DBackpropInput",
+    "Conv3DBackpropInputV2",
+    "DepthwiseConv2dNativeBackpropInput",
+    const=("shape",),
+)
+def convolve_transposed(
+    shape: Sequence[Dim],
+    filters: Array,
+    x: Array,
+    *,
+    strides: Ints,
+    padding: str,
+    explicit_paddings: Ints = (),
+    data_format: str = "NHWC",
+    dilations: Ints = (),
+    op_type: str,
+) -> Array:
+    """The attributes are those of the convolution from the result, which has `shape`, to `x`."""
+    *kernel, width, _ = filters.shape
+    axis = channel_axis(data_format)
+    if len(shape) == len(kernel):
+        shape = [1, width, *shape] if axis == 1 else [1, *shape, width]
+    forward = _windows(shape, kernel, strides, dilations, padding, explicit_paddings, data_format)
+    sizes = zip(forward, _spatial(x.shape, data_format), _spatial(shape, data_format), strict=True)
+    windows = [w.padded(w.before, (n - 1) * w.stride + w.span - w.before - m) for w, n, m in sizes]
+    filters, groups = _grouped(filters, shape[axis], op_type)
+    filters = b.outputs_first(filters, groups)
+    return channels_last(
+        lambda v: b.convolve_transposed(v, filters, None, windows, groups), x, data_format
+    )
+
+
+@lowers("MaxPool", "MaxPoolV2", "MaxPool3D", "AvgPool", "AvgPool3D", const=("ksize", "strides"))
+def pool(
+    x: Array,
+    ksize: Ints,
+    strides: Ints,
+    *,
+    padding: str,
+    explicit_paddings: Ints = (),
+    data_format: str = "NHWC",
+    op_type: str,
+) -> Array:
+    kernel = _spatial(ksize, data_format, 1)
+    windows = _windows(x.shape, kernel, strides, (), padding, explicit_paddings, data_format)
+    function = b.max_pool if op_type.startswith("Max") else b.average_pool
+    # The kernel takes no plain integers, and float32 holds the short ones exactly.
+    wide = b.cast(x, FLOAT32) if x.dtype.itemsize <= 2 else x
+    return b.cast(channels_last(lambda v: function(v, windows), wide, data_format), x.dtype)
+
+
+@lowers("ExtractImagePatches")
+def patches(x: Array, *, ksizes: Ints, strides: Ints, rates: Ints, padding: str) -> Array:
+    windows = _windows(x.shape, _spatial(ksizes, "NHWC", 1), strides, rates, padding, (), "NHWC")
+    x, side = b.pad_windows(x, windows), windows[0].size
+    if all((w.size, w.stride, w.dilation) == (side, side, 1) for w in windows):
+        for axis in (1, 2):
+            x = b.narrow(x, axis, 0, x.shape[axis] // side * side)
+        return ops.SPACE_TO_DEPTH(x, block_size=side)
+    for axis in (2, 1):
+        x = b.concat(b.taps(x, axis, windows[axis - 1]), -1)
+    return x

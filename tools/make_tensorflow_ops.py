@@ -1,0 +1,210 @@
+"""Writes tests/fixtures/tensorflow/ops.npz: small GraphDefs, inputs and TensorFlow's answers.
+
+Run it with a Python that has TensorFlow, on x86-64, where oneDNN gives the CPU its NCHW kernels.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+DESTINATION = Path(__file__).parents[1] / "tests/fixtures/tensorflow/ops.npz"
+OPEN_SIZE = 7
+raw, nn, v1 = tf.raw_ops, tf.nn, tf.compat.v1
+Shape = Sequence[int | None]
+
+
+def w(*shape: int) -> Any:
+    """Eighths, which compress well."""
+    return np.random.default_rng(shape).integers(-20, 21, shape).astype("f") / 8
+
+
+def ids(x: Any, below: int) -> Any:
+    """Indices that are known only at run time."""
+    return tf.cast(x * 8, tf.int32) % below
+
+
+def each(names: str, module: Any = tf.math) -> Callable[..., list[Any]]:
+    return lambda *inputs: [getattr(module, name)(*inputs) for name in names.split()]
+
+
+def norm(x: Any, channels: int = 2, **options: Any) -> Any:
+    scale, shift, mean, root = w(4, channels)
+    statistics = {"mean": mean, "variance": root**2 + 0.01}
+    return raw.FusedBatchNormV3(x=x, scale=scale, offset=shift, **statistics, **options)
+
+
+def dilated(x: Any, *rates: int, padding: str = "SAME", data_format: str | None = None) -> Any:
+    def layer(v: Any, *_: Any) -> Any:
+        y = nn.convolution(v, w(*[3] * len(rates), 2, 2), data_format=data_format)
+        return nn.relu(nn.bias_add(y, w(2), data_format))
+
+    kernel = [3] * len(rates)
+    return nn.with_space_to_batch(x, rates, padding, layer, kernel, data_format=data_format)
+
+
+def resizes(op: Any, x: Any) -> list[Any]:
+    flags = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
+    return [op(images=x, size=[7, 3], **chosen) for chosen in flags]
+
+
+def layer_norm(x: Any) -> Any:
+    return nn.batch_normalization(x, *nn.moments(x, [-1], keepdims=True), w(4), w(4) + 1, 1e-3)
+
+
+M, T, LINE, PICTURE, FIRST = (3, 4), (2, 3, 4), (2, 7, 2), (1, 5, 6, 2), (1, 2, 5, 6)
+VOLUME, OPEN = (1, 4, 3, 5, 2), (None, 3, 4)
+EXPLICIT = [[0, 0], [2, 0], [1, 1], [0, 0]]
+
+# fmt: off
+CASES: dict[str, tuple[Any, ...]] = {
+    "rounding": (each("abs ceil floor negative rint round sign square"), M),
+    "exponentials": (each("cosh erf erfc exp expm1 sigmoid sinh softplus tanh"), M),
+    "angles": (lambda x: each("acos asin atan atanh cos sin tan")(x / 3), M),
+    "positive": (lambda x: each("log log1p reciprocal rsqrt sqrt")(abs(x) + 0.1), M),
+    "not_finite": (lambda x: each("is_finite is_inf is_nan")(tf.math.log(tf.floor(x))), M),
+    "activations": (each("elu leaky_relu log_softmax relu relu6 selu softmax softsign", nn), M),
+    "gelu": (lambda x: [nn.gelu(x), nn.gelu(x, approximate=True)], M),
+    "arithmetic": (each("add atan2 maximum minimum multiply squared_difference subtract"), M, (4,)),
+    "division": (lambda x, y: each("floordiv floormod realdiv truncatediv truncatemod",
+                                   v1)(x, tf.floor(y) + 0.5), M, (4,)),
+    "integers": (lambda x: each("div floordiv floormod truncatediv truncatemod",
+                                v1)(ids(x, 19) - 9, [2, -3, 4, -5]), M),
+    "zeros": (lambda x: each("divide_no_nan multiply_no_nan xdivy xlogy")(
+        nn.relu(x), tf.cast(abs(x) > 1, tf.float32)), M),
+    "comparisons": (each("equal greater greater_equal less less_equal not_equal"), M, (4,)),
+    "logic": (lambda x: [(x > 0) & ~(x > 1) | (x < -2), *each("reduce_all reduce_any")(x > 0, 1)],
+              M),
+    "sums_and_clips": (lambda x, y: [tf.add_n([x, y, x]), abs(x) ** y, nn.l2_loss(x),
+                                     raw.ClipByValue(t=x, clip_value_min=-1., clip_value_max=.5)],
+                       M, M),
+    "selects": (lambda x, y: [v1.where(x[:, 0] > 0, x, y), tf.where(x[0] > 0, x, 1.0),
+                              tf.where(False, x, y[0])], M, M),
+    "casts": (lambda x: [tf.cast(x, tf.int64), tf.cast(x, tf.bool),
+                         tf.cast(tf.cast(x, tf.double) / 3, tf.float32)], M),
+    "counts": (lambda x: [raw.Bucketize(input=x, boundaries=[-1, 0, 0.5]),
+                          raw.Bincount(arr=ids(x, 6), size=5, weights=x),
+                          raw.DenseBincount(input=ids(x, 6), size=5, weights=w(0),
+                                            binary_output=True),
+                          tf.math.bincount(ids(x, 6)),
+                          tf.math.bincount(ids(x, 6), minlength=4, maxlength=4, axis=-1),
+                          tf.math.unsorted_segment_sum(x, ids(x[:, 0], 3) - 1, 2)], M),
+    "reductions": (lambda x: each("reduce_logsumexp reduce_max reduce_mean reduce_min reduce_prod "
+                                  "reduce_std reduce_sum")(x, [0, -1]), T),
+    "ranking": (lambda x: [tf.argmax(x, 1), tf.argmin(x, -1, tf.int32), *tf.math.top_k(x, 2),
+                           tf.sort(x, 0), tf.cumsum(x, 1, True, True), tf.cumsum(x)], T),
+    "shapes": (lambda x: [tf.shape(x), tf.size(x), tf.rank(x), tf.zeros_like(x), tf.ones_like(x),
+                          tf.range(tf.shape(x)[0]), tf.fill(tf.shape(x)[:2], x[0, 0, 0]),
+                          tf.broadcast_to(x[0, 0], tf.shape(x))], OPEN),
+    "flatten": (lambda x: tf.reshape(x, [tf.shape(x)[0], tf.reduce_prod(tf.shape(x)[1:])]), OPEN),
+    "axes": (lambda x: [tf.squeeze(x[:1, :, None]), tf.squeeze(x[:1], 0), tf.expand_dims(x, -2),
+                        tf.transpose(x), tf.reverse(x, [0, 2]), tf.roll(x, [1, -5], [1, 2])], T),
+    "parts": (lambda x: [*tf.split(x, 2, -1), *tf.split(x, [1, -1], 1), *tf.unstack(x, axis=1),
+                         tf.stack([x, -x], -1), tf.concat([x, -x], 1)], (None, 2, 2)),
+    "repeats": (lambda x: [tf.tile(x, [2, 1]), tf.repeat(x, 2, 1), tf.repeat(x, [1, 0, 2], 0)], M),
+    "pads": (lambda x: [tf.pad(x, [[1, 0], [2, 1]], *how) for how in
+                        [(), ("CONSTANT", 2), ("REFLECT",), ("SYMMETRIC",)]], M),
+    "blocks": (lambda x: [nn.space_to_depth(x, 2), nn.depth_to_space(x, 2)], (1, 2, 4, 4)),
+    "batches": (lambda x: [tf.space_to_batch(x, [2], [[1, 0]]), tf.batch_to_space(x, [2], [[1, 2]]),
+                           tf.space_to_batch(x, [3, 2], [[0, 0], [1, 1]]),
+                           tf.batch_to_space(x, [1, 2], [[1, 0], [0, 3]])], T),
+    "subscripts": (lambda x: [x[1], x[..., -1], x[None, :, 1:, None, ::-2], x[-1, ..., None, 2],
+                              x[:, 5:-9:-1], x[..., None], x[1:, :-1, 1:9:2]], T),
+    "open_subscripts": (lambda x: [x[-1], x[1:, 0], x[::-2, ..., 1], x[: tf.shape(x)[0] // 2],
+                                   x[tf.shape(x)[0] - 2], tf.slice(x, [1, 0, 1], [-1, 2, 2])],
+                        OPEN),
+    "computed_subscripts": (lambda x: [x[:, (i := ids(x[0, 0, 0], 2) + 1)], x[0, -i, 1:], x[:, i:],
+                                       x[None, ..., : i + 1 : 2],
+                                       tf.slice(x, [0, i, 0], [1, 1, -1]), tf.reshape(x, [i, -1])],
+                            T),
+    "gathers": (lambda x, y: [tf.gather(x, [2, 0], axis=1), tf.gather(x, ids(y, 4), axis=-1),
+                              tf.gather(x, ids(y, 3), batch_dims=1),
+                              tf.gather(x, ids(y, 4), axis=2, batch_dims=1),
+                              tf.gather_nd(x, ids(y, 2)), tf.gather_nd(x, ids(y, 3), batch_dims=1),
+                              tf.reverse_sequence(x, ids(y[:, 0], 3) + 2, 2, 0)], T, (2, 2)),
+    "scatters": (lambda x, y: [tf.tensor_scatter_nd_update(x, [[2], [0]], x[:2]),
+                               tf.tensor_scatter_nd_update(x, ids(y, 3), y[:, 0]),
+                               tf.tensor_scatter_nd_add(x, ids(y, 3), y[:, 0]),
+                               tf.scatter_nd(ids(y, 3), y[:, 0], [3, 3])], M, (12, 2)),
+    "masks": (lambda x: [tf.where(x > 0), tf.boolean_mask(x, x[:, 0] > 0)], (6, 2)),
+    "one_hot": (lambda x: [tf.one_hot(ids(x, 5) - 1, 3), tf.one_hot(ids(x, 2), 2, 5, -1, 1)], M),
+    "diagonals": (lambda x: [*(tf.linalg.band_part(x, *k) for k in [(-1, 0), (0, -1), (1, 2)]),
+                             tf.linalg.diag(x[0]), tf.linalg.diag_part(x)], M),
+    "causal_mask": (lambda x: tf.linalg.band_part(tf.ones([tf.size(x)] * 2), -1, 0) * x, (None,)),
+    "products": (lambda x, y: [tf.matmul(x, y, transpose_b=True), tf.matmul(x, y, adjoint_a=True),
+                               x[0] @ w(4, 2), tf.matmul(ids(x, 5), ids(y, 5), transpose_b=True)],
+                 T, M),
+    "tensordot": (lambda x: nn.relu(tf.tensordot(x, w(4, 5), 1) + w(5)), (None, None, 4)),
+    "projection": (lambda x: tf.einsum("abc,cde->abde", x, w(4, 2, 3)) + w(2, 3), OPEN),
+    "einsums": (lambda x, y: [tf.einsum("aij,akj->aki", x, x), tf.einsum("...j,kj", x, y),
+                              tf.einsum("aii->ai", x[..., :3]), tf.einsum("aij,ij,kj->ka", x, y, y),
+                              tf.einsum("i,j->ij", y[0], y[1]), tf.einsum("aij->j", x),
+                              tf.einsum("...i,...i->...", x, y[:1])], T, M),
+    "conv1d": (lambda x: nn.conv1d(x, w(3, 2, 3), 2, "SAME"), LINE),
+    "conv2d": (lambda x: [nn.conv2d(x, w(3, 2, 2, 3), s, p, dilations=d) for s, p, d in
+                          [(2, "SAME", 1), (1, "VALID", 2), ([1, 2], EXPLICIT, 1)]], PICTURE),
+    "conv_first": (lambda x: nn.bias_add(nn.conv2d(x, w(3, 2, 2, 3), [2, 1], "SAME", "NCHW"), w(3),
+                                         "NCHW"), FIRST),
+    "grouped": (lambda x: nn.conv2d(x, w(2, 2, 2, 6), 1, "VALID"), (1, 3, 3, 4)),
+    "depthwise": (lambda x: nn.depthwise_conv2d(x, w(3, 3, 2, 2), [1, 2, 2, 1], "SAME"), PICTURE),
+    "conv3d": (lambda x: [nn.conv3d(x, w(2, 2, 3, 2, 3), [1, 2, 1, 2, 1], padding)
+                          for padding in ("SAME", "VALID")], VOLUME),
+    "transposed": (lambda x: [nn.conv2d_transpose(x, w(3, 2, 1, 2), [1, *size, 1], 2, padding)
+                              for size, padding in [((4, 6), "SAME"), ((3, 5), "SAME"),
+                                                    ((6, 7), "VALID"), ((3, 4), EXPLICIT)]],
+                   (1, 2, 3, 2)),
+    "transposed3d": (lambda x: nn.conv3d_transpose(x, w(3, 2, 2, 1, 2), [1, 4, 3, 4, 1], 2, "SAME"),
+                     (1, 2, 2, 2, 2)),
+    "dilated1d": (lambda x: dilated(x, 2), LINE),
+    "dilated2d": (lambda x: dilated(x, 2, 3), PICTURE),
+    "dilated3d": (lambda x: dilated(x, 2, 1, 2), VOLUME),
+    "dilated_first": (lambda x: dilated(x, 2, 2, data_format="NCHW"), FIRST),
+    "dilated_open1d": (lambda x: dilated(x, 3, padding="VALID"), (None, None, 2)),
+    "dilated_open2d": (lambda x: dilated(x, 2, 3), (1, None, None, 2)),
+    "pools": (lambda x: [*each("avg_pool max_pool", nn)(x, 3, 2, "SAME"),
+                         *each("avg_pool max_pool", nn)(x, [2, 3], 1, "VALID"),
+                         nn.max_pool2d(x, 3, 2, EXPLICIT)], PICTURE),
+    "pools_first": (lambda x: each("avg_pool max_pool", nn)(x, [2, 3], 2, "SAME", "NCHW"), FIRST),
+    "pools3d": (lambda x: each("avg_pool max_pool", nn)(x, [3, 2, 2], 2, "SAME"), VOLUME),
+    "patches": (lambda x: [tf.image.extract_patches(x, [1, 2, k, 1], [1, 2, 2, 1], [1] * 4, padding)
+                           for k, padding in [(2, "VALID"), (3, "SAME")]], PICTURE),
+    "batch_norm": (lambda x: norm(x, is_training=False)[0], PICTURE),
+    "batch_norm_first": (lambda x: [norm(x, is_training=training, data_format="NCHW")[0]
+                                    for training in (False, True)], FIRST),
+    "batch_statistics": (lambda x: [*norm(x)[:3], *norm(x, exponential_avg_factor=0.25)[1:3]],
+                         (None, 2, 1, 2)),
+    "layer_norm": (layer_norm, OPEN),
+    "lrn": (lambda x: [nn.lrn(x), nn.lrn(x, 1, 2, 0.3, 0.75)], (1, 1, 2, 8)),
+    "bilinear": (partial(resizes, raw.ResizeBilinear), (1, 4, 5, 1)),
+    "nearest": (partial(resizes, raw.ResizeNearestNeighbor), (1, 4, 5, 1)),
+    "bicubic": (partial(resizes, raw.ResizeBicubic), (1, 4, 5, 1)),
+    "antialiased": (lambda x: [tf.image.resize(x, [3, 7], method, antialias=True) for method in
+                               ("bilinear", "bicubic", "lanczos3", "lanczos5")], (1, 8, 5, 1)),
+    "open_resize": (lambda x: tf.image.resize(x, tf.shape(x)[1:3] * 2), (1, None, 2, 1)),
+    "random": (lambda x: x + 0 * tf.random.uniform(M), M),
+}
+# fmt: on
+
+
+def record(name: str, function: Callable[..., Any], *shapes: Shape) -> dict[str, Any]:
+    """Inputs are named x0, x1, ... and outputs y0, y1, ..."""
+    values = {f"x{i}": w(i + 1, *(n or OPEN_SIZE for n in s))[i] for i, s in enumerate(shapes)}
+    with tf.Graph().as_default(), v1.Session() as session:
+        inputs = map(partial(v1.placeholder, tf.float32), shapes, values)
+        results = tf.nest.flatten(function(*inputs))
+        outputs = {f"y{i}": tf.identity(y, f"y{i}") for i, y in enumerate(results)}
+        graph = v1.train.export_meta_graph(strip_default_attrs=True).graph_def
+        answers = session.run(outputs, {f"{key}:0": value for key, value in values.items()})
+    for node in graph.node:
+        node.attr.pop("_output_shapes", None)
+    serialized = np.frombuffer(graph.SerializeToString(deterministic=True), np.uint8)
+    return {f"{name}/{k}": v for k, v in {"graph": serialized, **values, **answers}.items()}
+
+
+if __name__ == "__main__":
+    arrays = {k: v for name, case in CASES.items() for k, v in record(name, *case).items()}
+    DESTINATION.parent.mkdir(parents=True, exist_ok=True)
+    np.savez_compressed(DESTINATION, **arrays)

@@ -59,7 +59,8 @@ def _probe(graph: Graph) -> tuple[Graph, dict[str, Array]]:
     probe = graph.copy()
     twins = dict(zip(graph.arrays(), probe.arrays(), strict=True))
     known = _widened_constants(graph)
-    activations = (a for a in twins if a.dtype == FLOAT32 and a.data is None and a not in known)
+    computed = [*graph.inputs, *(array for array in twins if array.producer)]
+    activations = (a for a in computed if a.dtype == FLOAT32 and a not in known)
     measured = {str(number): array for number, array in enumerate(activations)}
     if measured:
         probe.output_names, probe.outputs = list(measured), [twins[a] for a in measured.values()]

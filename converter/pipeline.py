@@ -22,6 +22,7 @@ from graph_transforms.layout import optimize_layout
 from graph_transforms.legalize import legalize
 from graph_transforms.ports import use_channels_last, use_int32
 from graph_transforms.quantize.drop_fake_quant import drop_fake_quant
+from graph_transforms.quantize.float16 import widen_float16_weights
 from graph_transforms.quantize.plan import Scheme
 from graph_transforms.quantize.quantize import quantize
 from graph_transforms.signatures import merge_twin_signatures
@@ -47,6 +48,11 @@ def run(
 
         imported = source.load()
         model, notes, warnings = imported.model, imported.notes, imported.warnings
+        if mode and imported.rounds:
+            raise InputError(
+                f"{source.path} is quantized already. Leave out `quantize`, or start from the "
+                "float model."
+            )
         merge_twin_signatures(model)
         ports = resolve_ports(model, job.interface, has_grids=mode is not None)
         entry = next(model.graphs())
@@ -55,6 +61,7 @@ def run(
             verifier.expect(model, data.verification, data.origin)
         if mode:
             _mark_ranges(imported, job)
+            widen_float16_weights(model)
             warnings += [
                 f"Signature {key!r} stays float, as the samples are for the first signature. "
                 "Convert it by itself, with `signature`."
@@ -67,7 +74,7 @@ def run(
         warnings += _rewrite(model, ports)
         float_ops = _quantize(model, ports, data, job) if mode else []
         draft.write(model)
-        how = How(ports.nhwc, rounds=mode is not None)
+        how = How(ports.nhwc, rounds=mode is not None or imported.rounds)
         verification = verifier.verify(draft.path, model, how) if verifier else None
 
         notes += [*data.notes, *(verification.notes if verification else ())]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from converter.importers.interface import Imported, Selection, unknown_name
-from converter.verification import OnnxReference, Reference
+from converter.verification import OnnxReference, Reference, TfliteReference
 from schemas.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,7 +23,8 @@ class Format(NamedTuple):
 
 
 ONNX, TENSORFLOW = Format("onnx", OnnxReference), Format("tensorflow")
-FORMATS = {".onnx": ONNX, ".pb": TENSORFLOW, ".pbtxt": TENSORFLOW}
+TFLITE = Format("tflite", TfliteReference.unless_cut)
+FORMATS = {".onnx": ONNX, ".pb": TENSORFLOW, ".pbtxt": TENSORFLOW, ".tflite": TFLITE}
 
 _KERAS = "Export a SavedModel and convert that: keras.models.load_model({path!r}).export('saved')"
 _TORCH = "Export ONNX and convert that: torch.onnx.export(model, (example_input,), 'model.onnx')"

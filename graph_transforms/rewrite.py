@@ -2,6 +2,7 @@
 
 A rule takes an operator, checks, and only then builds. It returns what replaces the results, or
 None. The driver rewires the readers, drops what died, and hands on the origins.
+No rule meets a sealed operator: the driver skips it, and `made_by` does not return it.
 """
 
 from collections import defaultdict, deque
@@ -45,7 +46,7 @@ class Rules:
                     changed = True
 
     def _match(self, op: Operator) -> list[Array]:
-        for rule in self.by_spec.get(op.spec, ()):
+        for rule in () if op.is_sealed else self.by_spec.get(op.spec, ()):
             if (result := rule(op)) is not None:
                 return result if isinstance(result, list) else [result]
         return []

@@ -15,6 +15,7 @@ from schemas.quantization import MinMax, QuantizedType
 
 if TYPE_CHECKING:
     from schemas.ops.spec import OpSpec
+    from schemas.stored import StoredOperator, StoredTensor
 
 Values: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -46,6 +47,7 @@ class Array:
     producer: Operator | None = None
     consumers: dict[Operator, None] = field(default_factory=dict)  # kept by Graph
     is_root: bool = False  # an output or an anchor; kept by Graph
+    stored: StoredTensor | None = None
 
     @property
     def rank(self) -> int:
@@ -57,7 +59,9 @@ class Array:
         return self.data if self.sizes is None else self.sizes
 
     def made_by(self, *specs: OpSpec) -> Operator | None:
-        return self.producer if self.producer and self.producer.spec in specs else None
+        """The producer, if it is one of these ops and rewrites may look into it."""
+        op = self.producer
+        return op if op and op.spec in specs and not op.is_sealed else None
 
     def sole_producer(self, *specs: OpSpec) -> Operator | None:
         """Like `made_by`, if a single operator reads the array, so a rewrite may absorb it."""
@@ -90,10 +94,16 @@ class Operator:
     options: dict[str, Any]
     origins: tuple[Origin, ...] = ()
     serial: int = field(default_factory=dims.serials.__next__)  # tells what a trace has built
+    stored: StoredOperator | None = None
 
     def __post_init__(self) -> None:
         for output in self.outputs:
             output.producer = self
+
+    @property
+    def is_sealed(self) -> bool:
+        """It is to be written as it was read from a .tflite file, so passes leave it alone."""
+        return self.stored is not None
 
     @property
     def output(self) -> Array:
@@ -151,19 +161,27 @@ class Graph:
     """
 
     def __init__(
-        self, inputs: Mapping[str, Array], outputs: Mapping[str, Array], name: str = ""
+        self,
+        inputs: Mapping[str, Array],
+        outputs: Mapping[str, Array],
+        name: str = "",
+        kept: Iterable[Operator] = (),
     ) -> None:
         self.name = name
         self.input_names, self.inputs = list(inputs), list(inputs.values())
         self.output_names, self.outputs = list(outputs), list(outputs.values())
+        # For ports whose tensors are named otherwise, by "input" or "output" and the port's name.
+        self.tensor_names: dict[tuple[str, str], str] = {}
+        # Sealed operators that run in this order even if nothing reads them, as those with state.
+        self.kept = dict.fromkeys(kept)
         # Arrays that are needed for a data-dependent size, even if not for their values.
-        self.anchors = _size_origins(self.inputs, self.outputs)
+        self.anchors = _size_origins(self.inputs, self._results_kept() + self.outputs)
         self.live: set[Operator] = set()
         self.relink()
 
     def operators(self) -> list[Operator]:
         """In an order in which they can run."""
-        return upstream(self.anchors + self.outputs)
+        return upstream(self._results_kept() + self.anchors + self.outputs)
 
     def arrays(self) -> list[Array]:
         touched = (array for op in self.operators() for array in op.inputs + op.outputs)
@@ -176,7 +194,7 @@ class Graph:
         for array in self.anchors + self.outputs:
             array.is_root = True
         self.live = set()
-        self._link(self.anchors + self.outputs)
+        self._link(self._results_kept() + self.anchors + self.outputs)
 
     def replace(self, old: Array, new: Array) -> tuple[list[Operator], list[Operator]]:
         """Readers of `old` read `new`, which may be built on it. Returns ops added and removed."""
@@ -196,17 +214,23 @@ class Graph:
     def copy(self) -> Graph:
         """An independent graph that shares the constants' data."""
         twins = {array: replace(array, producer=None, consumers={}) for array in self.arrays()}
+        kept = []
         for op in self.operators():
             options = {k: v.copy() if isinstance(v, Graph) else v for k, v in op.options.items()}
             operands, results = [twins[a] for a in op.inputs], [twins[a] for a in op.outputs]
-            Operator(op.spec, operands, results, options, op.origins)
+            copied = Operator(op.spec, operands, results, options, op.origins, stored=op.stored)
+            kept += [copied] * (op in self.kept)
         twin = Graph({}, {}, self.name)
+        twin.kept, twin.tensor_names = dict.fromkeys(kept), self.tensor_names
         twin.input_names, twin.output_names = list(self.input_names), list(self.output_names)
         twin.inputs, twin.outputs, twin.anchors = (
             [twins[array] for array in group] for group in (self.inputs, self.outputs, self.anchors)
         )
         twin.relink()
         return twin
+
+    def _results_kept(self) -> list[Array]:
+        return [op.output for op in self.kept]
 
     def _link(self, arrays: Sequence[Array]) -> list[Operator]:
         added = upstream(arrays, self.live)
@@ -220,7 +244,9 @@ class Graph:
         removed = []
         while suspects:
             op = suspects.pop().producer
-            if op and op in self.live and not any(a.consumers or a.is_root for a in op.outputs):
+            if op is None or op not in self.live or op in self.kept:
+                continue
+            if not any(array.consumers or array.is_root for array in op.outputs):
                 self.live.remove(op)
                 removed.append(op)
                 for array in op.inputs:
@@ -250,6 +276,11 @@ def _size_origins(inputs: list[Array], outputs: list[Array]) -> list[Array]:
 @dataclass
 class Model:
     signatures: dict[str, Graph]  # the first is the file's entry point
+    # The rest comes from a .tflite source, and passes through.
+    description: str = "Toucan"
+    metadata: Mapping[str, bytes] = field(default_factory=dict)
+    archive: bytes = b""  # a zip file, which follows the model
+    uncalled: Sequence[Graph] = ()  # subgraphs that no signature and no builtin names
 
     def entries(self) -> list[Graph]:
         """The signatures' graphs. Several signatures may share one."""
@@ -257,14 +288,17 @@ class Model:
 
     def graphs(self) -> Iterator[Graph]:
         """Every graph, each before the bodies and branches inside it."""
-        pending = self.entries()
+        pending, seen = [*self.entries(), *self.uncalled], set()
         for graph in pending:
-            yield graph
-            pending.extend(inner for op in graph.operators() for inner in op.subgraphs)
+            if graph not in seen:
+                seen.add(graph)
+                yield graph
+                pending.extend(inner for op in graph.operators() for inner in op.subgraphs)
 
     def operators(self) -> Iterator[Operator]:
         return (op for graph in self.graphs() for op in graph.operators())
 
     def copy(self) -> Model:
         twins = {graph: graph.copy() for graph in self.entries()}
-        return replace(self, signatures={key: twins[g] for key, g in self.signatures.items()})
+        signatures = {key: twins[graph] for key, graph in self.signatures.items()}
+        return replace(self, signatures=signatures, uncalled=[g.copy() for g in self.uncalled])

@@ -9,6 +9,7 @@ import numpy as np
 from schemas import ops
 from schemas.errors import Finding
 from schemas.graph import Array, Model, Operator
+from schemas.ops.opaque import Opaque
 from schemas.ops.spec import type_code
 from schemas.quantization import QuantizedType
 
@@ -36,6 +37,7 @@ def check_quantization(model: Model) -> list[Finding]:
         Finding(rule.id, op.place, message, rule.remedy)
         for op in model.operators()
         if any(array.quantization for array in op.inputs + op.outputs)
+        and not isinstance(op.spec, Opaque)
         for rule in RULES
         for message in rule.check(op)
     ]

@@ -34,8 +34,8 @@ class Buffers:
         candidates.append(len(self.contents))
         return len(self.contents)
 
-    def write(self, file: BinaryIO, tables: bytearray, slots: list[int]) -> None:
-        """`slots` has, for each buffer, where in `tables` the offset of its data goes."""
+    def write(self, file: BinaryIO, tables: bytearray, slots: list[int]) -> int:
+        """`slots` has, for each buffer, where in `tables` its offset goes. Returns the size."""
         starts, end = [], len(tables)
         for data in self.contents:
             starts.append(end + 4 + -(end + 4) % ALIGNMENT)  # the length comes just before
@@ -51,6 +51,7 @@ class Buffers:
         for data, start in zip(self.contents, starts, strict=True):
             file.write(bytes(start - 4 - position) + struct.pack("<I", data.nbytes))
             position = start + file.write(_bytes(data).data)
+        return position
 
 
 def _bytes(data: Values) -> Values:

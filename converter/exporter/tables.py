@@ -1,29 +1,29 @@
 """The flatbuffer's tables: tensors, operators, subgraphs, signatures and metadata."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO
 
 import flatbuffers
 import numpy as np
-import tflite
+from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import DTypeLike
 
-from converter.exporter.buffers import Buffers
+from converter.exporter.archive import relocated
+from converter.exporter.buffers import ALIGNMENT, Buffers
+from converter.exporter.runtime import min_runtime_version
+from converter.flatbuffer import (
+    ENUM_FIELDS,
+    IDENTIFIER,
+    MIN_RUNTIME,
+    OPTION_UNIONS,
+    SCHEMA_VERSION,
+    snake_case,
+)
 from schemas import dims
 from schemas.graph import Array, Graph, Model, Operator
 from schemas.ops.versions import version_of
-
-SCHEMA_VERSION = 3
-ENUM_FIELDS = {
-    "padding": tflite.Padding,
-    "fused_activation_function": tflite.ActivationFunctionType,
-    "mode": tflite.MirrorPadMode,
-}
-
-
-def min_runtime_version(model: Model) -> str:
-    newest = max((version_of(op).runtime for op in model.operators()), default=(1, 5, 0))
-    return ".".join(map(str, newest))
+from schemas.stored import StoredOperator
 
 
 def write_model(model: Model, file: BinaryIO) -> None:
@@ -31,13 +31,8 @@ def write_model(model: Model, file: BinaryIO) -> None:
     builder = writer.builder
     subgraphs = [writer.subgraph(graph) for graph in writer.graphs]
     signatures = [writer.signature(key, graph) for key, graph in model.signatures.items()]
-    codes = [
-        writer.table(
-            "OperatorCode", builtin_code=code, deprecated_builtin_code=min(code, 127), version=v
-        )
-        for code, v in writer.codes
-    ]
-    notes = {"min_runtime_version": min_runtime_version(model).encode().ljust(16, b"\0")}
+    codes = [writer.operator_code(*code) for code in writer.codes]
+    notes = {**model.metadata, MIN_RUNTIME: min_runtime_version(model).encode().ljust(16, b"\0")}
     metadata = [
         writer.table(
             "Metadata",
@@ -48,39 +43,42 @@ def write_model(model: Model, file: BinaryIO) -> None:
     ]
     buffers, slots = [writer.table("Buffer")], []
     for _ in writer.buffers.contents:
-        tflite.BufferStart(builder)
+        schema.BufferStart(builder)
         builder.PrependUint32Slot(0, 1, 0)  # `data`: patched once the tables' size is known
         slots.append(builder.Offset())
-        buffers.append(tflite.BufferEnd(builder))
+        buffers.append(schema.BufferEnd(builder))
     root = writer.table(
         "Model",
         version=SCHEMA_VERSION,
-        description=builder.CreateString("Toucan"),
+        description=builder.CreateString(model.description),
         operator_codes=writer.tables(codes),
         subgraphs=writer.tables(subgraphs),
         buffers=writer.tables(buffers),
         metadata=writer.tables(metadata),
         signature_defs=writer.tables(signatures),
     )
-    builder.Finish(root, file_identifier=b"TFL3")
+    builder.Finish(root, file_identifier=IDENTIFIER)
     tables = builder.Output()
-    writer.buffers.write(file, tables, [len(tables) - slot for slot in slots])
+    size = writer.buffers.write(file, tables, [len(tables) - slot for slot in slots])
+    if model.archive:
+        size += file.write(bytes(-size % ALIGNMENT))
+        file.write(relocated(model.archive, size))
 
 
 class _Writer:
     def __init__(self, model: Model) -> None:
         self.builder = flatbuffers.Builder(2**16)
         self.buffers = Buffers()
-        self.codes: dict[tuple[int, int], int] = {}
+        self.codes: dict[tuple[str, int, bytes | None], int] = {}
         self.graphs = {graph: index for index, graph in enumerate(model.graphs())}
-        self.tensors = {g: {array: i for i, array in enumerate(g.arrays())} for g in self.graphs}
+        self.tensors = {graph: _tensor_indices(graph) for graph in self.graphs}
 
     def table(self, kind: str, /, **fields: Any) -> int:
         """Fields are named as in the schema. One that is None is left out."""
-        getattr(tflite, f"{kind}Start")(self.builder)
+        getattr(schema, f"{kind}Start")(self.builder)
         for name, value in fields.items():
             if value is not None:
-                getattr(tflite, f"{kind}Add{name.title().replace('_', '')}")(self.builder, value)
+                getattr(schema, f"{kind}Add{name.title().replace('_', '')}")(self.builder, value)
         return int(self.builder.EndObject())
 
     def tables(self, offsets: list[int]) -> int:
@@ -107,6 +105,15 @@ class _Writer:
     def tensor(self, array: Array, name: str) -> int:
         grid, shape = array.quantization, array.shape
         signature = [dim if isinstance(dim, int) else -1 for dim in shape]
+        if array.stored:
+            table = copy.copy(array.stored.table)
+            table.name, table.shape = name, list(map(abs, signature))
+            table.shapeSignature = None if dims.is_static(shape) else signature
+            table.hasRank = table.hasRank or bool(shape)
+            data = array.stored.packed if array.data is None else array.data
+            table.buffer = 0 if data is None else self.buffers.add(data)
+            if not grid or table.type == _tensor_type(array.dtype):  # else it was quantized since
+                return int(table.Pack(self.builder))
         return self.table(
             "Tensor",
             name=self.builder.CreateString(name),
@@ -125,16 +132,46 @@ class _Writer:
         )
 
     def operator(self, op: Operator, index: Mapping[Array, int]) -> int:
+        if op.stored:
+            return self.stored_operator(op, op.stored, index)
         spec = op.spec
-        code = getattr(tflite.BuiltinOperator, spec.name), version_of(op).number
+        code = spec.name, version_of(op).number, None
         fields = {name: self.option(name, op.options[name]) for name in spec.fields}
         return self.table(
             "Operator",
             opcode_index=self.codes.setdefault(code, len(self.codes)),
             inputs=self.numbers(index[array] for array in op.inputs),
             outputs=self.numbers(index[array] for array in op.outputs),
-            builtin_options_type=spec.table and getattr(tflite.BuiltinOptions, spec.table),
+            builtin_options_type=spec.table and getattr(schema.BuiltinOptions, spec.table),
             builtin_options=spec.table and self.table(spec.table, **fields),
+        )
+
+    def stored_operator(
+        self, op: Operator, stored: StoredOperator, index: Mapping[Array, int]
+    ) -> int:
+        """As it was read, but for the numbers of its tensors and subgraphs."""
+        table, operands = copy.copy(stored.table), iter(op.inputs)
+        code = stored.builtin, stored.version, stored.custom_code
+        table.opcodeIndex = self.codes.setdefault(code, len(self.codes))
+        table.inputs = [-1 if old < 0 else index[next(operands)] for old in table.inputs]
+        table.outputs = [index[array] for array in _results(op)]
+        table.intermediates = [index[array] for array in stored.intermediates] or None
+        for union in OPTION_UNIONS:
+            if options := copy.copy(getattr(table, union)):
+                setattr(table, union, options)
+                for field in vars(options):
+                    if isinstance(graph := op.options.get(snake_case(field)), Graph):
+                        setattr(options, field, self.graphs[graph])
+        return int(table.Pack(self.builder))
+
+    def operator_code(self, name: str, version: int, custom_code: bytes | None) -> int:
+        code = getattr(schema.BuiltinOperator, name)
+        return self.table(
+            "OperatorCode",
+            builtin_code=code,
+            deprecated_builtin_code=min(code, 127),
+            version=version,
+            custom_code=None if custom_code is None else self.builder.CreateString(custom_code),
         )
 
     def option(self, name: str, value: Any) -> Any:
@@ -166,12 +203,26 @@ class _Writer:
 
 
 def _tensor_type(dtype: np.dtype[Any]) -> int:
-    return int(getattr(tflite.TensorType, dtype.name.upper()))
+    return int(getattr(schema.TensorType, dtype.name.upper()))
+
+
+def _results(op: Operator) -> list[Array]:
+    """Without the stand-in that an op with no results has in the graph."""
+    return op.outputs[: len(op.stored.table.outputs)] if op.stored else op.outputs
+
+
+def _tensor_indices(graph: Graph) -> dict[Array, int]:
+    arrays = list(graph.inputs)
+    for op in graph.operators():
+        arrays += [*op.inputs, *_results(op), *(op.stored.intermediates if op.stored else ())]
+    return {array: i for i, array in enumerate(dict.fromkeys(arrays + graph.outputs))}
 
 
 def _tensor_names(graph: Graph, index: Mapping[Array, int]) -> dict[Array, str]:
     """Unique, because tools look tensors up by name. Inputs and outputs choose first."""
-    ports = zip(graph.inputs + graph.outputs, graph.input_names + graph.output_names, strict=True)
+    labels = [graph.tensor_names.get(("input", name), name) for name in graph.input_names]
+    labels += [graph.tensor_names.get(("output", name), name) for name in graph.output_names]
+    ports = zip(graph.inputs + graph.outputs, labels, strict=True)
     names: dict[Array, str] = {}
     taken = {""}
     for array, name in [*ports, *((array, array.name) for array in index)]:

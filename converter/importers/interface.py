@@ -27,6 +27,7 @@ class Imported:
     source_bytes: int  # with external data
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    rounds: bool = False  # the source itself is quantized
 
 
 def unknown_name(option: str, name: str, kind: str, candidates: Iterable[str]) -> InputError:

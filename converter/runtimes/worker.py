@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -27,9 +28,12 @@ class Worker:
     def unload(self) -> None:
         self.session = None
 
-    def load_litert(self, path: str, xnnpack: bool) -> None:
+    def load_litert(self, source: str | bytes, xnnpack: bool, stateful: bool = False) -> None:
         self.unload()
-        self.session = LiteRT(path, xnnpack)
+        self.session = LiteRT(source, xnnpack, stateful)
+
+    def name_ports(self, signature: str, inputs: list[str], outputs: list[str]) -> None:
+        self.session.name_ports(signature, inputs, outputs)
 
     def load_onnx(self, source: str | bytes, data_folder: str) -> None:
         self.unload()
@@ -57,29 +61,54 @@ class LiteRT:
     The runner cannot allocate without running, take an input named `self` or return an empty array.
     """
 
-    def __init__(self, path: str, xnnpack: bool) -> None:
+    def __init__(self, source: str | bytes, xnnpack: bool, stateful: bool) -> None:
         builtin = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        self.interpreter = Interpreter(
-            path,
+        self.stateful = stateful
+        self.load = partial(
+            Interpreter,
+            **{"model_path" if isinstance(source, str) else "model_content": source},
             num_threads=THREADS if xnnpack else 1,
             experimental_op_resolver_type=OpResolverType.AUTO if xnnpack else builtin,
         )
-        self.wrapper = self.interpreter._interpreter
+        self.interpreter = self.load()
         self.ports = self.wrapper.GetSignatureDefs()
+        self.subgraphs = {
+            key: self.wrapper.GetSubgraphIndexFromSignature(key) for key in self.ports
+        }
+
+    @property
+    def wrapper(self) -> Any:
+        return self.interpreter._interpreter
+
+    def name_ports(self, signature: str, inputs: list[str], outputs: list[str]) -> None:
+        """A signature that the file lacks stands for subgraph 0, with its ports in their order."""
+        self.subgraphs.setdefault(signature, 0)
+        if signature not in self.ports:
+            self.ports[signature] = {
+                "inputs": dict(zip(inputs, self.wrapper.InputIndices().tolist(), strict=True)),
+                "outputs": dict(zip(outputs, self.wrapper.OutputIndices().tolist(), strict=True)),
+            }
+        ports = self.ports[signature]
+        if ({*inputs}, {*outputs}) != (ports["inputs"].keys(), ports["outputs"].keys()):
+            raise ValueError(f"signature {signature!r} does not name all inputs and outputs")
 
     def allocate(self, signature: str, shapes: Mapping[str, Sequence[int]]) -> int:
-        graph: int = self.wrapper.GetSubgraphIndexFromSignature(signature)
+        graph: int = self.subgraphs[signature]
         for name, index in self.ports[signature]["inputs"].items():
             self.wrapper.ResizeInputTensor(index, np.array(shapes[name], np.int32), False, graph)
         self.wrapper.AllocateTensors(graph)
         return graph
 
     def run(self, signature: str, inputs: Tensors) -> Iterator[tuple[str, NDArray[Any]]]:
+        """A model with state starts afresh and takes two steps, so that the state shows."""
+        if self.stateful:
+            self.interpreter = self.load()
         graph = self.allocate(signature, {name: x.shape for name, x in inputs.items()})
-        for name, index in self.ports[signature]["inputs"].items():
-            if inputs[name].size:
-                self.wrapper.SetTensor(index, inputs[name], graph)
-        self.wrapper.Invoke(graph)
+        for _ in range(1 + self.stateful):
+            for name, index in self.ports[signature]["inputs"].items():
+                if inputs[name].size:
+                    self.wrapper.SetTensor(index, inputs[name], graph)
+            self.wrapper.Invoke(graph)
         for name, index in self.ports[signature]["outputs"].items():
             shape = self.wrapper.TensorSize(index, graph)
             if shape.all():

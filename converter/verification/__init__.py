@@ -9,6 +9,7 @@ The reference works in the background, between these calls:
         verification = verifier.verify(path, model, How(nhwc=names, rounds=True))
 """
 
+from converter.verification.litert import TfliteReference
 from converter.verification.references import GraphReference, OnnxReference, Reference
 from converter.verification.results import How, OutputFigures, Verification
 from converter.verification.seeds import seeded_samples
@@ -20,6 +21,7 @@ __all__ = [
     "OnnxReference",
     "OutputFigures",
     "Reference",
+    "TfliteReference",
     "Verification",
     "Verifier",
     "seeded_samples",

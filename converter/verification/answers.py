@@ -40,6 +40,7 @@ class Answers:
     cases: dict[str, list[Case]] = field(default_factory=dict)  # by signature
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    can_run: bool = True  # if the source cannot be run here, neither can the file
 
 
 def collect(

@@ -27,9 +27,10 @@ def describe(signature: str, name: str, array: Array) -> Output:
 def _is_scores(array: Array) -> bool:
     if sum(dim != 1 for dim in array.shape[1:]) != 1:
         return False
-    while op := array.made_by(ops.RESHAPE, ops.TRANSPOSE, ops.ADD, ops.DEQUANTIZE, ops.QUANTIZE):
+    passing = (ops.RESHAPE, ops.TRANSPOSE, ops.ADD, ops.DEQUANTIZE, ops.QUANTIZE)
+    while (op := array.producer) and op.spec in passing:
         array = op.inputs[0]
-    return array.made_by(ops.SOFTMAX, ops.LOG_SOFTMAX, ops.FULLY_CONNECTED) is not None
+    return op is not None and op.spec in (ops.SOFTMAX, ops.LOG_SOFTMAX, ops.FULLY_CONNECTED)
 
 
 def _seams(array: Array) -> dict[int, list[int]]:

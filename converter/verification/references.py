@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 from converter.importers.interface import Selection
 from converter.runtimes import Child, Crashed, RuntimeFailure
 from converter.samples import Sample
-from schemas.graph import Graph, Model
+from schemas.graph import Model
 from schemas.interpreter import run_graph
 
 if TYPE_CHECKING:
@@ -22,8 +22,8 @@ class Unavailable(Exception):
 class Reference(Protocol):
     name: str
 
-    def prepare(self, child: Child, graph: Graph | None) -> None:
-        """Called before the import with None, and after it with the first signature."""
+    def prepare(self, child: Child, model: Model | None) -> None:
+        """Called before the import with None, and after it with the model."""
 
     def run(self, child: Child, signature: str, sample: Sample) -> Sample:
         """The outputs by name. Raises RuntimeFailure if the sample does not suit the model."""
@@ -36,11 +36,12 @@ class OnnxReference:
         self._source = source.absolute() if isinstance(source, Path) else source
         self._is_whole = not (selection.inputs or selection.outputs or selection.input_shapes)
 
-    def prepare(self, child: Child, graph: Graph | None) -> None:
+    def prepare(self, child: Child, model: Model | None) -> None:
         try:
-            if graph is None and self._is_whole:
+            if model is None and self._is_whole:
                 child.call("load_onnx", *self._location())
-            elif graph is not None and not self._is_whole:  # only the import knows a cut's types
+            elif model is not None and not self._is_whole:  # only the import knows a cut's types
+                graph = next(model.graphs())
                 ports = zip(graph.input_names, graph.inputs, strict=True)
                 types = {name: array.dtype.name for name, array in ports}
                 child.call("load_onnx_part", *self._location(), types, graph.output_names)
@@ -69,7 +70,7 @@ class GraphReference:
     def __init__(self, model: Model) -> None:
         self.model = model.copy()
 
-    def prepare(self, child: Child, graph: Graph | None) -> None:
+    def prepare(self, child: Child, model: Model | None) -> None:
         """It runs in this process, with numpy."""
 
     def run(self, child: Child, signature: str, sample: Sample) -> Sample:

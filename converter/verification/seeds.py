@@ -59,6 +59,8 @@ def _draw(
         return np.ones(shape)
     if array.dtype.kind == "b":
         return random.integers(0, 2, shape)
+    if grid := array.quantization:
+        return random.integers(grid.storage_min, grid.storage_max, shape, endpoint=True)
     if limit == 0:
         return np.ones(shape)
     if limit is not None:

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -14,6 +14,7 @@ from converter.runtimes import Child, RuntimeFailure
 from converter.samples import Sample, Samples
 from converter.verification.answers import Answers, Case, Spool, Stored, collect
 from converter.verification.comparison import FLOAT16_TOLERANCE, REPORT_IT, TOLERANCE, Comparison
+from converter.verification.litert import WrittenGraphReference, may_have_state
 from converter.verification.outputs import describe
 from converter.verification.references import GraphReference, Reference, Unavailable
 from converter.verification.results import How, Verification
@@ -69,6 +70,10 @@ class Verifier:
     def verify(self, path: Path, model: Model, how: How) -> Verification:
         """Check the file at `path`, which was written from `model`."""
         answers = self._answers.result()
+        if not answers.can_run:
+            return Verification(
+                False, answers.reference, (), self._origin, 0, (), (), (*answers.warnings,)
+            )
         if not self._child.alive:  # the reference crashed it
             self._child.close()
             self._child = Child()
@@ -104,24 +109,37 @@ class Verifier:
         if reference := self._reference:
             try:
                 self._started.result()
-                reference.prepare(self._child, next(iter(model.signatures.values())))
-                answers = collect(reference, self._child, self._spool, model, given)
-                self._child.call("unload")
-                return answers
+                return self._collect(reference, model, given)
             except Unavailable as error:
                 notes.append(
                     f"{reference.name} cannot run the source ({error}), so the file was compared "
                     f"with {imported.name}, which does not check the import itself."
                 )
-        answers = collect(imported, self._child, self._spool, model, given)
+        try:
+            is_sealed = any(op.is_sealed for op in model.operators())
+            answers = self._collect(
+                WrittenGraphReference() if is_sealed else imported, model, given
+            )
+        except Unavailable as error:
+            warning = f"Not verified: LiteRT cannot give the source's answers ({error})."
+            return Answers(imported.name, warnings=[warning], can_run=False)
         return replace(answers, notes=notes + answers.notes)
+
+    def _collect(self, reference: Reference, model: Model, given: list[Stored]) -> Answers:
+        reference.prepare(self._child, model)
+        answers = collect(reference, self._child, self._spool, model, given)
+        with suppress(RuntimeFailure):  # an earlier reference may have crashed the child
+            self._child.call("unload")
+        return answers
 
     def _run_file(
         self, runtime: str, path: Path, model: Model, how: How, warnings: list[str]
     ) -> list[Comparison]:
         comparisons, step = [], "load"
         try:
-            self._child.call("load_litert", str(path.absolute()), runtime == XNNPACK)
+            self._child.call(
+                "load_litert", str(path.absolute()), runtime == XNNPACK, may_have_state(model)
+            )
             for key, cases in self._answers.result().cases.items():
                 signature, step = Signature(self._child, key, model.signatures[key], how), "load"
                 signature.allocate(cases[0][0]() if cases else None)

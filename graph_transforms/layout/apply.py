@@ -27,6 +27,9 @@ def apply_labels(graph: Graph, problem: Problem, labels: Labels) -> None:
                 made[order] = b.transpose(made[first], compose(inverse(first), order))
         return made[order]
 
+    def as_in_source(arrays: list[Array]) -> list[Array]:
+        return [in_order(*problem.views[a]) if a in problem.views else a for a in arrays]
+
     for op, ports in problem.ports.items():
         label, count = labels[op], len(op.inputs)
         axes = axis_map(op)
@@ -44,9 +47,10 @@ def apply_labels(graph: Graph, problem: Problem, labels: Labels) -> None:
                 op.inputs[slot] = _reordered_operand(op, slot, numbers, label)
             _reorder_options(op, label.order)
         record_origin(op.inputs, *op.origins)
-    graph.outputs = [
-        in_order(*problem.views[a]) if a in problem.views else a for a in graph.outputs
-    ]
+    for op in problem.sealed:
+        op.inputs = as_in_source(op.inputs)
+        record_origin(op.inputs, *op.origins)
+    graph.outputs = as_in_source(graph.outputs)
     graph.anchors = [problem.views[a][0].array for a in graph.anchors if a in problem.views]
     graph.relink()
 

@@ -34,7 +34,7 @@ class Value:
 class Port(NamedTuple):
     value: Value
     view: Order  # the op's operand is the value in this order
-    op: Operator | None = None  # None for an input or output of the graph
+    op: Operator | None = None  # None at the graph's boundary and at sealed ops
     slot: int = 0
 
     def order(self, label: Label | None) -> Order:
@@ -46,10 +46,14 @@ class Problem:
         self.values: list[Value] = []
         self.views: dict[Array, tuple[Value, Order]] = {}
         self.ports: dict[Operator, list[Port]] = {}
+        self.sealed: list[Operator] = []
         for array in graph.inputs:
             self._add_value(array)
             self._add_port(array)
         for op in graph.operators():
+            if op.is_sealed:
+                self._add_sealed(op)
+                continue
             if op.spec is ops.TRANSPOSE and op.inputs[0] in self.views:
                 value, view = self.views[op.inputs[0]]
                 self.views[op.output] = value, compose(view, known(op.inputs[1], "the order"))
@@ -68,6 +72,15 @@ class Problem:
             value.transpose_cost = (
                 dims.nominal_size(value.shape) + OP_OVERHEAD
             ) * 4 * count - position
+
+    def _add_sealed(self, op: Operator) -> None:
+        """Like the graph's boundary, it has its arrays in the source's order."""
+        self.sealed.append(op)
+        for array in op.outputs:
+            self._add_value(array)
+        for array in op.inputs + op.outputs:
+            if array in self.views:
+                self._add_port(array)
 
     def _add_value(self, array: Array) -> None:
         self.values.append(Value(array, array.shape))

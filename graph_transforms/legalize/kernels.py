@@ -13,6 +13,8 @@ from schemas.ops.spec import DATA, type_code
 def fit_kernels(graph: Graph) -> list[Finding]:
     findings = []
     for op in graph.operators():
+        if op.is_sealed:
+            continue
         rank = max(array.rank for array in op.inputs + op.outputs)
         if rank > op.spec.max_rank:
             message = f"{op.spec.name} takes at most {op.spec.max_rank} axes, and would get {rank}"

@@ -1,0 +1,168 @@
+"""Builtins in the op table's terms. One that has a row and no entry here is built by its row."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from converter.importers.tflite.options import options_of, row_for
+from converter.importers.tflite.storage import listed
+from schemas import builder as b
+from schemas import dims, ops
+from schemas.errors import Inexpressible
+from schemas.graph import FLOAT32, INT32, Array, constant
+from schemas.ops.spec import TABLE, OpSpec
+from schemas.ops.traits import broadcast_shapes, entries, known, normal_axis
+from schemas.stored import StoredOperator
+
+Lowering = Callable[..., Array | list[Array]]
+# These choose between integer kernels, which is the quantizer's business.
+RESET = {"pot_scale_int16": False, "asymmetric_quantize_inputs": False}
+
+
+def lower(
+    stored: StoredOperator, operands: Sequence[Array], declared: Sequence[Array]
+) -> list[Array]:
+    name = stored.builtin
+    if name in FROM_ALL_OPTIONS:
+        results = FROM_ALL_OPTIONS[name](*operands, **options_of(stored))
+    elif row := row_for(stored, declared):
+        spec, options = row
+        options = {key: RESET.get(key, value) for key, value in options.items()}
+        results = FROM_ROW_OPTIONS.get(spec, spec.results)(*operands, **options)
+    else:
+        raise Inexpressible("no row has this op with these options")
+    return results if isinstance(results, list) else [results]
+
+
+def _numbers(parameter: Array) -> list[int]:
+    return listed(np.ravel(known(parameter, "a parameter")))
+
+
+def _reshape(x: Array, shape: Array | None = None, *, new_shape: Any = None) -> Array:
+    if shape is None or shape.rank != 1 or shape.dtype != INT32:
+        sizes = listed(new_shape)
+        if shape is not None and not sizes:
+            raise Inexpressible("the shape is no int32 vector")
+        return b.reshape(x, [] if sizes == [0] else sizes)  # how old files spell a scalar
+    return ops.RESHAPE(x, shape) if shape.value is None else b.reshape(x, entries(shape))
+
+
+def _squeeze(x: Array, *, squeeze_dims: Any = None) -> Array:
+    axes = listed(squeeze_dims) or [i for i, size in enumerate(dims.fixed(x.shape)) if size == 1]
+    return b.squeeze(x, *axes)
+
+
+def _strided_slice(*operands: Array, offset: bool = False, **masks: int) -> Array:
+    if offset:
+        raise Inexpressible("the ends are offsets")
+    x, begin, end, strides = operands
+    return b.strided_slice(x, begin, end, strides, **masks)
+
+
+def _split_v(x: Array, sizes: Array, axis: Array, **_: int) -> list[Array]:
+    parts: list[dims.Dim] = [*_numbers(sizes)]
+    (index,) = _numbers(axis)
+    if -1 in parts:
+        parts[parts.index(-1)] = x.shape[index] - sum(parts) - 1
+    return b.split(x, parts, index)
+
+
+def _split(axis: Array, x: Array, *, num_splits: int) -> list[Array]:
+    (index,) = _numbers(axis)
+    if not 0 < num_splits <= MOST_PARTS:
+        raise Inexpressible("there are too many parts")
+    return b.split(x, [x.shape[index] // num_splits] * num_splits, index)
+
+
+def _unpack(x: Array, *, num: int, axis: int) -> list[Array]:
+    if not 0 < num <= MOST_PARTS:
+        raise Inexpressible("there are too many parts")
+    return [b.squeeze(part, axis) for part in b.split(x, [1] * num, axis)]
+
+
+def _broadcast(x: Array, shape: Array) -> Array:
+    sizes = entries(shape)
+    if shape.value is None:
+        return ops.BROADCAST_TO(b.with_rank(x, len(sizes)), shape)
+    return b.broadcast_to(x, sizes)
+
+
+def _broadcast_args(first: Array, second: Array) -> Array:
+    if first.value is None or second.value is None:
+        raise Inexpressible("the shapes depend on data")
+    shape = broadcast_shapes(tuple(entries(first)), tuple(entries(second)))
+    return constant(np.array(shape, object), first.dtype)
+
+
+def _select(condition: Array, x: Array, y: Array) -> Array:
+    """A vector chooses whole rows."""
+    aligned = b.expand_dims(condition, *range(condition.rank, x.rank))
+    return ops.SELECT_V2(aligned, x, y)
+
+
+def _gather(x: Array, indices: Array, *, axis: int, batch_dims: int) -> Array:
+    if indices.data is not None and not batch_dims:
+        return b.gather(x, indices, axis)
+    batch_dims += indices.rank * (batch_dims < 0)
+    return ops.GATHER(x, indices, axis=normal_axis(axis, x.rank), batch_dims=batch_dims)
+
+
+def _layer(
+    spec: OpSpec, x: Array, weights: Array, bias: Array | None = None, **options: Any
+) -> Array:
+    (channels,) = dims.fixed([weights.shape[spec.operand(1).channel_axis or 0]])
+    if spec is ops.DEPTHWISE_CONV_2D:
+        options["depth_multiplier"] = channels // dims.fixed(x.shape[-1:])[0]
+    zeros = np.broadcast_to(np.float32(0), channels)
+    return spec(x, weights, b.reshape(bias, [channels]) if bias else zeros, **options)
+
+
+def _product(x: Array, y: Array, *, adj_x: bool, adj_y: bool, **_: bool) -> Array:
+    """Weights go to FULLY_CONNECTED, where each channel can have a scale of its own."""
+    if y.rank == 2 and y.data is not None and y.dtype == FLOAT32 and not adj_x:
+        return b.matmul(x, b.transpose(y, (1, 0)) if adj_y else y)
+    return ops.BATCH_MATMUL(x, y, adj_x=adj_x, adj_y=adj_y)
+
+
+def _reduction(spec: OpSpec, x: Array, axes: Array, *, keep_dims: bool) -> Array:
+    return b.reduce_axes(spec, x, _numbers(axes), keep_dims) if x.rank else x
+
+
+def _blocks(function: Callable[..., Array], x: Array, block: Array, amounts: Array) -> Array:
+    if amounts.value is None:
+        raise Inexpressible("the amounts depend on data")
+    return function(x, _numbers(block), amounts.value.tolist())
+
+
+MOST_PARTS = 2**16
+FROM_ALL_OPTIONS: dict[str, Lowering] = {
+    "ADD_N": lambda *terms: reduce(ops.ADD, terms),
+    "BROADCAST_ARGS": _broadcast_args,
+    "EMBEDDING_LOOKUP": lambda ids, table: ops.GATHER(table, ids),
+    "EXPAND_DIMS": lambda x, axis: b.expand_dims(x, *_numbers(axis)),
+    "FILL": lambda shape, value: _broadcast(value, shape),
+    "PACK": lambda *parts, axis, values_count: b.stack(parts, axis),
+    "RANK": lambda x: constant(x.rank, INT32),
+    "RESHAPE": _reshape,
+    "SELECT": _select,
+    "SPLIT_V": _split_v,
+    "SQUEEZE": _squeeze,
+    "STRIDED_SLICE": _strided_slice,
+    "UNPACK": _unpack,
+    "ZEROS_LIKE": lambda x: b.broadcast_to(constant(0, x.dtype), x.shape),
+}
+FROM_ROW_OPTIONS: dict[OpSpec, Lowering] = {
+    ops.BATCH_MATMUL: _product,
+    ops.BATCH_TO_SPACE_ND: partial(_blocks, b.batch_to_space),
+    ops.BROADCAST_TO: _broadcast,
+    ops.CONCATENATION: lambda *parts, axis: b.concat(parts, axis),
+    ops.GATHER: _gather,
+    ops.SHAPE: lambda x, out_type: b.shape_of(x, out_type),
+    ops.SPACE_TO_BATCH_ND: partial(_blocks, b.space_to_batch),
+    ops.SPLIT: _split,
+    ops.TRANSPOSE: lambda x, order: b.transpose(x, _numbers(order)),
+    **{s: partial(_layer, s) for s in (ops.CONV_2D, ops.DEPTHWISE_CONV_2D, ops.FULLY_CONNECTED)},
+    **{s: partial(_reduction, s) for s in TABLE.values() if s.table == "ReducerOptions"},
+}

@@ -1,0 +1,77 @@
+"""References that LiteRT runs: a .tflite source, and a graph with ops that only LiteRT knows."""
+
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+
+from converter.exporter import write_model
+from converter.importers.interface import Selection
+from converter.runtimes import Child, Crashed, RuntimeFailure
+from converter.samples import Sample
+from converter.verification.references import GraphReference, Unavailable
+from graph_transforms.legalize import legalize
+from schemas.graph import Model
+
+MISSING_KERNEL = re.compile(r"unresolved custom op: \S*\w|Select TensorFlow op\(s\)|Didn't find op")
+
+
+def may_have_state(model: Model) -> bool:
+    return any(graph.kept for graph in model.graphs())
+
+
+class TfliteReference:
+    name = "LiteRT"
+
+    def __init__(self, source: Path) -> None:
+        self._source = source.absolute()
+
+    @classmethod
+    def unless_cut(cls, source: Path, selection: Selection) -> "TfliteReference | None":
+        return None if selection.inputs or selection.outputs else cls(source)
+
+    def prepare(self, child: Child, model: Model | None) -> None:
+        if model is None:
+            return
+        for graph in model.entries():
+            if any(array.dtype.kind not in "biuf" for array in graph.inputs + graph.outputs):
+                raise Unavailable("only real numbers are compared, and a port has another type")
+        self._may_vary = may_have_state(model)
+        try:
+            child.call("load_litert", self._content(model), True, self._may_vary)
+            for key, graph in model.signatures.items():
+                child.call("name_ports", key, graph.input_names, graph.output_names)
+        except RuntimeFailure as error:
+            raise Unavailable(error) from None
+
+    def run(self, child: Child, signature: str, sample: Sample) -> Sample:
+        inputs = {name: np.asarray(values, order="C") for name, values in sample.items()}
+        try:
+            outputs = dict(child.call("run", signature, inputs))
+            again = child.call("run", signature, inputs) if self._may_vary else outputs
+        except RuntimeFailure as error:
+            if missing := MISSING_KERNEL.search(str(error)):
+                raise Unavailable(f"it lacks a kernel: {missing[0]}") from None
+            if isinstance(error, Crashed):
+                raise Unavailable(error) from None
+            raise
+        if any(again[name].tobytes() != values.tobytes() for name, values in outputs.items()):
+            raise Unavailable("they are random")
+        return outputs
+
+    def _content(self, model: Model) -> str | bytes:
+        return str(self._source)
+
+
+class WrittenGraphReference(TfliteReference):
+    name = GraphReference.name
+
+    def __init__(self) -> None:
+        """The model comes with `prepare`."""
+
+    def _content(self, model: Model) -> str | bytes:
+        runnable, file = model.copy(), io.BytesIO()
+        legalize(runnable)
+        write_model(runnable, file)
+        return file.getvalue()

@@ -1,0 +1,29 @@
+"""Operators of a .tflite file that no row expresses. They are carried along as they are stored."""
+
+from typing import Any, NoReturn
+
+from schemas.errors import Inexpressible
+from schemas.ops.spec import NOT_QUANTIZED, SELECTOR, OpSpec
+
+MOST_AXES = 64  # numpy's limit
+
+
+def _unknown(*_: Any, **__: Any) -> NoReturn:
+    raise Inexpressible("only a runtime knows what this op computes")
+
+
+class Opaque(OpSpec):
+    """Not in the table, so no rule matches it, and none of its operands is ever quantized."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            name=name,
+            operands=[SELECTOR],
+            infer=_unknown,
+            evaluate=_unknown,
+            result=NOT_QUANTIZED,
+            types="",
+            versions="",
+            max_rank=MOST_AXES,
+            foldable=lambda *_, **__: False,
+        )

@@ -36,6 +36,8 @@ class Boundary:
         self.outputs = {name: self._output_at(self.scope, name) for name in self.output_names}
         self.input_names = list(selection.inputs or self.own_inputs or self._placeholders())
         self.inputs = {name: self._input_at(self.scope, name) for name in self.input_names}
+        if len(set(self.inputs.values())) < len(self.inputs):
+            raise InputError(f"Two of the inputs {self.input_names} are the same tensor. Drop one.")
 
     def graph(self, name: str) -> Graph:
         """Raises Blocked with all that is in the way."""

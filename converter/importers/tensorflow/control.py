@@ -1,6 +1,6 @@
 """Loops and branches over arrays and lists, and the ops of TensorFlow 2 that make them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from converter.importers.tensorflow.bodies import Node, Tensor
@@ -63,11 +63,12 @@ def choose(tests: Sequence[Value], branches: Sequence[Branch]) -> list[Value]:
     """The results of the first branch whose test holds. The last branch has no test."""
     start = next(dims.serials)
     trials = [branch() for branch in branches]
-    if blocked := obstacles([*tests, *(value for trial in trials for value in trial)]):
-        raise blocked
+    if obstacles(tests):
+        _require([*tests, *(value for trial in trials for value in trial)])
     if len({len(trial) for trial in trials}) > 1:
         raise InvalidOperands("its branches differ in their number of results")
-    models = [next(filter(array_of, each), each[0]) for each in zip(*trials, strict=True)]
+    columns = zip(*trials, strict=True)
+    models = [obstacles(each) or next(filter(array_of, each), each[0]) for each in columns]
 
     def arrays_from(index: int) -> list[Array]:
         def taken() -> list[Array]:
@@ -89,8 +90,10 @@ def loop(condition: Pass, body: Pass, state: list[Value]) -> list[Value]:
         if len(after) != len(values):
             raise InvalidOperands(f"its body turns {len(values)} values into {len(after)}")
         # What cannot be computed, such as the text of an assertion, may pass through unread.
-        if blocked := obstacles(y for x, y in zip(values, after, strict=True) if y is not x):
-            raise blocked
+        changed = [(x, y) for x, y in zip(values, after, strict=True) if y is not x]
+        _require(value for pair in changed for value in pair)
+        if any(array_of(y) and not array_of(x) for x, y in changed):
+            raise Inexpressible("it fills a list whose elements have no known shape")
         return after
 
     if any(isinstance(value, TensorList) and not value.rows for value in state):
@@ -110,8 +113,7 @@ def loop(condition: Pass, body: Pass, state: list[Value]) -> list[Value]:
 def _apply(scope: Scope, function: str, operands: list[Value]) -> list[Value]:
     body = scope.file.library.body(function)
     inner = scope.inner(body, dict(zip(map(Tensor, body.parameters), operands, strict=False)))
-    if blocked := obstacles(inner.compute(body.effects)):
-        raise blocked
+    _require(inner.compute(body.effects))
     return inner.compute(body.results)
 
 
@@ -125,19 +127,20 @@ def _shaped(value: Value, model: Value, start: int) -> Value:
     return value.holding(value.filled(element))
 
 
+def _require(values: Iterable[Value]) -> None:
+    if blocked := obstacles(values):
+        raise blocked
+
+
 def _array(value: Value) -> Array:
-    if isinstance(value, Blocked):
-        raise value
+    _require([value])
     if not (array := array_of(value)):
         raise Inexpressible("it carries a list whose elements have no known shape")
     return array
 
 
 def _arrays(values: Sequence[Value], models: Sequence[Value]) -> list[Array]:
-    pairs = list(zip(values, models, strict=True))
-    if any(array_of(value) and not array_of(model) for value, model in pairs):
-        _array(obstacles(models))
-    return [_array(value) for value, model in pairs if array_of(model)]
+    return [_array(value) for value, model in zip(values, models, strict=True) if array_of(model)]
 
 
 def _restored(arrays: Sequence[Array], models: Sequence[Value]) -> list[Value]:

@@ -23,7 +23,9 @@ Guard = frozenset[tuple[Tensor, int]]
 class Condition(NamedTuple):
     predicate: Tensor
     outer: Guard
-    stage: int  # Merges that have equally many Merges above them cannot depend on each other
+    # Counts the Merges above it at each depth of nesting. As it grows with every Merge, those that
+    # share it cannot depend on each other, and make one IF.
+    stage: tuple[int, ...]
 
 
 class Wiring:
@@ -36,16 +38,15 @@ class Wiring:
         self.conditions: dict[str, Condition] = {}  # by Merge
         self.merges: dict[Condition, list[Node]] = defaultdict(list)
         self.exits: dict[Tensor, list[Node]] = defaultdict(list)  # by LoopCond
-        stages: dict[str, int] = {}
+        self.stages: dict[str, tuple[int, ...]] = {}
         # Starting from each back edge as well puts every node after its producers.
         backs = [edge for node in body.reached if node.op in NEXT for edge in node.edges]
         roots = [*body.results, *body.effects, *backs]
         for node in body.upstream(roots, lambda node: node.op not in NEXT):
             edges = [edge for edge in node.edges if not self.is_op(edge, NEXT)]
-            stage = max((stages.get(edge.node, 0) for edge in edges), default=0)
-            stages[node.name] = stage + (node.op in MERGE)
+            self.stages[node.name] = max((self.stages.get(x.node, ()) for x in edges), default=())
             if node.op in MERGE:
-                self._add_merge(node, [self.guard(x) for x in node.inputs if x in edges], stage)
+                self._add_merge(node, [self.guard(x) for x in node.inputs if x in edges])
                 continue
             self.guards[node.name] = frozenset().union(*map(self.guard, edges))
             if node.op in SWITCH and not self.is_op(node.input(1), ["LoopCond"]):
@@ -65,11 +66,13 @@ class Wiring:
     def side(self, merge: Node, predicate: Tensor, port: int) -> Tensor:
         return next(x for x in merge.inputs if (predicate, port) in self.guard(x))
 
-    def _add_merge(self, node: Node, sides: list[Guard], stage: int) -> None:
+    def _add_merge(self, node: Node, sides: list[Guard]) -> None:
         outer = self.guards[node.name] = frozenset.intersection(*sides or [frozenset()])
         if len(sides) == 2:
             opposed = {p for p, port in sides[0] - outer if (p, 1 - port) in sides[1] - outer}
             if len(opposed) == 1:
+                above = self.stages[node.name] + (0,) * (len(outer) + 1)
+                stage = self.stages[node.name] = (*above[: len(outer)], above[len(outer)] + 1)
                 condition = self.conditions[node.name] = Condition(opposed.pop(), outer, stage)
                 self.merges[condition].append(node)
 

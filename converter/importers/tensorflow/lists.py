@@ -216,6 +216,8 @@ def _write(items: TensorList, index: Array, block: Array, grows: bool) -> Tensor
         return items.holding(b.concat([rows, block], 0))
     if grows:
         rows = _extended(rows, _size(ops.ADD(index, scalar(count))))
+    elif dims.lowest(items.length) < 1:  # LiteRT checks the sizes even if the loop never runs
+        rows = _extended(rows, count)
     starts = b.concat([b.reshape(index, (1,)), constant([0] * (rows.rank - 1), INT32)], 0)
     return items.holding(ops.DYNAMIC_UPDATE_SLICE(rows, block, starts))
 
@@ -227,4 +229,4 @@ def _scatter(items: TensorList, indices: Array, block: Array, grows: bool) -> Te
         raise Inexpressible("the indices must be constant, or count from 0")
     rows, block = _fitted(items, block)
     rows = _extended(rows, int(indices.data.max()) + 1) if grows else rows
-    return items.holding(b.overwrite(rows, indices.data[:, None], block))
+    return items.holding(b.overwrite(rows, b.expand_dims(indices, 1), block))

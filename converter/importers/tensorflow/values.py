@@ -40,8 +40,7 @@ class TensorList:
 
     def filled(self, element: Sequence[Dim]) -> Array:
         """The rows. Those that were never written are zeros."""
-        zero = constant(np.zeros((), self.dtype))
-        return self.rows or b.broadcast_to(zero, (self.reserved, *element))
+        return self.rows or b.full((self.reserved, *element), 0, self.dtype)
 
 
 # None is the value of a control edge with nothing in its way.

@@ -71,14 +71,10 @@ def _split_v(x: Array, sizes: Array, axis: Array, **_: int) -> list[Array]:
 
 def _split(axis: Array, x: Array, *, num_splits: int) -> list[Array]:
     (index,) = _numbers(axis)
-    if not 0 < num_splits <= MOST_PARTS:
-        raise Inexpressible("there are too many parts")
     return b.split(x, [x.shape[index] // num_splits] * num_splits, index)
 
 
 def _unpack(x: Array, *, num: int, axis: int) -> list[Array]:
-    if not 0 < num <= MOST_PARTS:
-        raise Inexpressible("there are too many parts")
     return [b.squeeze(part, axis) for part in b.split(x, [1] * num, axis)]
 
 
@@ -136,7 +132,6 @@ def _blocks(function: Callable[..., Array], x: Array, block: Array, amounts: Arr
     return function(x, _numbers(block), amounts.value.tolist())
 
 
-MOST_PARTS = 2**16
 FROM_ALL_OPTIONS: dict[str, Lowering] = {
     "ADD_N": lambda *terms: reduce(ops.ADD, terms),
     "BROADCAST_ARGS": _broadcast_args,

@@ -10,16 +10,19 @@ from converter.flatbuffer import names_in
 from converter.importers.tflite.options import options_of, row_for
 from converter.importers.tflite.storage import Damaged, Storage, item, listed, text
 from converter.importers.tflite.tensors import OTHER, is_plain, read_tensor
+from schemas import dims
 from schemas.dims import Undecidable
 from schemas.errors import Inexpressible, InputError, InvalidOperands, UnsupportedError
 from schemas.graph import INT32, Array, Graph, Model, Operator, Origin, Values
-from schemas.ops.opaque import Opaque
+from schemas.ops.opaque import MOST_AXES, Opaque
+from schemas.ops.spec import TABLE
 from schemas.ops.versions import version_of
 from schemas.stored import StoredOperator
 
 DEEPEST_CALL = 64
 # How a row's functions answer operands of a form that they were not written for.
 MISFITS = (Inexpressible, Undecidable, ArithmeticError, LookupError, TypeError, ValueError)
+SHAPE_OPERANDS = {"FILL": [0], "SCATTER_ND": [2]}  # where no row tells
 SUBGRAPH_LISTS = ("branch_subgraph_indices", "called_computations")
 
 
@@ -145,15 +148,20 @@ class _Reader:
 
 
 def has_plain_operands(op: Operator, stored: StoredOperator) -> bool:
-    """Only the last may be absent, and none is special."""
+    """Only the last may be absent, and none is special or of a size that only damage explains."""
+    options, count = options_of(stored), len(op.outputs)
+    if options.get("num_splits", options.get("num", count)) != count:
+        return False
+    parameters = (op.inputs[i] for i in _parameters(op, stored.builtin))
+    if any(dims.nominal_size(x.shape) > 2 * MOST_AXES for x in parameters):
+        return False
     is_gapless = -1 not in stored.table.inputs[: len(op.inputs)]
     return is_gapless and not stored.intermediates and all(map(is_plain, op.inputs + op.outputs))
 
 
 def _fits_row(op: Operator, stored: StoredOperator) -> bool:
-    roles = (op.spec.operand(i).role for i in range(len(op.inputs)))
-    pairs = zip(roles, op.inputs, strict=True)
-    if any(role in ("axes", "per_axis", "parameter") and x.dtype != INT32 for role, x in pairs):
+    is_int32 = (op.inputs[i].dtype == INT32 for i in _parameters(op, stored.builtin))
+    if not (all(is_int32) and has_plain_operands(op, stored)):
         return False
     options = {
         key: value for key, value in op.options.items() if key != "fused_activation_function"
@@ -164,7 +172,17 @@ def _fits_row(op: Operator, stored: StoredOperator) -> bool:
     except (InvalidOperands, AttributeError, StopIteration, *MISFITS):
         return False
     count = len(shapes) if isinstance(shapes, list) else 1
-    return count == len(op.outputs) and has_plain_operands(op, stored)
+    return count == len(op.outputs)
+
+
+def _parameters(op: Operator, name: str) -> list[int]:
+    """The positions of the operands that hold a shape, axes or the like."""
+    positions = range(len(op.inputs))
+    if name in SHAPE_OPERANDS or name not in TABLE:
+        return [i for i in positions if i in SHAPE_OPERANDS.get(name, ())]
+    return [
+        i for i in positions if TABLE[name].operand(i).role in ("axes", "per_axis", "parameter")
+    ]
 
 
 def _has_content(array: Array) -> bool:

@@ -131,3 +131,11 @@ def test_a_subgraph_that_calls_itself_is_refused(tmp_path):
     f.op("CALL_ONCE", [], [], "CallOnce", initSubgraphIndex=0)
     with pytest.raises(InputError, match="calls itself"):
         read_model(f.save(tmp_path))
+
+
+def test_absurd_counts_are_not_acted_on(tmp_path):
+    f = File()
+    y = f.op("RESHAPE", [f.input([2]), f.input([2**31 - 1], "int32")], [f.tensor([2])])
+    y = f.op("SPLIT", [f.constant(0), y], [f.tensor([2])], "Split", numSplits=2**31 - 1)
+    model = read_model(f.finish(y).save(tmp_path))
+    assert [type(op.spec) for op in model.operators()] == [Opaque, Opaque]

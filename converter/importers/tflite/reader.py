@@ -1,6 +1,7 @@
 """Reads a .tflite file exactly as it is: one sealed Operator for each of its own, in its order."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -166,9 +167,10 @@ def _fits_row(op: Operator, stored: StoredOperator) -> bool:
     options = {
         key: value for key, value in op.options.items() if key != "fused_activation_function"
     }
+    operands = [replace(x, producer=None) for x in op.inputs]  # producers may be damaged too
     try:
         version_of(op)
-        shapes = op.outputs if op.subgraphs else op.spec.infer(*op.inputs, **options)
+        shapes = op.outputs if op.subgraphs else op.spec.infer(*operands, **options)
     except (InvalidOperands, AttributeError, StopIteration, *MISFITS):
         return False
     count = len(shapes) if isinstance(shapes, list) else 1

@@ -26,6 +26,7 @@ def convert(
     outputs: Sequence[str] | None = None,
     input_shapes: Mapping[str, Sequence[int | None]] | None = None,
     signature: str | None = None,
+    tags: Sequence[str] = ("serve",),
     quantize: str | None = None,
     calibration: object = None,
     max_samples: int = 500,
@@ -56,7 +57,13 @@ def convert(
         source,
         destination,
         options.Options(
-            Selection(options.names(inputs), options.names(outputs), input_shapes or {}, signature),
+            Selection(
+                options.names(inputs),
+                options.names(outputs),
+                input_shapes or {},
+                signature,
+                options.names(tags) or (),
+            ),
             options.Quantization(quantize, ranges or {}),
             options.Data(
                 calibration,

@@ -22,6 +22,8 @@ FOR_ALL_OR_ONE: dict[str, Any] = {"multiple": True, "callback": by_name(str, or_
 @click.option("--input-shape", "input_shapes", multiple=True, metavar="NAME=1,3,224,224",
               callback=by_name(shape), help="Pin open dimensions; -1 stays open. Repeatable.")
 @click.option("--signature", metavar="NAME", help="Convert only this one. Default: all.")
+@click.option("--tag", "tags", multiple=True, metavar="TAG",
+              help="Picks a SavedModel's meta graph. Default: serve. Repeatable.")
 @click.option("--quantize", metavar="MODE", help="int8. Default: float.")
 @click.option("--calibration", metavar="PATH",
               help="Typical inputs: .npz, .npy, or a folder of these or of pictures.")

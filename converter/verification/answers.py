@@ -49,6 +49,8 @@ def collect(
     """Given samples are for the first signature. The others get seeded ones."""
     answers = Answers(reference.name)
     for position, (key, graph) in enumerate(model.signatures.items()):
+        if any(model.signatures[done] is graph for done in answers.cases):
+            continue  # a twin of an earlier signature
         run = partial(reference.run, child, key)
         if given and position == 0:
             answers.cases[key] = _given_cases(run, spool, given)

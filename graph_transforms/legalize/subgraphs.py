@@ -7,18 +7,22 @@ from schemas.graph import INT32, Array, Graph, Operator
 
 def copy_borrowed_results(graph: Graph) -> None:
     """Only a loop's value that stays in its own place may pass through untouched."""
-    seen: set[Array] = set()
+    fresh: set[Array] = set()
+    varying = set(graph.inputs)  # LiteRT works out the others once, into a buffer of its own
+    for op in graph.operators():
+        if op.spec is not ops.SHAPE and not varying.isdisjoint(op.inputs):
+            varying.update(op.outputs)
+            fresh.update(op.outputs)
     for index, array in enumerate(graph.outputs):
-        stays = graph.inputs[index : index + 1] == [array]
-        if not stays and (array.producer is None or array in seen):
+        if array not in fresh and graph.inputs[index : index + 1] != [array]:
             graph.outputs[index] = _copy(array)
-        seen.add(array)
+        fresh.discard(array)
     graph.relink()
 
 
 def _copy(array: Array) -> Array:
-    """Built by hand, as the op would fold."""
+    """Built by hand, as the op would fold. LiteRT would work out a RESHAPE only once, too."""
     result = Array(array.dtype, array.shape, quantization=array.quantization)
     shape = b.shape_of(array, INT32) if dims.is_static(array.shape) else ops.SHAPE(array)
-    Operator(ops.RESHAPE, [array, shape], [result], {})
+    Operator(ops.BROADCAST_TO, [array, shape], [result], {})
     return result

@@ -111,3 +111,15 @@ def test_only_equal_signatures_share_a_graph():
     model = Model({"a": scaled(2), "b": scaled(3), "c": scaled(2)})
     merge_twin_signatures(model)
     assert model.signatures["a"] is model.signatures["c"] is not model.signatures["b"]
+
+
+def test_a_branch_may_return_what_needs_no_input():
+    x, flag = placeholder(dims.symbol(), 3), placeholder(dtype="bool")
+
+    def otherwise():
+        row = b.cast(b.take(x, 0, 0), INT32)
+        return [b.take(row, 0, 0), b.narrow(row, 0, 0, 2)]
+
+    results = b.branch(flag, lambda: [constant(7, INT32), b.shape_of(x, INT32)], otherwise)
+    data = np.full((4, 3), 2)
+    check([x, flag], results, ([data, True], [7, [4, 3]]), ([data, False], [2, [2, 2]]))

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from schemas import dims
 from schemas.dims import Shape
 from schemas.quantization import MinMax, QuantizedType
+from schemas.trained import Trained
 
 if TYPE_CHECKING:
     from schemas.ops.spec import OpSpec
@@ -48,6 +49,24 @@ class Array:
     consumers: dict[Operator, None] = field(default_factory=dict)  # kept by Graph
     is_root: bool = False  # an output or an anchor; kept by Graph
     stored: StoredTensor | None = None
+    num_bits: int | None = None  # set only where `minmax` was trained
+    channel_axis: int | None = None
+    channel_ranges: tuple[MinMax, ...] = ()
+
+    @property
+    def trained(self) -> Trained | None:
+        """What a FakeQuant has left on the array."""
+        if self.minmax is None or self.num_bits is None:
+            return None
+        ranges = self.channel_ranges or (self.minmax,)
+        return Trained(ranges, self.num_bits, self.narrow_range, self.channel_axis)
+
+    @trained.setter
+    def trained(self, grid: Trained | None) -> None:
+        if grid:
+            self.minmax, self.narrow_range = grid.minmax, grid.narrow_range
+            self.num_bits, self.channel_axis = grid.num_bits, grid.axis
+            self.channel_ranges = () if grid.axis is None else grid.ranges
 
     @property
     def rank(self) -> int:

@@ -69,10 +69,11 @@ class QuantizedType:
 
     @classmethod
     def covering(
-        cls, minmax: MinMax, dtype: DTypeLike, *, narrow_range: bool = False
+        cls, minmax: MinMax, dtype: DTypeLike, *, narrow_range: bool = False, num_bits: int = 64
     ) -> QuantizedType:
         """The per-tensor grid over a range, on which real zero is exact."""
         low, high = storage_bounds(dtype, narrow_range=narrow_range)
+        high = min(high, low - narrow_range + 2**num_bits - 1)
         scale = max(minmax.span / (high - low), SMALLEST_SCALE)
         zero_point = np.clip(round_half_away(low - min(minmax.min, 0.0) / scale), low, high)
         return cls.of(dtype, scale, zero_point, bounds=(low, high))

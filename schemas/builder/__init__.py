@@ -10,5 +10,6 @@ from schemas.builder.indexing import *
 from schemas.builder.normalization import *
 from schemas.builder.pooling import *
 from schemas.builder.resize import *
+from schemas.builder.rounding import *
 from schemas.builder.subscripts import *
 from schemas.builder.windows import *

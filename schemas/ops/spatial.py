@@ -9,7 +9,17 @@ from schemas import dims
 from schemas.dims import Dim, Shape
 from schemas.errors import InvalidOperands
 from schemas.graph import Array, Operator, Values
-from schemas.ops.spec import DATA, FREE, PARAMETER, SAME_SCALE, Operand, OpSpec, builtin
+from schemas.ops.spec import (
+    BLENDED,
+    DATA,
+    FREE,
+    PARAMETER,
+    SAME_SCALE,
+    Operand,
+    OpSpec,
+    Result,
+    builtin,
+)
 from schemas.ops.traits import ACCUMULATOR_LIMITS, FUSED, QUANTIZED, agree, entries
 
 
@@ -96,7 +106,7 @@ def _average_pool(x: Values, kernel: Sequence[int], options: Mapping[str, Any]) 
     return sum(tap for *_, tap in _taps(x, kernel, options)) / cells_inside
 
 
-def _pool(name: str, function: Callable[..., Any]) -> OpSpec:
+def _pool(name: str, function: Callable[..., Any], result: Result) -> OpSpec:
     def infer(x: Array, filter_height: int, filter_width: int, **options: Any) -> Shape:
         return _slid(x.shape, (filter_height, filter_width), x.shape[-1], options)
 
@@ -104,7 +114,7 @@ def _pool(name: str, function: Callable[..., Any]) -> OpSpec:
         return function(x, (filter_height, filter_width), options)
 
     return builtin(
-        name, DATA, infer=infer, evaluate=evaluate, result=SAME_SCALE, types=f"f32 {QUANTIZED}",
+        name, DATA, infer=infer, evaluate=evaluate, result=result, types=f"f32 {QUANTIZED}",
         versions="i16 3 2.3; i8 2 1.14; 1 1.5", table="Pool2DOptions",
         fields={**_WINDOW, "filter_height": 1, "filter_width": 1}, max_rank=4,
     )  # fmt: skip
@@ -142,7 +152,8 @@ def _resize(
 ) -> OpSpec:
     return builtin(
         name, DATA, PARAMETER, infer=lambda x, size, **_: (x.shape[0], *entries(size), x.shape[3]),
-        evaluate=evaluate, result=SAME_SCALE, types=types, versions=versions,
+        evaluate=evaluate, result=BLENDED if evaluate is _bilinear else SAME_SCALE,
+        types=types, versions=versions,
         table=table, fields={"align_corners": False, "half_pixel_centers": False}, max_rank=4,
     )  # fmt: skip
 
@@ -174,8 +185,8 @@ TRANSPOSE_CONV = builtin(
     versions="fused 4 2.13; four_operands 3 2.3; i8 2 2.2; i16 2 2.2; hybrid 2 2.2; 1 1.9",
     table="TransposeConvOptions", fields=_WINDOW, scale_ratio_limits=ACCUMULATOR_LIMITS, max_rank=4,
     macs=lambda op: dims.product(op.inputs[2].shape + op.inputs[1].shape[:3]))
-MAX_POOL_2D = _pool("MAX_POOL_2D", _max_pool)
-AVERAGE_POOL_2D = _pool("AVERAGE_POOL_2D", _average_pool)
+MAX_POOL_2D = _pool("MAX_POOL_2D", _max_pool, SAME_SCALE)
+AVERAGE_POOL_2D = _pool("AVERAGE_POOL_2D", _average_pool, BLENDED)
 RESIZE_BILINEAR = _resize("RESIZE_BILINEAR", _bilinear, "ResizeBilinearOptions", f"f32 {QUANTIZED}",
                           "i16 4 2.5; half_pixel_centers 3 2.2; i8 2 1.14; 1 1.7")
 RESIZE_NEAREST_NEIGHBOR = _resize(

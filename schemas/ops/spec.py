@@ -13,6 +13,7 @@ from schemas import dims
 from schemas.errors import InvalidOperands
 from schemas.graph import INT32, Array, DType, Operator, Values, constant
 from schemas.quantization import QuantizedType
+from schemas.trained import Trained
 
 FREELY_FOLDED_ELEMENTS = 2**16  # past this, a folded result may be at most twice its operands
 ACTIVATION_BOUNDS = {"RELU": (0.0, math.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0)}
@@ -46,6 +47,7 @@ class Result:
 
 FREE = Result("free")
 SAME_SCALE = Result("same")  # data operands and results share one grid
+BLENDED = Result("same")  # likewise, but the results are averages, and so lie between its steps
 NOT_QUANTIZED = Result("none")
 
 
@@ -176,7 +178,20 @@ def fold(op: Operator) -> list[Array] | None:
         raise
     except (IndexError, ValueError) as error:
         raise InvalidOperands(str(error)) from error
-    return [constant(r, output.dtype) for r, output in zip(results, op.outputs, strict=True)]
+    folded = [constant(r, output.dtype) for r, output in zip(results, op.outputs, strict=True)]
+    if op.spec.result is SAME_SCALE and len(op.spec.data_operands(op.inputs)) == len(folded) == 1:
+        folded[0].trained = _moved_grid(op, values)
+    return folded
+
+
+def _moved_grid(op: Operator, values: list[Values]) -> Trained | None:
+    x = op.spec.data_operands(op.inputs)[0]
+    place = op.inputs.index(x)
+
+    def move(channels: Values) -> Values:
+        return op.spec.run([*values[:place], channels, *values[place + 1 :]], op.options)[0]
+
+    return x.trained and x.trained.moved(values[place].shape, move)
 
 
 def _as_int32(x: Any) -> Array:

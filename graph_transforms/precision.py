@@ -10,8 +10,11 @@ STEPS = (
     *(ops.FLOOR, ops.CEIL, ops.ROUND, ops.FLOOR_DIV, ops.FLOOR_MOD),
     *(ops.EQUAL, ops.NOT_EQUAL, ops.LESS, ops.LESS_EQUAL, ops.GREATER, ops.GREATER_EQUAL),
 )
-KEEP_WHOLE_NUMBERS = (ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.NEG, ops.ABS, ops.RELU, ops.CAST)
-LOOKAHEAD = 5  # in ops; a limit keeps the rewrites linear
+KEEP_WHOLE_NUMBERS = (
+    *(ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.NEG, ops.ABS, ops.CAST),
+    *(ops.RELU, ops.RELU6, ops.RELU_N1_TO_1),
+)
+LOOKAHEAD = 8  # in ops, enough to see through a FakeQuant; a limit keeps the rewrites linear
 
 
 def is_moderate(data: Values) -> bool:

@@ -55,6 +55,42 @@ def layer_norm(x: Any) -> Any:
     return nn.batch_normalization(x, *nn.moments(x, [-1], keepdims=True), w(4), w(4) + 1, 1e-3)
 
 
+def ties(x: Any, low: float, high: float, steps: int = 255) -> Any:
+    """Halfway between steps, as nearly as float32 can be."""
+    return (tf.floor(x * 60) + 0.5) * ((high - low) / steps)
+
+
+def fake_quants(x: Any) -> list[Any]:
+    ranges = [(-1.0, 1.0), (0.0, 6.0), (0.5, 4.0), (-3.0, -1.0), (-0.3, 0.77)]
+    ends = dict(zip(("min", "max"), np.float32([*ranges[1:], (0, 0)]).T, strict=True))
+    args, variables = raw.FakeQuantWithMinMaxArgs, raw.FakeQuantWithMinMaxVars
+    return [
+        *(args(inputs=ties(x, a, z), min=a, max=z) for a, z in ranges),
+        *(variables(inputs=ties(x, a, z, 254), min=a, max=z, narrow_range=True) for a, z in ranges),
+        *(args(inputs=x * 3, num_bits=bits) for bits in (2, 4, 16)),
+        variables(inputs=x, min=0.0, max=0.0),
+        variables(inputs=x, min=tf.reduce_min(x), max=tf.reduce_max(x), num_bits=3),
+        variables(inputs=x, min=x[0, 0] - x[0, 0], max=0.0),
+        raw.FakeQuantWithMinMaxVarsPerChannel(inputs=ties(x, *ends.values()), **ends),
+        raw.FakeQuantWithMinMaxVarsPerChannel(inputs=x, min=-abs(x[0]), max=abs(x[1]), num_bits=5),
+    ]
+
+
+def round_trips(x: Any) -> list[Any]:
+    v2, v3, v4 = (getattr(raw, f"QuantizeAndDequantizeV{n}") for n in (2, 3, 4))
+    given = {"input_min": -1.0, "input_max": 1.0, "range_given": True}
+    measured = {"input": x, "input_min": 0.0, "input_max": 0.0}
+    flags = [{}, {"round_mode": "HALF_UP"}, {"narrow_range": True}, {"signed_input": False}]
+    return [
+        *(v2(input=ties(x, 0, 1, 127), **given, **chosen) for chosen in flags),
+        *(v4(**measured, num_bits=4, **chosen) for chosen in flags),
+        *(v4(input=x, input_min=w(n), input_max=w(n), axis=i) for i, n in enumerate(x.shape)),
+        v2(**{**measured, "input": x - x}),
+        v2(input=x, input_min=-5.0, input_max=1.0, range_given=True, num_bits=3),
+        v3(input=x, input_min=-abs(w(5)), input_max=abs(x[0]), num_bits=6, axis=1),
+    ]
+
+
 M, T, LINE, PICTURE, FIRST = (3, 4), (2, 3, 4), (2, 7, 2), (1, 5, 6, 2), (1, 2, 5, 6)
 VOLUME, OPEN = (1, 4, 3, 5, 2), (None, 3, 4)
 EXPLICIT = [[0, 0], [2, 0], [1, 1], [0, 0]]
@@ -184,6 +220,8 @@ CASES: dict[str, tuple[Any, ...]] = {
     "antialiased": (lambda x: [tf.image.resize(x, [3, 7], method, antialias=True) for method in
                                ("bilinear", "bicubic", "lanczos3", "lanczos5")], (1, 8, 5, 1)),
     "open_resize": (lambda x: tf.image.resize(x, tf.shape(x)[1:3] * 2), (1, None, 2, 1)),
+    "exact_fake_quants": (fake_quants, (12, 5)),
+    "exact_round_trips": (round_trips, (12, 5)),
     "random": (lambda x: x + 0 * tf.random.uniform(M), M),
 }
 # fmt: on

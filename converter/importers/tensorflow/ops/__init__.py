@@ -5,6 +5,7 @@ from converter.importers.tensorflow.ops import (  # noqa: F401
     indexing,
     movement,
     normalization,
+    quantization,
     reductions,
     resize,
     shapes,

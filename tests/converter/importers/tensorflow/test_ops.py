@@ -45,7 +45,7 @@ def test_matches_tensorflow(name, tmp_path):
     got = run_litert(content, recorded(name, "x"))
     assert got.keys() == expected.keys()
     for key, want in expected.items():
-        if want.dtype.kind == "f":
+        if want.dtype.kind == "f" and not name.startswith("exact_"):
             np.testing.assert_allclose(got[key], want, 1e-5, 1e-5, err_msg=key, strict=True)
         else:
             np.testing.assert_array_equal(got[key], want, err_msg=key, strict=True)

@@ -9,6 +9,7 @@ import numpy as np
 from converter.exporter import write_model
 from converter.runtimes import Child, Crashed, RuntimeFailure
 from converter.samples import Sample, Samples
+from schemas import builder as b
 from schemas import ops
 from schemas.errors import InputError, VerificationError
 from schemas.graph import FLOAT32, Array, Graph, Model
@@ -58,6 +59,10 @@ def _probe(graph: Graph) -> tuple[Graph, dict[str, Array]]:
     """A copy with every activation as an output, and the arrays that those stand for."""
     probe = graph.copy()
     twins = dict(zip(graph.arrays(), probe.arrays(), strict=True))
+    for array, twin in twins.items():
+        if array.trained and array.data is None:  # a trained range may stand in for a ReLU
+            twins[array] = b.clamp(twin, *array.trained.minmax)
+            probe.replace(twin, twins[array])
     known = _widened_constants(graph)
     computed = [*graph.inputs, *(array for array in twins if array.producer)]
     activations = (a for a in computed if a.dtype == FLOAT32 and a not in known)

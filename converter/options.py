@@ -8,7 +8,7 @@ from converter.importers.interface import Selection
 from converter.samples import Pictures
 from schemas.errors import InputError
 
-MODES = ("int8",)
+MODES = ("int8", "uint8")
 
 PerPort = str | Mapping[str, str] | None
 
@@ -17,12 +17,18 @@ PerPort = str | Mapping[str, str] | None
 class Quantization:
     mode: str | None = None
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    default_range: tuple[float, float] | None = None
+    drop_fake_quant: bool = False
+    nudge_weights: bool = False
+    share_concat_ranges: bool = False
 
     def __post_init__(self) -> None:
         if self.mode is not None:
             choose("quantize", self.mode, MODES)
         for name, ends in self.ranges.items():
             _check_range(f"ranges: {name!r}", ends)
+        if self.default_range is not None:
+            _check_range("default_range", self.default_range)
 
 
 @dataclass(frozen=True)

@@ -22,24 +22,17 @@ class Ports:
     nhwc: frozenset[str]
 
 
-def resolve_ports(model: Model, wanted: Interface, *, has_grids: bool) -> Ports:
+def resolve_ports(model: Model, wanted: Interface) -> Ports:
     graphs = model.signatures.values()
     inputs = {name: x for g in graphs for name, x in zip(g.input_names, g.inputs, strict=True)}
     outputs = {name: y for g in graphs for name, y in zip(g.output_names, g.outputs, strict=True)}
     if wanted.io_type is not None:
         choose("io_type", wanted.io_type, (*GRID_TYPES, "float32"))
-    ports = Ports(
+    return Ports(
         _types("input_type", wanted.input_type, wanted.io_type, inputs),
         _types("output_type", wanted.output_type, wanted.io_type, outputs),
         _channels_last(wanted.layout, inputs | outputs),
     )
-    for name, dtype in [*ports.input_types.items(), *ports.output_types.items()]:
-        if dtype.name in GRID_TYPES and not has_grids:
-            raise InputError(
-                f"{name!r} can be {dtype} only in a model with integer activations. "
-                'Add `quantize="int8"`, or leave the type as it is.'
-            )
-    return ports
 
 
 def _types(

@@ -59,6 +59,8 @@ def substitute(graph: Graph, op: Operator, results: list[Array]) -> list[Operato
     for old, new in zip(op.outputs, results, strict=True):
         if new.producer and new.producer not in graph.live:
             new.shape = old.shape  # other arrays' shapes refer to its data-dependent sizes
+            if old.minmax:
+                new.minmax, new.trained = old.minmax, old.trained
         more, fewer = graph.replace(old, new)
         added += more
         removed += fewer

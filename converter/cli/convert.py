@@ -24,12 +24,20 @@ FOR_ALL_OR_ONE: dict[str, Any] = {"multiple": True, "callback": by_name(str, or_
 @click.option("--signature", metavar="NAME", help="Convert only this one. Default: all.")
 @click.option("--tag", "tags", multiple=True, metavar="TAG",
               help="Picks a SavedModel's meta graph. Default: serve. Repeatable.")
-@click.option("--quantize", metavar="MODE", help="int8. Default: float.")
+@click.option("--quantize", metavar="MODE", help="int8, or the legacy uint8. Default: float.")
 @click.option("--calibration", metavar="PATH",
               help="Typical inputs: .npz, .npy, or a folder of these or of pictures.")
 @click.option("--max-samples", type=int, metavar="N", help="Use at most so many. Default: 500.")
 @click.option("--range", "ranges", multiple=True, metavar="NAME=MIN,MAX", callback=by_name(numbers),
               help="A tensor's range, instead of the measured one. Repeatable.")
+@click.option("--default-range", metavar="MIN,MAX", callback=parsed(numbers),
+              help="For every tensor that still has no range.")
+@click.option("--drop-fake-quant", is_flag=True, help="Ignore the source's activation grids.")
+@click.option("--nudge-weights", is_flag=True,
+              help="Let uint8 weights of code 0 become 1 where fast kernels need that.")
+@click.option("--share-concat-ranges", is_flag=True,
+              help="Overwrite the trained ranges around a concatenation with their union.")
+@click.option("--allow-custom-ops", is_flag=True, help="Write TFLite_Detection_PostProcess.")
 @click.option("--pixel-mean", metavar="M[,M,M]", callback=parsed(numbers),
               help="Pictures become (pixel - mean) / std, with pixels from 0 to 255.")
 @click.option("--pixel-std", metavar="S[,S,S]", callback=parsed(numbers),

@@ -18,6 +18,7 @@ class Selection:
     input_shapes: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
     signature: str | None = None  # None takes them all
     tags: Sequence[str] = ("serve",)  # of a SavedModel's meta graph
+    allow_custom_ops: bool = False
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Imported:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     rounds: bool = False  # the source itself is quantized
+    keeps_grids: bool = False  # its grids are meant for integer ops, even without `quantize`
 
 
 def unknown_name(option: str, name: str, kind: str, candidates: Iterable[str]) -> InputError:

@@ -10,6 +10,7 @@ from schemas import ops
 from schemas.graph import FLOAT32, Array, Operator, Values, constant
 from schemas.ops.spatial import kernel_of
 from schemas.ops.spec import DATA, like
+from schemas.trained import Trained
 
 RULES = Rules()
 LAYERS = (ops.CONV_2D, ops.DEPTHWISE_CONV_2D, ops.TRANSPOSE_CONV, ops.FULLY_CONNECTED)
@@ -32,9 +33,10 @@ class Layer(NamedTuple):
         x = op.spec.data_operands(op.inputs)[0]
         return None if bias is None else cls(op, x, op.inputs[1].data, bias)
 
-    def rebuilt(self, **options: str) -> Array:
+    def rebuilt(self, grid: Trained | None = None, **options: str) -> Array:
         op = self.op
         weights = constant(self.weights, FLOAT32, op.inputs[1].name)
+        weights.trained = grid
         if self.weights is op.inputs[1].data:
             weights = op.inputs[1]
         by_role = {"data": self.x, "weight": weights, "bias": constant(self.bias, FLOAT32)}
@@ -73,12 +75,17 @@ def fold_into_layer_before(op: Operator) -> Array | None:
         return None
     if (vector := per_channel(k.data, value)) is None:
         return None
+    activation = op.activation or "NONE"
     if op.spec is ops.ADD:
-        layer = layer._replace(bias=layer.bias + vector)
-    else:
-        scaled = layer.weights * layer.along_outputs(vector)
-        layer = layer._replace(weights=scaled, bias=layer.bias * vector)
-    return layer.rebuilt(fused_activation_function=op.activation or "NONE")
+        return layer._replace(bias=layer.bias + vector).rebuilt(
+            fused_activation_function=activation
+        )
+    # Trained weights keep their codes, and the gains go into per-channel scales.
+    trained, axis = layer.op.inputs[1].trained, layer.op.spec.operand(1).channel_axis
+    grid = trained and trained.scaled(vector, axis or 0)
+    scaled = layer.weights * layer.along_outputs(vector)
+    layer = layer._replace(weights=scaled, bias=layer.bias * vector)
+    return layer.rebuilt(grid, fused_activation_function=activation)
 
 
 @RULES.on(*LAYERS)
@@ -92,6 +99,8 @@ def fold_into_layer_after(op: Operator) -> Array | None:
     if op.spec is ops.FULLY_CONNECTED and x.shape[-1:] != layer.weights.shape[-1:]:
         return None
     if (vector := per_channel(k, x)) is None or (step.spec is ops.ADD and _reads_padding(op)):
+        return None
+    if step.spec is ops.MUL and op.inputs[1].trained:
         return None
     products = layer.weights * layer.along_inputs(vector)
     if step.spec is ops.MUL:

@@ -3,17 +3,27 @@
 from graph_transforms.rewrite import substitute
 from schemas import builder as b
 from schemas import ops
-from schemas.graph import Graph
+from schemas.graph import Array, Graph
+from schemas.ops.spec import BLENDED
 
 
 def drop_fake_quant(graph: Graph) -> None:
+    """Leaves `minmax`, and of a trained grid also `narrow_range`, the bit width and the axis."""
     for op in graph.operators():
         if op.spec is not ops.FAKE_QUANT:
             continue
-        (x,) = op.inputs
-        has_fixed_grid = x.producer is not None and x.producer.spec.result.kind == "fixed"
-        if len(x.consumers) > 1 or x.is_root or x.minmax or has_fixed_grid:
-            # The range is not the array's alone. An idle op carries it until Quantize requantizes.
+        x = op.inputs[0]
+        if not _may_take_a_grid(x):
+            # An idle op carries the range, until Quantize puts a requantize in its place.
             x = ops.RESHAPE(x, b.shape_of(x))
-        x.minmax = op.options["minmax"]
+        x.minmax, x.trained = op.options.get("minmax"), op.options.get("trained")
         substitute(graph, op, [x])
+
+
+def _may_take_a_grid(x: Array) -> bool:
+    if len(x.consumers) > 1 or x.is_root or x.minmax:
+        return False
+    op = x.producer
+    return op is None or not (
+        op.spec.result.kind == "fixed" or op.spec.result is BLENDED or len(op.outputs) > 1
+    )

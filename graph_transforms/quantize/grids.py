@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from graph_transforms.quantize.plan import Plan, Scheme, range_of, real_operands
-from graph_transforms.quantize.weights import weight_grid
+from graph_transforms.quantize.weights import is_layer, weight_grid
 from schemas.errors import Finding, InputError
 from schemas.graph import FLOAT32, Array, DType, Graph, Operator
+from schemas.ops.spec import BLENDED
 from schemas.quantization import MinMax, QuantizedType
 from schemas.rules import smallest_output_scale
 
@@ -100,7 +101,10 @@ class Grids:
             tie.narrowest = minmax.span if minmax else math.inf
             if array.minmax:
                 tie.fixed = QuantizedType.covering(
-                    array.minmax, self.dtype, narrow_range=array.narrow_range
+                    array.minmax,
+                    self.dtype,
+                    narrow_range=array.narrow_range,
+                    num_bits=array.num_bits or 8,
                 )
         return self.ties[array].root
 
@@ -118,6 +122,8 @@ class Grids:
         for array in results[1:]:
             own.absorb(self._tie_of(array))
             own.readers += 1
+        if op.spec.result is BLENDED:
+            own.readers += 1  # a narrower grid of the result's would clip what is averaged
         theirs = [self._tie_of(array) for array in computed]
         if not own.minmax:  # a measured range already covers the constants that matter
             own.minmax = _union(
@@ -139,7 +145,7 @@ class Grids:
         if lacking:
             raise InputError(
                 "Quantizing needs a range for each array below. Give samples with `calibration`, "
-                "or the ranges themselves with `ranges`.",
+                "the ranges themselves with `ranges`, or one for all with `default_range`.",
                 [Finding("no-range", _describe(array), "no range is known") for array in lacking],
             )
 
@@ -148,7 +154,7 @@ class Grids:
         if not op.spec.scale_ratio_limits:
             return False
         grids = {index: self.read_by(op, array) for index, array in real_operands(op).items()}
-        if op.spec.operand(1).role == "weight":
+        if is_layer(op):
             grids[1] = weight_grid(op, next(iter(grids.values())))
         scales = [max(grids[i].scales) if i in grids else None for i in range(len(op.inputs))]
         needed, tie = smallest_output_scale(op, scales), self._tie_of(op.output)

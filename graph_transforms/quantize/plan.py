@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
+from graph_transforms.quantize.weights import has_exact_form, is_layer
 from schemas import ops
 from schemas.graph import FLOAT32, Array, DType, Graph, Operator
-from schemas.ops.spec import DATA, type_code
+from schemas.ops.spec import DATA, SAME_SCALE, type_code
 from schemas.quantization import MinMax
 
 UNLIKE_SPANS = 8  # sharing a grid would cost the narrower part three of its eight bits
@@ -21,12 +22,16 @@ class Scheme:
     # The float inputs and outputs that are to be integers, by name.
     input_types: Mapping[str, DType] = field(default_factory=dict)
     output_types: Mapping[str, DType] = field(default_factory=dict)
+    # Which ops become integer: all that can, those whose grids are all trained, or none.
+    reach: Literal["all", "trained", "none"] = "all"
 
 
 @dataclass
 class Plan:
     integer: dict[Operator, None] = field(default_factory=dict)  # in running order
     floating: dict[Operator, str] = field(default_factory=dict)  # with the reason
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 def plan_precision(graph: Graph, measured: Mapping[Array, MinMax], scheme: Scheme) -> Plan:
@@ -41,6 +46,13 @@ def plan_precision(graph: Graph, measured: Mapping[Array, MinMax], scheme: Schem
         else:
             plan.integer[op] = None
     return plan
+
+
+def exact_activations(graph: Graph) -> DType:
+    """The scheme that keeps more of the trained weights. Activations fit either."""
+    layers = [op for op in graph.operators() if is_layer(op)]
+    schemes = np.dtype(np.int8), np.dtype(np.uint8)
+    return max(schemes, key=lambda dtype: sum(has_exact_form(op, dtype) for op in layers))
 
 
 def real_operands(op: Operator) -> dict[int, Array]:
@@ -64,6 +76,8 @@ def range_of(array: Array, measured: Mapping[Array, MinMax]) -> MinMax | None:
 
 
 def _obstacle(op: Operator, measured: Mapping[Array, MinMax], scheme: Scheme) -> str | None:
+    if scheme.reach == "none":
+        return "the model is float"
     if not op.spec.supports(type_code(scheme.activations, quantized=True)):
         return "it has no reliable integer kernel"
     roles = (op.spec.operand(index).role for index in range(len(op.inputs)))
@@ -75,7 +89,19 @@ def _obstacle(op: Operator, measured: Mapping[Array, MinMax], scheme: Scheme) ->
     ranges = [range_of(array, measured) for array in (data[-1:] if op.spec is ops.PADV2 else data)]
     if any(not math.isfinite(minmax.max - minmax.min) for minmax in ranges if minmax):
         return "it meets infinities or NaN"
+    is_rounded_move = op.spec.result is SAME_SCALE and op.output.minmax is not None
+    if scheme.reach == "trained" and not is_rounded_move:
+        if is_layer(op) and not has_exact_form(op, scheme.activations):
+            return "its weights have no exact integer form"
+        if not all(_is_on_a_grid(array, measured) for array in data if array.dtype == FLOAT32):
+            return "the source leaves it in float"
     return None
+
+
+def _is_on_a_grid(array: Array, measured: Mapping[Array, MinMax]) -> bool:
+    if array.data is None or array.data.size == 1:
+        return range_of(array, measured) is not None
+    return array.trained is not None and array.trained.axis is None and array.trained.num_bits <= 8
 
 
 def _drawback(
@@ -84,8 +110,8 @@ def _drawback(
     """Where an op only moves values, rounding them first can gain nothing."""
     if op.spec.result.kind != "same" or op.output.minmax:
         return None
-    producers: list[Any] = [a.producer for a in real_operands(op).values() if a.data is None]
-    after_float = [producer in plan.floating for producer in producers]
+    computed = [array for array in real_operands(op).values() if array.data is None]
+    after_float = [array.producer in plan.floating and not array.trained for array in computed]
     if after_float and (any if op in final else all)(after_float):
         return "it only moves the results of a float op"
     if op in final and op.spec is ops.CONCATENATION:

@@ -4,15 +4,24 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from graph_transforms.quantize.bounds import clamp_to_bounds
 from graph_transforms.quantize.grids import Grids
 from graph_transforms.quantize.plan import Plan, Scheme, plan_precision, real_operands
-from graph_transforms.quantize.weights import bias_grid, bias_of, on_grid, weight_grid
+from graph_transforms.quantize.weights import (
+    bias_grid,
+    bias_of,
+    departures,
+    is_layer,
+    on_grid,
+    weight_grid,
+)
 from graph_transforms.rewrite import Rules
 from graph_transforms.simplify.movement import drop_idle_move
 from schemas import ops
-from schemas.graph import FLOAT32, Array, DType, Graph, record_origin
+from schemas.graph import FLOAT32, Array, DType, Graph, Operator, record_origin
 from schemas.quantization import MinMax, QuantizedType
 
+SMALLEST_STORED = 256  # below this, a DEQUANTIZE takes more room than it saves
 TIDYING = Rules()
 TIDYING.on(ops.RESHAPE)(drop_idle_move)
 
@@ -41,17 +50,24 @@ def quantize(graph: Graph, measured: Mapping[Array, MinMax], scheme: Scheme) -> 
     converted: dict[tuple[Array, QuantizedType | None], Array] = {}
 
     def read(array: Array, grid: QuantizedType | None) -> Array:
-        if grid is None and array not in written:
-            return array
         if (array, grid) not in converted:
-            converted[array, grid] = _converted(array, grid)
+            own = None if array in written else _own_grid(array, scheme)
+            source = (
+                read(array, own)
+                if own and own != grid and (grid is None or array.data is None)
+                else array
+            )
+            is_untouched = grid is None and source is array and array not in written
+            converted[array, grid] = array if is_untouched else _converted(source, grid)
         return converted[array, grid]
 
+    weights: dict[tuple[Array, QuantizedType], Operator] = {}
     for op in graph.operators():
         needs = wanted.get(op, {})
-        if needs and op.spec.operand(1).role == "weight":
+        if needs and is_layer(op):
             (x,) = needs.values()
             needs[1] = weight_grid(op, x)
+            weights.setdefault((op.inputs[1], needs[1]), op)
             if bias_of(op):
                 needs[len(op.inputs) - 1] = bias_grid(x, needs[1])
         op.inputs = [read(array, needs.get(index)) for index, array in enumerate(op.inputs)]
@@ -59,7 +75,35 @@ def quantize(graph: Graph, measured: Mapping[Array, MinMax], scheme: Scheme) -> 
     graph.outputs = list(map(read, graph.outputs, output_grids))
     graph.relink()
     TIDYING.apply(graph)
+    clamp_to_bounds(graph)
+    _report_departures(weights, plan)
     return plan
+
+
+def _own_grid(array: Array, scheme: Scheme) -> QuantizedType | None:
+    """The trained grid of an array that no integer op writes: it is still rounded, or stored so."""
+    trained = array.trained
+    if not trained or trained.num_bits > 8:
+        return None
+    if array.data is not None and (scheme.reach == "none" or array.data.size < SMALLEST_STORED):
+        return None
+    return trained.stored_as(scheme.activations if array.data is None else np.int8)
+
+
+def _report_departures(weights: Mapping[tuple[Array, QuantizedType], Operator], plan: Plan) -> None:
+    results = {op: departures(*use) for use, op in weights.items()}
+    if moved := sum(count for count, _ in results.values()):
+        plan.notes.append(f"{moved} trained weights moved from -128 to -127, as the spec demands.")
+    if changed := [op for op, (_, is_requantized) in results.items() if is_requantized]:
+        exact_way = (
+            'Per-channel grids are kept by quantize="int8".'
+            if changed[0].inputs[1].dtype == np.uint8
+            else 'Asymmetric per-tensor grids are kept exactly by quantize="uint8".'
+        )
+        plan.warnings.append(
+            f"The trained weights of {len(changed)} layers, first {changed[0].place}, have a grid "
+            f"that this scheme lacks, and were quantized again. {exact_way}"
+        )
 
 
 def _converted(array: Array, grid: QuantizedType | None) -> Array:

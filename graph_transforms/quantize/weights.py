@@ -2,22 +2,31 @@
 
 import numpy as np
 
-from schemas.graph import INT32, Array, Operator, Values, constant
-from schemas.quantization import SMALLEST_SCALE, QuantizedType
+from schemas.graph import INT32, Array, DType, Operator, Values, constant
+from schemas.quantization import SMALLEST_SCALE, MinMax, QuantizedType
 
 WEIGHT_BOUNDS = (-127, 127)  # ARM's fast kernels overflow on -128
 LARGEST_BIAS = 2**30  # leaves the other half of int32 to the sum of products
 
 
+def is_layer(op: Operator) -> bool:
+    return op.spec.operand(1).role == "weight"
+
+
 def weight_grid(op: Operator, x: QuantizedType) -> QuantizedType:
-    """Symmetric and per-channel. A channel's scale widens until its bias fits."""
-    weights, axis = _data(op.inputs[1]), op.spec.operand(1).channel_axis
-    others = tuple(i for i in range(weights.ndim) if i != axis)
-    scales = np.maximum(weights.max(others), -weights.min(others)) / np.float64(WEIGHT_BOUNDS[1])
-    if (bias := bias_of(op)) is not None:
-        scales = np.maximum(scales, np.abs(_data(bias)) / (x.scale * LARGEST_BIAS))
-    floor = max(scales.max() * 2**-20, SMALLEST_SCALE)  # for channels that are all zero
-    return QuantizedType.of(np.int8, np.maximum(scales, floor), 0, axis, WEIGHT_BOUNDS)
+    """The trained grid as far as the scheme has it. A scale widens until its bias fits."""
+    bias = bias_of(op)
+    least = np.abs(_data(bias)) / (x.scale * LARGEST_BIAS) if bias else np.zeros(1)
+    return _asymmetric(op.inputs[1], least.max()) if x.dtype == np.uint8 else _symmetric(op, least)
+
+
+def has_exact_form(op: Operator, activations: DType) -> bool:
+    """Whether the layer's weights are trained on a grid that the scheme can keep."""
+    if not (trained := op.inputs[1].trained):
+        return False
+    if activations == np.uint8:
+        return trained.axis is None and trained.num_bits <= 8
+    return bool(_trained_steps(op, _peaks(op)).all())
 
 
 def bias_grid(x: QuantizedType, weights: QuantizedType) -> QuantizedType:
@@ -33,6 +42,57 @@ def on_grid(array: Array, grid: QuantizedType) -> Array:
     codes = constant(grid.quantize(_data(array)), name=array.name)
     codes.quantization = grid
     return codes
+
+
+def departures(weights: Array, grid: QuantizedType) -> tuple[int, bool]:
+    """How many trained weights move from -128 to -127, and whether the grid is another one."""
+    if not weights.trained:
+        return 0, False
+    steps = np.maximum(weights.trained.steps, SMALLEST_SCALE)
+    if weights.trained.axis not in (None, grid.axis):
+        return 0, True
+    if not (np.isclose(grid.scales, steps, 1e-5, 0) | (steps == SMALLEST_SCALE)).all():
+        return 0, True
+    moved = np.abs(grid.dequantize(grid.quantize(_data(weights))) - _data(weights))
+    return int(np.count_nonzero(moved > np.min(grid.scales) / 2)), False
+
+
+def _symmetric(op: Operator, least: Values) -> QuantizedType:
+    peaks, trained = _peaks(op), op.inputs[1].trained
+    steps = _trained_steps(op, peaks)
+    scales = np.maximum(np.where(steps > 0, steps, peaks / WEIGHT_BOUNDS[1]), least)
+    floor = max(scales.max() * 2**-20, SMALLEST_SCALE)  # for channels that are all zero
+    scales, axis = np.maximum(scales, floor), op.spec.operand(1).channel_axis
+    if trained and trained.axis is None and (scales == scales[0]).all():
+        scales, axis = scales[:1], None
+    return QuantizedType.of(np.int8, scales, 0, axis, WEIGHT_BOUNDS)
+
+
+def _asymmetric(weights: Array, least: float) -> QuantizedType:
+    trained = weights.trained
+    if trained and trained.axis is None and trained.num_bits <= 8:
+        grid = trained.stored_as(np.uint8)
+    else:  # with no code 0 they are safe for the fast kernels
+        grid = QuantizedType.covering(MinMax.of(_data(weights)), np.uint8, narrow_range=True)
+    bounds = grid.storage_min, grid.storage_max
+    return QuantizedType.of(np.uint8, max(grid.scale, least), grid.zero_point, bounds=bounds)
+
+
+def _peaks(op: Operator) -> Values:
+    weights, axis = _data(op.inputs[1]), op.spec.operand(1).channel_axis
+    others = tuple(i for i in range(weights.ndim) if i != axis)
+    return np.asarray(np.maximum(weights.max(others), -weights.min(others)), float)
+
+
+def _trained_steps(op: Operator, peaks: Values) -> Values:
+    """Each channel's trained step, or 0 where its codes do not fit around a zero point of 0."""
+    trained = op.inputs[1].trained
+    if not trained or trained.axis not in (None, op.spec.operand(1).channel_axis):
+        return np.zeros_like(peaks)
+    (low, high), steps = np.array(trained.ranges).T, np.maximum(trained.steps, SMALLEST_SCALE)
+    is_centred = np.abs(low + high) < 1.5 * steps  # then only -128 is out of reach
+    reach = np.minimum(peaks, np.maximum(-low, high)) / steps
+    return np.where(reach < WEIGHT_BOUNDS[1] + 0.5 + is_centred, steps, 0.0)
 
 
 def _data(array: Array) -> Values:

@@ -49,6 +49,8 @@ def run(
         ports = resolve_ports(model, job.interface)
         scheme = quantizing.scheme_for(imported, wanted, ports)
         how = How(ports.nhwc, rounds=bool(scheme or imported.rounds or has_roundings(model)))
+        if scheme:
+            quantizing.mark_given_ranges(imported, wanted)
         entry, calibrates = next(model.graphs()), wanted.mode is not None
         data = stack.enter_context(open_datasets(job.data, entry, calibrates=calibrates))
         if verifier:

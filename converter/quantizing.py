@@ -57,11 +57,14 @@ def scheme_for(imported: Imported, wanted: Quantization, ports: Ports) -> Scheme
     return replace(scheme, reach="none") if input_types or output_types else None
 
 
+def mark_given_ranges(imported: Imported, wanted: Quantization) -> None:
+    ranges = {_named(imported, name): MinMax(*ends) for name, ends in wanted.ranges.items()}
+    mark_ranges(next(imported.model.graphs()), ranges)
+
+
 def prepare(imported: Imported, wanted: Quantization, scheme: Scheme | None) -> list[str]:
     """Leaves a FAKE_QUANT wherever a grid or a range has to outlive the rewrites."""
     model, entry = imported.model, next(imported.model.graphs())
-    if scheme:
-        mark_ranges(entry, {_named(imported, k): MinMax(*v) for k, v in wanted.ranges.items()})
     warnings = settle_roundings(entry, POLICIES[scheme.reach if scheme else "none"])
     for graph in model.graphs():
         settle_roundings(graph, "simulate")

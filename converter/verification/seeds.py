@@ -8,6 +8,7 @@ import numpy as np
 from converter.samples import Sample
 from schemas import dims, ops
 from schemas.graph import Array, Graph, Operator, Values
+from schemas.quantization import MinMax
 
 MOST_ELEMENTS = 2**22  # open sizes shrink until each input is within this
 
@@ -68,9 +69,18 @@ def _draw(
         # Distinct where they can be, as a scatter to one place twice has no single answer.
         return random.choice(count, shape, replace=math.prod(shape) > count)
     if array.dtype.kind == "f":
-        return random.uniform(*(array.minmax or recipe.floats), shape)
+        return random.uniform(*(_stated_range(array) or recipe.floats), shape)
     below = min(_capacity(array) if array.dtype.itemsize == 1 else 10, recipe.integers_below)
     return random.integers(1, max(int(below), 2), shape)  # never a zero divisor
+
+
+def _stated_range(array: Array) -> MinMax | None:
+    """Values beyond it would be clipped, and say nothing about the conversion."""
+    for op in array.consumers:
+        if op.spec is ops.FAKE_QUANT:
+            trained = op.options.get("trained")
+            return op.options.get("minmax") or (trained.minmax if trained else None)
+    return array.minmax
 
 
 def _capacity(array: Array) -> float:

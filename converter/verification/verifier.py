@@ -21,7 +21,8 @@ from converter.verification.results import How, Verification
 from converter.verification.runs import Signature
 from converter.verification.seeds import RECIPES
 from schemas.errors import VerificationError
-from schemas.graph import Model
+from schemas.graph import Model, Values
+from schemas.ops.detection import DETECTION_POSTPROCESS
 
 XNNPACK, BUILTIN = "XNNPACK", "builtin kernels"
 BUILTIN_MACS = 500_000_000  # for each sample; the builtin kernels can be 50 times slower
@@ -116,7 +117,8 @@ class Verifier:
                     f"with {imported.name}, which does not check the import itself."
                 )
         try:
-            is_sealed = any(op.is_sealed for op in model.operators())
+            sealed = {op.spec for op in model.operators() if op.is_sealed}
+            is_sealed = bool(sealed - {DETECTION_POSTPROCESS})  # which numpy can compute
             answers = self._collect(
                 WrittenGraphReference() if is_sealed else imported, model, given
             )
@@ -174,7 +176,7 @@ class Verifier:
             again = signature.run(sample, expected)
             for each in comparisons:
                 name = each.output.name
-                if np.array_equal(actual[name], again[name], equal_nan=True):
+                if _is_repeated(actual[name], again[name], expected[name]):
                     continue
                 if tolerance:
                     repeat = Comparison(each.output, f"a second run with {runtime}", tolerance)
@@ -182,6 +184,13 @@ class Verifier:
                     repeat.finish()
                 warnings.append(f"The same input gave two results for {each.output}. {REPORT_IT}")
         return comparisons
+
+
+def _is_repeated(first: Values, second: Values, expected: Values) -> bool:
+    """Where the reference has NaN, a kernel may leave whatever its memory held."""
+    if first.shape == second.shape == expected.shape:
+        first, second = (values[~np.isnan(expected)] for values in (first, second))
+    return np.array_equal(first, second, equal_nan=True)
 
 
 def _has_float16(model: Model) -> bool:

@@ -143,3 +143,10 @@ def test_other_files_get_the_way_to_a_graph(tmp_path, name, message):
     (tmp_path / name).touch()
     with pytest.raises(InputError, match=message):
         convert(tmp_path / name)
+
+
+def test_seeded_inputs_stay_within_a_given_range():
+    proto = model("(float[1,64] x) => (float[1,64] y) { y = Add(x, x) }")
+    ranges = {"x": (0, 0.1), "y": (0, 0.2)}
+    (figures,) = convert(proto, quantize="int8", ranges=ranges).report.verification.outputs
+    assert figures.sqnr_db > 40

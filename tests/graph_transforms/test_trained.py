@@ -40,6 +40,7 @@ def convert(x, y, mode="int8", steps=0.0, tensors=None, **options):
     imported = Imported(model, tensors or {}, 0, keeps_grids=mode is None)
     wanted = Quantization(mode, **options)
     scheme = quantizing.scheme_for(imported, wanted, NO_PORTS)
+    quantizing.mark_given_ranges(imported, wanted)
     warnings = quantizing.prepare(imported, wanted, scheme)
     rewrite(model, NO_PORTS)
     outcome = quantizing.finish(model, wanted, scheme, None, False)

@@ -9,6 +9,7 @@ from converter.importers.interface import unknown_name
 from converter.options import Interface, PerPort, choose
 from schemas.errors import InputError
 from schemas.graph import FLOAT32, INT32, INT64, Array, DType, Model
+from schemas.ops.detection import DETECTION_POSTPROCESS
 
 GRID_TYPES = ("int8", "uint8", "int16")
 
@@ -40,6 +41,8 @@ def _types(
 ) -> dict[str, DType]:
     def fits(array: Array, wanted: str) -> bool:
         choose(option, wanted, (*GRID_TYPES, "float32", "int32"))
+        if array.producer and array.producer.spec is DETECTION_POSTPROCESS:
+            return array.dtype == wanted  # its results are float in every file, as apps expect
         return array.dtype in (wanted, INT64 if wanted == INT32 else FLOAT32)
 
     types = _spread("io_type", default, ports, fits) | _spread(option, given, ports, fits)
@@ -69,6 +72,6 @@ def _spread(
             raise InputError(
                 f"{option}: {name!r} is {array.dtype} of rank {array.rank}, and cannot become "
                 f"{value}. Integer types replace float32, int32 replaces int64, and nhwc needs "
-                "rank 4."
+                "rank 4. Detections stay float."
             )
     return dict(given)

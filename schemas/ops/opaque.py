@@ -1,5 +1,6 @@
 """Operators of a .tflite file that no row expresses. They are carried along as they are stored."""
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from schemas.errors import Inexpressible
@@ -15,12 +16,12 @@ def _unknown(*_: Any, **__: Any) -> NoReturn:
 class Opaque(OpSpec):
     """Not in the table, so no rule matches it, and none of its operands is ever quantized."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, evaluate: Callable[..., Any] = _unknown) -> None:
         super().__init__(
             name=name,
             operands=[SELECTOR],
             infer=_unknown,
-            evaluate=_unknown,
+            evaluate=evaluate,
             result=NOT_QUANTIZED,
             types="",
             versions="",

@@ -18,7 +18,7 @@ from schemas.graph import Model
 
 
 def import_tensorflow(path: Path, selection: Selection) -> Imported:
-    file = File(path, selection.tags)
+    file = File(path, selection.tags, selection.allow_custom_ops)
     imported = Imported(Model({}), {}, file.total_bytes)
     graphs, failures = imported.model.signatures, dict[str, Blocked]()
     unsigned = {} if file.signatures else file.nodes

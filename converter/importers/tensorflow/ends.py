@@ -14,7 +14,7 @@ LOOSE_ENDS = re.compile(
     r"NoOp|Assert|PrintV2|Placeholder.*|Save.*|MergeV2Checkpoints|.*Summary|(Ref)?Switch"
 )
 TYPE_ATTRIBUTES = ("dtype", "DstT", "out_type", "output_type", "Tparams", "T")
-TYPE_LIST_ATTRIBUTES = ("Tout", "output_types", "component_types", "T")
+TYPE_LIST_ATTRIBUTES = ("Tout", "output_types", "_output_types", "component_types", "T")
 LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS = 21
 
 

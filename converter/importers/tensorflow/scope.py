@@ -20,6 +20,7 @@ from converter.importers.tensorflow.variables import CALLS
 from schemas.dims import Undecidable
 from schemas.errors import Finding, Inexpressible, InputError, InvalidOperands
 from schemas.graph import Array, Origin, record_origin
+from schemas.ops.detection import DETECTION_POSTPROCESS
 
 T = TypeVar("T")
 Steps: TypeAlias = Generator[tuple["Scope", Tensor], Value, T]
@@ -27,6 +28,7 @@ Results: TypeAlias = Mapping[Tensor, Value]
 Handler: TypeAlias = Callable[["Scope", Node, Tensor], Steps[Results]]
 
 INVALID, STATEFUL = "invalid", "variable-write"  # the first makes an InputError
+NO_KERNEL = ", not as a custom op either, as its results are unknown and LiteRT could not run it"
 HANDLERS: dict[str, Handler] = {}
 
 
@@ -157,8 +159,11 @@ class Scope:
             return {tensor: obstacles((yield from self.need(x.control for x in node.inputs)))}
         inputs = yield from self.need(node.inputs)
         if node.op not in LOWERINGS:
-            message = "this op is not supported"
+            message = "this op is not supported" + NO_KERNEL * self.file.allow_custom_ops
             inputs.append(Blocked(Finding("unsupported-op", str(where), message, CUT)))
+        elif node.op == DETECTION_POSTPROCESS.name and not self.file.allow_custom_ops:
+            remedy = "Allow it with `allow_custom_ops`, or --allow_custom_ops in `toucan toco`."
+            inputs.append(Blocked(Finding("custom-op", str(where), "it is no builtin", remedy)))
         if blocked := obstacles(inputs):
             return {tensor: blocked}
         lowering = LOWERINGS[node.op]

@@ -35,6 +35,10 @@ class Draft:
         with _explained(self.destination or self.path), self.path.open("wb") as file:
             write_model(model, file)
 
+    def write_text(self, text: str) -> None:
+        with _explained(self.destination or self.path):
+            self.path.write_text(text, "utf-8")
+
     def publish(self, report: Report) -> Result:
         if self.destination is None:
             content = self.path.read_bytes()

@@ -3,6 +3,7 @@
 import click
 
 from converter.cli.convert import convert
+from converter.cli.toco import toco
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -15,3 +16,4 @@ def main() -> None:
 
 
 main.add_command(convert)
+main.add_command(toco)

@@ -1,15 +1,21 @@
 """What every command does with results, warnings and errors."""
 
+from __future__ import annotations
+
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from converter import ConversionError, ConversionWarning, convert
 from converter.text import printable, render
+
+if TYPE_CHECKING:
+    from converter.report import Report
 
 
 @contextmanager
@@ -22,8 +28,17 @@ def exit_on_error() -> Iterator[None]:
 
 
 def convert_and_print(source: str, destination: str, as_json: bool, **keywords: Any) -> None:
-    with exit_on_error(), warnings.catch_warnings(action="ignore", category=ConversionWarning):
-        report = convert(source, destination, progress=sys.stderr.isatty(), **keywords).report
+    with exit_on_error():
+        report = convert_quietly(source, destination, **keywords)
+    print_report(report, as_json)
+
+
+def convert_quietly(source: str | Path, destination: str | Path, **keywords: Any) -> Report:
+    with warnings.catch_warnings(action="ignore", category=ConversionWarning):
+        return convert(source, destination, progress=sys.stderr.isatty(), **keywords).report
+
+
+def print_report(report: Report, as_json: bool = False) -> None:
     click.echo(report.to_json() if as_json else render(report, warnings=False))
     for warning in report.warnings:
         click.echo(f"Warning: {printable(warning)}", err=True)

@@ -1,0 +1,200 @@
+"""Translates toco's flags into the keywords of `convert()`."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from converter.cli.toco_flags import NO_FLEX, REFUSED, WITHOUT_EFFECT
+from converter.importers.interface import Selection
+from converter.sources import TENSORFLOW, TFLITE, Source
+from schemas import ops
+from schemas.errors import InputError
+from schemas.graph import FLOAT32, Array, Model
+
+TOCO_SOURCES = ("input_file", "savedmodel_directory")  # the two programs' defaults differ
+SOURCES = ("graph_def_file", "saved_model_dir", *TOCO_SOURCES)
+FORMATS = {"TENSORFLOW_GRAPHDEF": TENSORFLOW, "TFLITE": TFLITE}
+NUDGING = "allow_nudging_weights_to_use_fast_gemm_kernel"
+# The flags that mean something only with these inference types.
+ONLY_WITH = {
+    "default_ranges_min": ("uint8", "int8"),
+    "default_ranges_max": ("uint8", "int8"),
+    "change_concat_input_ranges": ("uint8", "int8"),
+    NUDGING: ("uint8",),
+    "drop_fake_quant": ("float32",),
+}
+NEEDS = {
+    "default_ranges_min": "default_ranges_max",
+    "default_ranges_max": "default_ranges_min",
+    "quantize_to_float16": "post_training_quantize",
+    "input_shapes": "input_arrays",
+}
+
+
+class Translation:
+    """`notes` has a line for each flag that has no effect, and for each default worth knowing."""
+
+    def __init__(self, flags: Mapping[str, Any]) -> None:
+        self.flags = {name: value for name, value in flags.items() if value is not None}
+        self.notes: list[str] = []
+        self._screen()
+        self.is_toco = any(name in self.flags for name in TOCO_SOURCES)
+        self.inference_type: str = self.flags.get("inference_type", "float32")
+        self.input_type: str = self.flags.get("inference_input_type", self.inference_type)
+        for name, types in ONLY_WITH.items():
+            if self.inference_type not in types:
+                self._drop(name, f"the inference type is {self.inference_type}")
+        self.path = self._path()
+        self.selection = self._selection()
+        self.source = Source.of(self.path, Selection(**self.selection))
+        if FORMATS.get(self.flags.get("input_format", "")) not in (None, self.source.format):
+            raise InputError(f"--input_format does not agree with the name of {self.path}.")
+
+    @cached_property
+    def imported(self) -> Model:
+        """Only for the flags that depend on the model, as `convert()` reads it again."""
+        return self.source.load().model
+
+    def keywords(self) -> dict[str, Any]:
+        self._check_data_types()
+        keywords = {**self.selection, **self._quantization(), "ranges": self._input_ranges()}
+        if "batch_size" in self.flags:
+            keywords["input_shapes"] = {**keywords["input_shapes"], **self._batches()}
+        return {**keywords, "verify": self.flags.get("verify", True)}
+
+    def _screen(self) -> None:
+        given = {name for name, value in self.flags.items() if value is not False}
+        refusals = [f"--{f.name} is refused: {f.text}." for f in REFUSED if f.name in given]
+        if others := set(self.flags.get("target_ops", ())) - {"TFLITE_BUILTINS"}:
+            reason = NO_FLEX if "SELECT_TF_OPS" in others else "--inference_type picks the types"
+            refusals.append(f"--target_ops={','.join(sorted(others))} is refused: {reason}.")
+        refusals += [f"--{a} needs --{b}." for a, b in NEEDS.items() if given & {a, b} == {a}]
+        if not self.flags.get("output_file"):
+            refusals.append("--output_file is required.")
+        if refusals:
+            raise InputError("\n".join(refusals))
+        for flag in WITHOUT_EFFECT:
+            self._drop(flag.name, flag.text)
+
+    def _drop(self, name: str, reason: str) -> None:
+        if self.flags.pop(name, None) is not None:
+            self.notes.append(f"--{name} has no effect: {reason}.")
+
+    def _path(self) -> Path:
+        paths = [self.flags[name] for name in SOURCES if self.flags.get(name)]
+        if len(paths) != 1:
+            raise InputError(f"Give exactly one of --{', --'.join(SOURCES)}.")
+        return Path(paths[0])
+
+    def _selection(self) -> dict[str, Any]:
+        is_saved_model = self.path.is_dir() or self.path.stem == "saved_model"
+        if not is_saved_model:
+            self._drop("saved_model_tag_set", "the source is not a SavedModel")
+            self._drop("saved_model_signature_key", "the source is not a SavedModel")
+        signature = self.flags.get("saved_model_signature_key", "serving_default")
+        return {
+            "inputs": self.flags.get("input_arrays"),
+            "outputs": self.flags.get("output_arrays"),
+            "input_shapes": self._by_input("input_shapes"),
+            "signature": signature if is_saved_model else None,
+            "tags": self.flags.get("saved_model_tag_set", ["serve"]),
+            "allow_custom_ops": self.flags.get("allow_custom_ops", False),
+        }
+
+    def _quantization(self) -> dict[str, Any]:
+        flags, is_float = self.flags, self.inference_type == "float32"
+        mode = None if is_float else self.inference_type
+        if flags.get("post_training_quantize"):
+            if not is_float:
+                raise InputError("--post_training_quantize needs --inference_type=FLOAT.")
+            mode = "float16" if flags.get("quantize_to_float16") else "dynamic-int8"
+        ends = flags.get("default_ranges_min"), flags.get("default_ranges_max")
+        shares = flags.get("change_concat_input_ranges", self.is_toco and not is_float)
+        return {
+            "quantize": mode,
+            "input_type": self.input_type,
+            "output_type": self.inference_type,
+            "default_range": None if None in ends else ends,
+            "nudge_weights": flags.get(NUDGING, False),
+            "drop_fake_quant": flags.get("drop_fake_quant", False),
+            "share_concat_ranges": shares,
+        }
+
+    def _input_ranges(self) -> dict[str, tuple[float, float]]:
+        code_type = self.inference_type if self.input_type == "float32" else self.input_type
+        if code_type == "float32":
+            self._drop("mean_values", "the inputs are float, and take real values")
+            self._drop("std_dev_values", "the inputs are float, and take real values")
+            return {}
+        means, stds = self._by_input("mean_values"), self._by_input("std_dev_values")
+        ranges = {}
+        for name, array in self._inputs().items():
+            if array.dtype != FLOAT32:
+                if means or stds:
+                    self.notes.append(f"Mean and std have no effect on {array.dtype} {name!r}.")
+            elif means or stds or not _is_trained(array):
+                mean, std = means.get(name, 0.0), stds.get(name, 1.0)
+                if not (means and stds):
+                    self._allow_default(name, mean, std)
+                ranges[name] = _range_of_codes(name, code_type, mean, std)
+        return ranges
+
+    def _allow_default(self, name: str, mean: float, std: float) -> None:
+        if not self.is_toco:
+            raise InputError(f"Quantizing {name!r} needs both --mean_values and --std_dev_values.")
+        self.notes.append(f"With toco's defaults, {name!r} has mean {mean:g} and std {std:g}.")
+
+    def _batches(self) -> dict[str, list[int]]:
+        shapes = {
+            name: [self.flags["batch_size"], *[-1] * (array.rank - 1)]
+            for name, array in self._inputs().items()
+            if array.rank and not isinstance(array.shape[0], int)
+        }
+        for name in shapes.keys() & self.selection["input_shapes"]:
+            shapes[name][1:] = self.selection["input_shapes"][name][1:]
+        if not shapes:
+            self._drop("batch_size", "no input has an open first dimension")
+        return shapes
+
+    def _check_data_types(self) -> None:
+        for name, stated in self._by_input("input_data_types").items():
+            dtype = self._inputs()[name].dtype
+            if stated not in (dtype.name, self.input_type if dtype == FLOAT32 else None):
+                raise InputError(
+                    f"--input_data_types says {stated}, but {name!r} is {dtype}. "
+                    "Leave it out; --inference_input_type makes a float input integer."
+                )
+
+    def _inputs(self) -> dict[str, Array]:
+        graph = next(self.imported.graphs())
+        return dict(zip(graph.input_names, graph.inputs, strict=True))
+
+    def _by_input(self, flag: str) -> dict[str, Any]:
+        if flag not in self.flags:
+            return {}
+        values, named = self.flags[flag], self.flags.get("input_arrays")
+        names = named or list(self._inputs())
+        if len(values) != len(names):
+            raise InputError(f"--{flag} needs one entry for each of {names}, not {len(values)}.")
+        if not named and len(names) > 1:
+            raise InputError(f"--{flag} needs --input_arrays, to tell the order of {names}.")
+        return dict(zip(names, values, strict=True))
+
+
+def _is_trained(array: Array) -> bool:
+    return any(op.spec is ops.FAKE_QUANT for op in array.consumers)
+
+
+def _range_of_codes(name: str, dtype: str, mean: float, std: float) -> tuple[float, float]:
+    codes = np.iinfo(dtype)
+    if not (codes.min <= mean <= codes.max and 0 < std < math.inf):
+        raise InputError(
+            f"{name!r} cannot have mean {mean:g} and std {std:g}. The mean is the {dtype} code of "
+            f"zero, from {codes.min} to {codes.max}, and std is positive."
+        )
+    zero_point = math.floor(mean + 0.5)  # here, so that 127.5 cannot round down by float noise
+    return (codes.min - zero_point) / std, (codes.max - zero_point) / std

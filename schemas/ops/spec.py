@@ -181,6 +181,8 @@ def fold(op: Operator) -> list[Array] | None:
     folded = [constant(r, output.dtype) for r, output in zip(results, op.outputs, strict=True)]
     if op.spec.result is SAME_SCALE and len(op.spec.data_operands(op.inputs)) == len(folded) == 1:
         folded[0].trained = _moved_grid(op, values)
+        if folded[0].trained:  # messages about trained weights name them as the source does
+            folded[0].name = op.spec.data_operands(op.inputs)[0].name
     return folded
 
 

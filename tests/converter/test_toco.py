@@ -182,3 +182,22 @@ def test_the_manual_names_every_spelling():
     manual = (Path(__file__).parents[2] / "docs" / "toco.md").read_text()
     spellings = {s for flag in HONOURED + WITHOUT_EFFECT + REFUSED for s in flag.spellings.split()}
     assert spellings <= set(re.findall(r"--(\w+)", manual))
+
+
+def test_unsafe_weights_are_named_and_then_nudged(toco, tmp_path):
+    graph_file(
+        tmp_path,
+        placeholder("x", 1, 1, 1, 3),
+        const("w", "float_val: [-1, -1, 0.5]", 1, 1, 3, 1),
+        fake_quant("weights", "w", -1, 127 / 128),
+        node(
+            "c", "Conv2D", "x", "weights", strides="list { i: [1, 1, 1, 1] }", padding='s: "SAME"'
+        ),
+        fake_quant("y", "c", -4, 127 / 32),
+    )
+    nudging = "--allow_nudging_weights_to_use_fast_gemm_kernel"
+    refusal = toco(UINT8, 1).stderr
+    assert "the array 'w'" in refusal
+    assert nudging in refusal
+    toco(f"{UINT8} {nudging}")
+    assert output(CODES[None, None]).item() == round(128 + 32 * (2 + 0.4375 * 127 / 128 + 0.5625))

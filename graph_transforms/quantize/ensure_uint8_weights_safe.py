@@ -53,7 +53,7 @@ def unsafe_zeros(op: Operator) -> list[int]:
 def describe(op: Operator, found: list[int]) -> str:
     return (
         f"the array {op.inputs[1].name!r} has code 0 fewer than {SAFE_DISTANCE} places after "
-        f"another, {len(found)} times, first at {found[0]}"
+        f"another, first at index {found[0]} and in all at {len(found)}"
     )
 
 

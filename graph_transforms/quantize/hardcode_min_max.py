@@ -35,11 +35,24 @@ def hardcode_min_max(
 def share_concat_ranges(graph: Graph) -> None:
     """Overwrites the ranges around a concatenation with their union, which saves requantizing."""
     for op in graph.operators():
-        arrays = [array for array in op.inputs + op.outputs if array.minmax]
-        if op.spec is ops.CONCATENATION and len({array.minmax for array in arrays}) > 1:
+        parts = _joined(op) if op.spec is ops.CONCATENATION else []
+        arrays = [array for array in parts if array.minmax]
+        if len({array.minmax for array in arrays}) > 1:
             union = reduce(MinMax.union, filter(None, (array.minmax for array in arrays)))
             for array in arrays:
                 array.minmax, array.num_bits, array.narrow_range = union, None, False
+
+
+def _joined(concat: Operator) -> list[Array]:
+    """The result, the parts, and what those were moved from."""
+    arrays = dict.fromkeys(concat.outputs)
+    pending = list(concat.inputs)
+    while pending:
+        if (array := pending.pop()) not in arrays:
+            arrays[array] = None
+            if array.producer and array.producer.spec.result is SAME_SCALE:
+                pending += real_operands(array.producer).values()
+    return list(arrays)
 
 
 def _of_result(op: Operator, ranges: Mapping[Array, MinMax], exact: bool) -> MinMax | None:

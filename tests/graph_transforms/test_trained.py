@@ -182,6 +182,7 @@ def test_concat_ranges_may_be_shared():
     def requantizes(**options):
         x = placeholder(2, 8)
         parts = [fake(ops.MUL(fake(x, 0.05), k), 0.05 * k) for k in (2, 3)]
+        parts = [b.reshape(part, (4, 4)) for part in parts]
         model, _ = convert(x, fake(b.concat(parts, 1), 0.15), steps=0.15, **options)
         return op_names(model).count("QUANTIZE") - 1
 

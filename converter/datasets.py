@@ -1,6 +1,6 @@
 """Opens the samples, and shares them out between calibration and verification."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -8,6 +8,7 @@ from functools import partial
 from converter.options import Data
 from converter.samples import Port, Sample, Samples, open_samples
 from schemas.graph import Graph
+from schemas.quantization import QuantizedType
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 10, 16  # one in ten
 
@@ -66,6 +67,15 @@ def hold_out(samples: Samples) -> tuple[Samples, Samples]:
 
 def channels_last(samples: Samples, names: Collection[str]) -> Samples:
     return samples.mapped(partial(_transposed, names))
+
+
+def dequantized(samples: Samples, grids: Mapping[str, QuantizedType]) -> Samples:
+    """With real values for the inputs that the source takes as codes."""
+    return samples.mapped(partial(_dequantized, grids))
+
+
+def _dequantized(grids: Mapping[str, QuantizedType], sample: Sample) -> Sample:
+    return {name: grids[name].dequantize(x) if name in grids else x for name, x in sample.items()}
 
 
 def _transposed(names: Collection[str], sample: Sample) -> Sample:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from converter import quantizing
-from converter.datasets import channels_last, open_datasets
+from converter.datasets import channels_last, dequantized, open_datasets
 from converter.destination import Result, draft_for
 from converter.exporter import min_runtime_version
 from converter.options import Options
@@ -21,6 +21,7 @@ from graph_transforms.layout import optimize_layout
 from graph_transforms.legalize import legalize
 from graph_transforms.ports import use_channels_last, use_int32
 from graph_transforms.quantize.drop_fake_quant import drop_fake_quant
+from graph_transforms.quantize.integer_ports import settle_codes
 from graph_transforms.quantize.settle import has_roundings, settle_roundings
 from graph_transforms.signatures import merge_twin_signatures
 from graph_transforms.simplify import simplify
@@ -56,11 +57,13 @@ def run(
         if verifier:
             verifier.expect(model, data.verification, data.origin)
 
+        scheme = settle_codes(entry, scheme)
         warnings += quantizing.prepare(imported, wanted, scheme)
         warnings += rewrite(model, ports)
         outcome, samples = quantizing.Outcome(), data.calibration if calibrates else None
         if scheme:
             samples = samples and channels_last(samples, ports.nhwc)
+            samples = samples and dequantized(samples, scheme.input_grids)
             outcome = quantizing.finish(model, wanted, scheme, samples, job.progress)
         elif job.data.calibration is not None or wanted.ranges or wanted.default_range:
             warnings.append("The file is float: `calibration` and ranges need `quantize`.")

@@ -62,7 +62,7 @@ def ties(x: Any, low: float, high: float, steps: int = 255) -> Any:
 
 def fake_quants(x: Any) -> list[Any]:
     ranges = [(-1.0, 1.0), (0.0, 6.0), (0.5, 4.0), (-3.0, -1.0), (-0.3, 0.77)]
-    ends = dict(zip(("min", "max"), np.float32([*ranges[1:], (0, 0)]).T, strict=True))
+    ends = dict(zip(("min", "max"), np.array([*ranges[1:], (0, 0)], "f").T, strict=True))
     args, variables = raw.FakeQuantWithMinMaxArgs, raw.FakeQuantWithMinMaxVars
     return [
         *(args(inputs=ties(x, a, z), min=a, max=z) for a, z in ranges),
@@ -80,6 +80,7 @@ def round_trips(x: Any) -> list[Any]:
     v2, v3, v4 = (getattr(raw, f"QuantizeAndDequantizeV{n}") for n in (2, 3, 4))
     given = {"input_min": -1.0, "input_max": 1.0, "range_given": True}
     measured = {"input": x, "input_min": 0.0, "input_max": 0.0}
+    flags: list[dict[str, Any]]
     flags = [{}, {"round_mode": "HALF_UP"}, {"narrow_range": True}, {"signed_input": False}]
     return [
         *(v2(input=ties(x, 0, 1, 127), **given, **chosen) for chosen in flags),

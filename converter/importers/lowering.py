@@ -13,7 +13,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Lowering:
     def __init__(self, function: Callable[..., Any], const: Sequence[str]) -> None:
         self.function, self.const = function, const
-        self.parameters = inspect.signature(function).parameters
+        parameters = inspect.signature(function).parameters
+        self.parameters = {k: p for k, p in parameters.items() if p.kind is not p.VAR_KEYWORD}
+        self.hands_on_attributes = len(self.parameters) < len(parameters)
 
     def __call__(
         self, inputs: Sequence[Any], attributes: Mapping[str, Any], **context: Any
@@ -22,7 +24,7 @@ class Lowering:
         positional = [p for p in self.parameters.values() if p.kind is not p.KEYWORD_ONLY]
         keywords = {name: value for name, value in context.items() if name in self.parameters}
         for name, value in attributes.items():
-            if name not in self.parameters:
+            if name not in self.parameters and not self.hands_on_attributes:
                 raise Inexpressible(f"the attribute {name!r} is not supported")
             keywords[name] = value
         variadic = []

@@ -11,7 +11,7 @@ from graph_transforms.quantize.weights import has_exact_form, is_layer
 from schemas import ops
 from schemas.graph import FLOAT32, Array, DType, Graph, Operator
 from schemas.ops.spec import DATA, SAME_SCALE, type_code
-from schemas.quantization import MinMax
+from schemas.quantization import MinMax, QuantizedType
 
 UNLIKE_SPANS = 8  # sharing a grid would cost the narrower part three of its eight bits
 
@@ -22,6 +22,9 @@ class Scheme:
     # The float inputs and outputs that are to be integers, by name.
     input_types: Mapping[str, DType] = field(default_factory=dict)
     output_types: Mapping[str, DType] = field(default_factory=dict)
+    # Those of them that hold the source's own codes, and so must have its grids.
+    input_grids: Mapping[str, QuantizedType] = field(default_factory=dict)
+    output_grids: Mapping[str, QuantizedType] = field(default_factory=dict)
     # Which ops become integer: all that can, those whose grids are all trained, or none.
     reach: Literal["all", "trained", "none"] = "all"
 

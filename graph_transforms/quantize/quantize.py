@@ -35,7 +35,7 @@ def quantize(graph: Graph, measured: Mapping[Array, MinMax], scheme: Scheme) -> 
         for op in plan.integer
     }
     output_grids = [
-        _port_grid(grids.of(array), scheme.output_types[name])
+        scheme.output_grids.get(name) or _port_grid(grids.of(array), scheme.output_types[name])
         if name in scheme.output_types
         else None
         for name, array in zip(graph.output_names, graph.outputs, strict=True)
@@ -43,7 +43,8 @@ def quantize(graph: Graph, measured: Mapping[Array, MinMax], scheme: Scheme) -> 
     written = {y: grids.of(y) for op in plan.integer for y in op.outputs if y.dtype == FLOAT32}
     for name, array in zip(graph.input_names, graph.inputs, strict=True):
         if name in scheme.input_types:
-            written[array] = _port_grid(grids.of(array), scheme.input_types[name])
+            own = _port_grid(grids.of(array), scheme.input_types[name])
+            written[array] = scheme.input_grids.get(name, own)
     for array, grid in written.items():
         array.dtype, array.quantization = grid.dtype, grid
 

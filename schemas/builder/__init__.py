@@ -3,6 +3,7 @@
 from schemas.builder.arithmetic import *
 from schemas.builder.arrange import *
 from schemas.builder.blocks import *
+from schemas.builder.codes import *
 from schemas.builder.contraction import *
 from schemas.builder.control import *
 from schemas.builder.convolution import *

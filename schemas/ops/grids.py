@@ -3,7 +3,7 @@
 from typing import Any
 
 from schemas.graph import FLOAT32
-from schemas.ops.spec import DATA, FREE, NOT_QUANTIZED, builtin
+from schemas.ops.spec import DATA, FREE, NOT_QUANTIZED, SELECTOR, builtin
 from schemas.ops.traits import QUANTIZED, aligned, always, from_option, same_shape
 
 # Evaluators work on real values; the interpreter applies each Array's own grid around them.
@@ -25,4 +25,13 @@ DEQUANTIZE = builtin(
 FAKE_QUANT = builtin(
     "FAKE_QUANT", DATA, result=FREE, types="f32", versions="", axes=aligned,
     **{**_UNCHANGED, "evaluate": lambda *operands, **_: operands[-1]})
+# A source's own integer codes, until `settle_codes`. ENCODE gives its first operand, and the second
+# is what that stands for: the real values on `grid`, or without one the same numbers as floats.
+ENCODE = builtin(
+    "ENCODE", DATA, SELECTOR, result=NOT_QUANTIZED, types="", versions="",
+    **{**_UNCHANGED, "infer": lambda codes, twin, **_: twin.shape,
+       "evaluate": lambda codes, twin, **_: codes})
+DECODE = builtin(
+    "DECODE", DATA, result=NOT_QUANTIZED, types="", versions="", dtype=always(FLOAT32),
+    **{**_UNCHANGED, "evaluate": lambda codes, grid: grid.dequantize(codes)})
 # fmt: on

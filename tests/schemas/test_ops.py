@@ -38,7 +38,7 @@ def compare(spec, example, code, rank):
 
 
 def test_every_row_has_an_example():
-    assert {*EXAMPLES, ops.WHILE, ops.IF} == set(TABLE.values())
+    assert {*EXAMPLES, ops.WHILE, ops.IF, ops.ENCODE, ops.DECODE} == set(TABLE.values())
 
 
 @pytest.mark.parametrize("spec", WRITTEN, ids=str)

@@ -13,16 +13,19 @@ from converter.importers.onnx import (  # noqa: F401
     convolution,
     elementwise,
     indexing,
+    integer_ops,
     movement,
     normalization,
     pooling,
     products,
+    quantization,
     reductions,
     resize,
 )
 from converter.importers.onnx.boundary import Boundary, widened
 from converter.importers.onnx.scope import Scope
 from converter.importers.onnx.storage import Storage
+from schemas import ops
 from schemas.errors import InputError, UnsupportedError
 from schemas.graph import Graph, Model
 
@@ -48,4 +51,10 @@ def import_onnx(source: Path | onnx.ModelProto, selection: Selection) -> Importe
     graph = Graph({name: x for name, x in inputs.items() if x}, outputs, storage.model.graph.name)
     tensors = {name: array for name, array in scope.values.items() if array}
     model = Model({"serving_default": graph})
-    return Imported(model, tensors, storage.total_bytes, warnings=warnings)
+    imported = Imported(model, tensors, storage.total_bytes, warnings=warnings)
+    operators = graph.operators()
+    imported.rounds = any(op.spec is ops.ENCODE for op in operators)
+    imported.keeps_grids = any(
+        op.spec is ops.FAKE_QUANT or any(x.trained for x in op.inputs) for op in operators
+    )
+    return imported

@@ -54,6 +54,9 @@ class Boundary:
     def output(self, name: str, array: Array) -> Array:
         """In the float type that the source gives it."""
         code = self._type(name).tensor_type.elem_type
+        if array.num_bits and array.dtype.kind in "iu":
+            message = f"{array.num_bits}-bit outputs are not supported"
+            self.findings.append(Finding("unsupported-type", f"output {name!r}", message, CUT))
         if array.dtype != FLOAT32 or code not in FLOATS:
             return array
         if code == TensorProto.BFLOAT16:

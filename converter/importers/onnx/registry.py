@@ -19,6 +19,7 @@ def lowers(
     The inputs named in `const` arrive as numbers, Dims or lists of them, and must be constant.
     A function may also take `declared_outputs`, the number of outputs that the node lists,
     `used_outputs`, that number up to the last one that is read, and `opset`.
+    An op of another domain is named as "domain.Op".
     """
 
     def register(function: Function) -> Function:

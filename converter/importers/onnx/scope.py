@@ -125,6 +125,9 @@ class Scope:
         inputs = [self._value(name) for name in node.input]
         if not all(x or self._is_omitted(n) for x, n in zip(inputs, node.input, strict=True)):
             return [None] * used
+        is_packed = any(x and x.num_bits and x.dtype.kind in "iu" for x in inputs)
+        if is_packed and node.op_type not in ("QuantizeLinear", "DequantizeLinear"):
+            raise Inexpressible("integers of fewer than 8 bits can only be dequantized")
         node = self._as_called(node)
         if isinstance(definition, Lowering):
             attributes = {each.name: self._decode(each) for each in node.attribute}
@@ -147,7 +150,7 @@ class Scope:
         """A lowering, else the model's own function, else a schema with a body."""
         domain = domain_of(node)
         definition = (
-            (not domain and find_lowering(node.op_type, opset))
+            find_lowering(f"{domain}.{node.op_type}" if domain else node.op_type, opset)
             or self.functions.get((node.domain, node.op_type, node.overload))
             or defining_schema(node, opset)
         )

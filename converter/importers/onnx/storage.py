@@ -12,6 +12,8 @@ from schemas.errors import Inexpressible, InputError
 from schemas.graph import FLOAT32, Array, DType, Values, constant
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
+# Several share a byte. They are read as bytes, with `num_bits` set.
+PACKED = {"INT4": ("int8", 4), "UINT4": ("uint8", 4), "INT2": ("int8", 2), "UINT2": ("uint8", 2)}
 
 
 def stored_type(code: int) -> DType:
@@ -25,6 +27,15 @@ def stored_type(code: int) -> DType:
 
 def computed_type(code: int) -> DType:
     return FLOAT32 if code in FLOATS else stored_type(code)
+
+
+def code_type(code: int) -> tuple[DType, int | None]:
+    """As `computed_type`, but also for the packed types, with their number of bits."""
+    if code in TensorProto.DataType.values() and (
+        row := PACKED.get(TensorProto.DataType.Name(code))
+    ):
+        return np.dtype(row[0]), row[1]
+    return computed_type(code), None
 
 
 class Storage:
@@ -49,22 +60,30 @@ class Storage:
 
     def constant(self, tensor: TensorProto) -> Array:
         self.types_seen.add(tensor.data_type)
-        dtype = computed_type(tensor.data_type)
+        dtype, bits = code_type(tensor.data_type)
         try:
-            if tensor.data_location == TensorProto.EXTERNAL:
-                return constant(self._external(tensor), dtype, tensor.name)
-            return constant(onnx.numpy_helper.to_array(tensor), dtype, tensor.name)
+            is_external = tensor.data_location == TensorProto.EXTERNAL
+            data = (
+                self._external(tensor, bits) if is_external else onnx.numpy_helper.to_array(tensor)
+            )
         except ValueError as error:
             raise InputError(
                 f"The data of tensor {tensor.name!r} is damaged or cut short ({error}). "
                 "Copy or export the model again."
             ) from error
+        array = constant(data, dtype, tensor.name)
+        array.num_bits = bits
+        return array
 
-    def _external(self, tensor: TensorProto) -> Values:
+    def _external(self, tensor: TensorProto, bits: int | None) -> Values:
         entries = {entry.key: entry.value for entry in tensor.external_data}
-        dtype, start = stored_type(tensor.data_type), int(entries.get("offset", 0))
+        start, count = int(entries.get("offset", 0)), math.prod(tensor.dims)
         file = self._map(entries.get("location", ""), tensor.name)
-        return np.frombuffer(file, dtype, math.prod(tensor.dims), start).reshape(tensor.dims)
+        if bits:
+            packed = np.frombuffer(file, np.uint8, -(-count * bits // 8), start).tobytes()
+            inline = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=packed)
+            return onnx.numpy_helper.to_array(inline)
+        return np.frombuffer(file, stored_type(tensor.data_type), count, start).reshape(tensor.dims)
 
     def _map(self, location: str, tensor: str) -> Values:
         place = f"Tensor {tensor!r} is stored in {location!r}"

@@ -1,0 +1,87 @@
+"""Integer tensors that a source computes with, and the real values that they stand for."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from schemas import ops
+from schemas.builder.arrange import cast
+from schemas.builder.rounding import fake_quant
+from schemas.graph import FLOAT32, Array, Operator, Values, constant
+from schemas.ops.spec import DATA
+from schemas.quantization import QuantizedType
+from schemas.trained import Trained
+
+# Applying one of these to codes is the same as applying it to their real values.
+_MOVES = (
+    *(ops.RESHAPE, ops.TRANSPOSE, ops.SLICE, ops.STRIDED_SLICE, ops.CONCATENATION, ops.SPLIT),
+    *(ops.GATHER, ops.TILE, ops.BROADCAST_TO, ops.PAD, ops.PADV2, ops.MIRROR_PAD, ops.CAST),
+    *(ops.DEPTH_TO_SPACE, ops.SPACE_TO_DEPTH, ops.RESIZE_NEAREST_NEIGHBOR),
+    *(ops.MAX_POOL_2D, ops.REDUCE_MAX, ops.REDUCE_MIN, ops.MAXIMUM, ops.MINIMUM),
+)
+
+
+class Moves(NamedTuple):
+    sources: list[Array]
+    operators: list[Operator]  # in running order
+
+
+def trained_on(grid: QuantizedType) -> Trained:
+    return Trained.of(grid.scales, grid.zero_points, grid.storage_min, grid.storage_max, grid.axis)
+
+
+def real_values(codes: Array, grid: QuantizedType) -> Array:
+    """Codes that were made on this grid and then only moved are not computed at all."""
+    moves = moves_behind(codes) if grid.axis is None else Moves([codes], [])
+    reals = {source: _decoded(source, grid) for source in moves.sources}
+    for op in moves.operators:
+        operands = [reals[x] if op.spec.operand(i) is DATA else x for i, x in enumerate(op.inputs)]
+        if op.spec is ops.CAST:
+            results = operands
+        elif op.spec is ops.PAD:
+            results = [ops.PADV2(*operands, grid.dequantize(np.zeros(())))]
+        else:
+            results = op.spec.results(*operands, **op.options)
+        if any(new.shape != old.shape for new, old in zip(results, op.outputs, strict=True)):
+            return _decoded(codes, grid)  # a size depends on data, and so has one origin
+        reals.update(zip(op.outputs, results, strict=True))
+    real = reals[codes]
+    return fake_quant(real, real, trained_on(grid)) if moves.operators else real
+
+
+def moves_behind(codes: Array) -> Moves:
+    """The ops that only moved or chose among codes to make these, perhaps by way of float32."""
+    found: dict[Operator, None] = {}
+    sources: dict[Array, None] = {}
+    pending = [codes]
+    while pending:
+        op = (array := pending.pop()).made_by(*_MOVES)
+        if op is None or op.inputs[0].dtype not in (codes.dtype, FLOAT32):
+            sources[array] = None
+        elif op not in found:
+            found[op] = None
+            pending += op.spec.data_operands(op.inputs)
+    if all(x.dtype == codes.dtype or _is_filling(x.data) for x in sources):
+        return Moves(list(sources), sorted(found, key=lambda op: op.serial))
+    return Moves([codes], [])
+
+
+def _is_filling(data: Values | None) -> bool:
+    """What a pool pads with."""
+    return data is not None and bool((data == -np.inf).all())
+
+
+def _decoded(codes: Array, grid: QuantizedType) -> Array:
+    if (made := codes.made_by(ops.ENCODE)) and made.options["grid"] == grid:
+        return made.inputs[1]
+    if codes.data is None:
+        real = ops.DECODE(codes, grid=grid)
+    else:
+        real = constant(grid.dequantize(codes.data), name=codes.name)
+    is_code = codes.dtype == grid.dtype
+    return fake_quant(real, real, trained_on(grid) if is_code else None)
+
+
+def to_real(codes: Array, scale: Array, zero: Array) -> Array:
+    """In plain ops. The parameters are float32, and broadcast against the codes."""
+    return ops.MUL(ops.SUB(cast(codes, FLOAT32), zero), scale)

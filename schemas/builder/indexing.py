@@ -6,7 +6,17 @@ from typing import Any
 import numpy as np
 
 from schemas import dims, ops
-from schemas.builder.arrange import cast, concat, expand_dims, move_axis, narrow, pad, reshape, take
+from schemas.builder.arrange import (
+    cast,
+    concat,
+    expand_dims,
+    full,
+    move_axis,
+    narrow,
+    pad,
+    reshape,
+    take,
+)
 from schemas.dims import Dim
 from schemas.errors import InvalidOperands
 from schemas.graph import INT32, Array, Values, constant
@@ -25,6 +35,25 @@ def gather(x: Array, indices: Array, axis: int) -> Array:
         if (np.diff(run) == 1).all():
             return reshape(narrow(x, axis, int(run[0]), run.size), shape)
     return ops.GATHER(x, indices, axis=axis)
+
+
+def gather_nd(x: Array, indices: Array, batch_dims: int = 0) -> Array:
+    """The last axis of `indices` runs over the axes of `x` that follow the shared batch axes."""
+    (depth,) = dims.fixed(indices.shape[-1:])
+    if not batch_dims < indices.rank or not 0 < depth <= x.rank - batch_dims:
+        raise InvalidOperands(f"indices of shape {list(indices.shape)} do not fit {list(x.shape)}")
+    batch, sizes = x.shape[:batch_dims], x.shape[batch_dims : batch_dims + depth]
+    rows = reshape(x, (*batch, dims.product(sizes), *x.shape[batch_dims + depth :]))
+    return ops.GATHER(rows, flat_places(indices, sizes), axis=batch_dims, batch_dims=batch_dims)
+
+
+def flat_places(indices: Array, sizes: Sequence[Dim]) -> Array:
+    """Coordinates along the last axis, as int32 positions among all cells of such sizes."""
+    indices, places = cast(indices, INT32), None
+    for axis, size in enumerate(sizes):
+        index = from_start(take(indices, axis, -1), size)
+        places = ops.ADD(ops.MUL(places, np.array(size, object)), index) if places else index
+    return places or full(indices.shape[:-1], 0, INT32)
 
 
 def take_along_axis(x: Array, indices: Array, axis: int) -> Array:

@@ -44,6 +44,11 @@ def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
     return b.take_along_axis(x, indices, axis)
 
 
+@lowers("GatherND")
+def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
+    return b.gather_nd(x, indices, batch_dims)
+
+
 @lowers("ScatterND")
 def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
     choice("reduction", reduction, "none")

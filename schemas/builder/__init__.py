@@ -8,9 +8,13 @@ from schemas.builder.contraction import *
 from schemas.builder.control import *
 from schemas.builder.convolution import *
 from schemas.builder.indexing import *
+from schemas.builder.measures import *
 from schemas.builder.normalization import *
 from schemas.builder.pooling import *
 from schemas.builder.resize import *
 from schemas.builder.rounding import *
+from schemas.builder.sampling import *
+from schemas.builder.scatter import *
 from schemas.builder.subscripts import *
+from schemas.builder.suppression import *
 from schemas.builder.windows import *

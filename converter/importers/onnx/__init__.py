@@ -11,6 +11,7 @@ from converter.importers.onnx import (  # noqa: F401
     activations,
     constants,
     convolution,
+    detection,
     elementwise,
     indexing,
     integer_ops,
@@ -21,6 +22,8 @@ from converter.importers.onnx import (  # noqa: F401
     quantization,
     reductions,
     resize,
+    sampling,
+    unique,
 )
 from converter.importers.onnx.boundary import Boundary, widened
 from converter.importers.onnx.scope import Scope
@@ -35,6 +38,7 @@ def import_onnx(source: Path | onnx.ModelProto, selection: Selection) -> Importe
     boundary = Boundary(storage, selection)
     inputs = boundary.inputs()
     scope = Scope.of_model(storage, widened(inputs), boundary.findings)
+    scope.pad_nms = selection.pad_nms
     if not scope.opsets:
         raise InputError("The model names no opset. Export it again.")
     results = zip(boundary.output_names, scope.compute(boundary.output_names), strict=True)

@@ -1,10 +1,10 @@
 """Pools over windows and over whole pictures."""
 
 from converter.importers.onnx.convolution import SAME_MODES, Ints, read_windows
+from converter.importers.onnx.patches import positions_of_maxima
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import ops
-from schemas.errors import Inexpressible
 from schemas.graph import FLOAT32, Array
 
 
@@ -20,14 +20,13 @@ def max_pool(
     storage_order: int = 0,  # of the indices
     strides: Ints = (),
     used_outputs: int,
-) -> Array:
-    if used_outputs > 1:
-        raise Inexpressible("the indices of the maxima are not supported")
+) -> list[Array]:
     windows = read_windows(x, kernel_shape, strides, dilations, pads, auto_pad)
     round_up = _rounds_up(ceil_mode, auto_pad)
     # The kernel takes no plain integers, and float32 holds ONNX's 8-bit ones exactly.
     y = b.along_last_axis(lambda v: b.max_pool(v, windows, round_up), b.cast(x, FLOAT32), 1)
-    return b.cast(y, x.dtype)
+    indices = [positions_of_maxima(x, y, windows, storage_order)] if used_outputs > 1 else []
+    return [b.cast(y, x.dtype), *indices]
 
 
 @lowers("AveragePool")

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import converter
 from tests.onnx_models import assert_matches, model
 
 SEEDS = range(40)
@@ -112,9 +111,3 @@ def test_a_window_over_the_whole_picture_is_a_mean():
 @pytest.mark.parametrize("op", ["GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool"])
 def test_global_pools(op):
     assert_matches(model(f"(float[n,2,h,5] x) => (float[n,2,1,1] y) {{ y = {op}(x) }}"))
-
-
-def test_indices_of_maxima_are_refused():
-    text = "(float[1,1,4] x) => (int64[1,1,3] i) { y, i = MaxPool <kernel_shape = [2]> (x) }"
-    with pytest.raises(converter.ConversionError, match="indices"):
-        converter.convert(model(text))

@@ -139,6 +139,11 @@ class Operator:
         return [value for value in self.options.values() if isinstance(value, Graph)]
 
     @property
+    def is_random(self) -> bool:
+        inner = (op for graph in self.subgraphs for op in graph.operators())
+        return self.spec.is_random or any(op.is_random for op in inner)
+
+    @property
     def place(self) -> str:
         """How messages name the operator."""
         return str(self.origins[0]) if self.origins else f"{self.spec.name} {self.output.name!r}"
@@ -194,7 +199,7 @@ class Graph:
         # Sealed operators that run in this order even if nothing reads them, as those with state.
         self.kept = dict.fromkeys(kept)
         # Arrays that are needed for a data-dependent size, even if not for their values.
-        self.anchors = _size_origins(self.inputs, self._results_kept() + self.outputs)
+        self.anchors = size_origins(self.inputs, self._results_kept() + self.outputs)
         self.live: set[Operator] = set()
         self.relink()
 
@@ -274,7 +279,7 @@ class Graph:
         return removed
 
 
-def _size_origins(inputs: list[Array], outputs: list[Array]) -> list[Array]:
+def size_origins(inputs: list[Array], outputs: list[Array]) -> list[Array]:
     """Oldest first, which is an order in which each size is defined before it is used."""
     given = {dims.as_atom(dim) for array in inputs for dim in array.shape}
     found: dict[dims.Symbol, None] = {}

@@ -34,6 +34,11 @@ class Comparison:
         self.integers = self.flips = self.entries = self.undefined = self.resized = 0
 
     def add(self, actual: Values, expected: Values) -> None:
+        if self.output.is_random:
+            ours, theirs = (_type_and_rank(values) for values in (actual, expected))
+            if ours != theirs:
+                raise self._mismatch(f"holds {ours}, not {theirs}")
+            return
         if actual.shape != expected.shape:
             if self.tolerance or not self.output.size_depends_on_data:
                 raise self._mismatch(f"has shape {list(actual.shape)}, not {list(expected.shape)}")
@@ -87,7 +92,8 @@ class Comparison:
     @property
     def is_blind(self) -> bool:
         """Nothing could be compared."""
-        return self.undefined == self.entries and bool(self.undefined or self.resized)
+        skipped = self.undefined or self.resized or self.output.is_random
+        return self.undefined == self.entries and bool(skipped)
 
     @property
     def is_broken(self) -> bool:
@@ -108,6 +114,12 @@ class Comparison:
     def warnings(self) -> list[str]:
         subject, sqnr = f"On {self.runtime}, {self.output}", self._sqnr()
         warnings = []
+        if self.output.is_random:
+            warnings.append(
+                f"Not verified: {self.output} depends on random numbers, so only its type and rank "
+                "were checked. The file draws its own, and ignores any seed. To compare values, "
+                "make the noise an input with `inputs`."
+            )
         if self.is_blind and self.undefined:
             warnings.append(f"Not verified: the source gives only NaN for {self.output}.")
         if self.resized:
@@ -135,3 +147,9 @@ class Comparison:
 
     def _mismatch(self, fault: str) -> VerificationError:
         return VerificationError(f"On {self.runtime}, {self.output} {fault}. {REPORT_IT}")
+
+
+def _type_and_rank(values: Values) -> str:
+    """Without the width, which the options may change."""
+    kind = {"f": "floats", "b": "booleans"}.get(values.dtype.kind, "integers")
+    return f"{kind} of rank {values.ndim}"

@@ -4,7 +4,7 @@ import itertools
 from typing import NamedTuple
 
 from schemas import dims, ops
-from schemas.graph import Array
+from schemas.graph import Array, size_origins, upstream
 
 
 class Output(NamedTuple):
@@ -13,6 +13,7 @@ class Output(NamedTuple):
     is_scores: bool  # one row of class scores for each item
     size_depends_on_data: bool
     seams: dict[int, list[int]]  # by axis, the indices at which tensors were joined
+    is_random: bool = False
 
     def __str__(self) -> str:
         place = "" if self.signature == "serving_default" else f" of signature {self.signature!r}"
@@ -21,7 +22,13 @@ class Output(NamedTuple):
 
 def describe(signature: str, name: str, array: Array) -> Output:
     varies = any(symbol.origin for dim in array.shape for symbol in dims.symbols_in(dim))
-    return Output(signature, name, _is_scores(array), varies, _seams(array))
+    return Output(signature, name, _is_scores(array), varies, _seams(array), _is_random(array))
+
+
+def _is_random(array: Array) -> bool:
+    """Chance may also reach it through a size that depends on data."""
+    sources = size_origins([], [array])
+    return any(op.is_random for op in upstream([array, *sources]))
 
 
 def _is_scores(array: Array) -> bool:

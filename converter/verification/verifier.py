@@ -176,7 +176,7 @@ class Verifier:
             again = signature.run(sample, expected)
             for each in comparisons:
                 name = each.output.name
-                if _is_repeated(actual[name], again[name], expected[name]):
+                if each.output.is_random or _is_repeated(actual[name], again[name], expected[name]):
                     continue
                 if tolerance:
                     repeat = Comparison(each.output, f"a second run with {runtime}", tolerance)

@@ -12,7 +12,7 @@ LARGEST_COMPARED = 256  # larger constants count as equal only if they are one A
 def fold_and_merge(graph: Graph) -> None:
     first: dict[Hashable, Operator] = {}
     for op in graph.operators():
-        if op not in graph.live or op.is_sealed:
+        if op not in graph.live or op.is_sealed or op.is_random:
             continue
         if constants := fold(op):
             substitute(graph, op, constants)

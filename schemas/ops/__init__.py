@@ -6,4 +6,6 @@ from schemas.ops.grids import *
 from schemas.ops.movement import *
 from schemas.ops.products import *
 from schemas.ops.reductions import *
+from schemas.ops.sampling import *
 from schemas.ops.spatial import *
+from schemas.ops.suppression import *

@@ -86,6 +86,7 @@ class OpSpec:
     # By quantized type: the kernel fails once the inputs' scale is this many times the result's.
     scale_ratio_limits: Mapping[str, float] = field(default_factory=dict)
     foldable: Callable[..., bool] = lambda *operands, **options: True
+    is_random: bool = False  # never folded, and never merged with its like
     macs: Callable[[Operator], dims.Dim] = lambda op: 0
 
     def __repr__(self) -> str:
@@ -168,7 +169,7 @@ def fold(op: Operator) -> list[Array] | None:
     symbolic = any(array.sizes is not None for array in op.inputs)
     if symbolic and any(output.dtype.kind == "f" for output in op.outputs):
         return None
-    if not op.spec.foldable(*op.inputs, **op.options):
+    if op.is_random or not op.spec.foldable(*op.inputs, **op.options):
         return None
     try:
         results = op.spec.run(values, op.options)

@@ -11,7 +11,7 @@ from schemas.rules import check_quantization
 from tests.graphs import RESOLVERS, run_litert
 from tests.schemas.examples import EXAMPLES, Case, put_on
 
-WRITTEN = [spec for spec in TABLE.values() if spec.versions]
+WRITTEN = [spec for spec in TABLE.values() if spec.versions and not spec.is_random]
 # The int16 kernels interpolate in tables or work in fixed point, so they get a share of the range.
 STEPS = {"int8": 2, "uint8": 2, "int16": 256}
 
@@ -38,7 +38,8 @@ def compare(spec, example, code, rank):
 
 
 def test_every_row_has_an_example():
-    assert {*EXAMPLES, ops.WHILE, ops.IF, ops.ENCODE, ops.DECODE} == set(TABLE.values())
+    drawn = [spec for spec in TABLE.values() if spec.is_random]  # tested by their distributions
+    assert {*EXAMPLES, *drawn, ops.WHILE, ops.IF, ops.ENCODE, ops.DECODE} == set(TABLE.values())
 
 
 @pytest.mark.parametrize("spec", WRITTEN, ids=str)

@@ -6,7 +6,6 @@ from converter.importers.lowering import python_value
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
 from schemas import dims, ops
-from schemas.errors import Inexpressible
 from schemas.graph import INT32, Array, DType, constant
 from schemas.ops.traits import broadcast_shapes, known
 
@@ -61,8 +60,6 @@ def list_difference(x: Array, y: Array, *, out_idx: DType = INT32) -> list[Array
     return [constant(values[kept]), constant(kept, out_idx)]
 
 
-@lowers("RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal")
-def random(
-    *inputs: Array, dtype: object = None, Tout: object = None, seed: int = 0, seed2: int = 0
-) -> Array:
-    raise Inexpressible("random numbers are not supported; export the model for inference")
+@lowers("RandomUniform", "RandomStandardNormal")
+def random(shape: Array, *, dtype: DType, seed: int = 0, seed2: int = 0, op_type: str) -> Array:
+    return (ops.RANDOM_UNIFORM if op_type == "RandomUniform" else ops.RANDOM_STANDARD_NORMAL)(shape)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from graph_transforms.legalize.unsigned import UINT64, converted, flipped_for, is_exact_with_sign
 from graph_transforms.rewrite import substitute
-from schemas import builder as b
 from schemas import ops
 from schemas.errors import Finding
-from schemas.graph import FLOAT32, INT32, INT64, DType, Graph, Operator
+from schemas.graph import FLOAT32, INT32, INT64, Array, DType, Graph, Operator
 from schemas.ops.spec import DATA, type_code
 
 
@@ -31,28 +31,39 @@ def _missing_type(op: Operator) -> DType | None:
 
 
 def _retype(graph: Graph, op: Operator, dtype: DType) -> list[Finding]:
+    if op.spec is ops.CAST and dtype == UINT64:
+        substitute(graph, op, [converted(op.inputs[0], op.output.dtype)])
+        return []
     message = f"LiteRT has no {op.spec.name} for {dtype}"
     stand_in = _stand_in(op, dtype)
     if stand_in is None:
         return [Finding("type", op.place, message, "Use float32 or int32 in the source.")]
+    same_bits = (dtype, stand_in) == (UINT64, INT64) and is_exact_with_sign(op.spec)
+
+    def flipped(x: Array) -> Array:
+        return flipped_for(op.spec, x) if same_bits else x
+
     operands = [
-        b.cast(array, stand_in) if op.spec.operand(i) is DATA else array
+        flipped(converted(array, stand_in)) if op.spec.operand(i) is DATA else array
         for i, array in enumerate(op.inputs)
     ]
-    results = op.spec.results(*operands, **op.options)
+    results = zip(op.spec.results(*operands, **op.options), op.outputs, strict=True)
     substitute(
-        graph, op, [b.cast(r, old.dtype) for r, old in zip(results, op.outputs, strict=True)]
+        graph,
+        op,
+        [converted(flipped(r) if old.dtype == dtype else r, old.dtype) for r, old in results],
     )
-    if np.can_cast(dtype, stand_in):
+    if same_bits or np.can_cast(dtype, stand_in):
         return []
     remedy = f"It runs in {stand_in}, so larger values would come out wrong."
     return [Finding("narrowed", op.place, message, remedy, "warning")]
 
 
 def _stand_in(op: Operator, dtype: DType) -> DType | None:
-    """A type that holds every value; for int64, which is mostly sizes and indices, also int32."""
-    if op.spec is ops.CAST or not ops.CAST.supports(type_code(dtype)):
+    """A type that holds every value; failing that, for an integer, the widest signed one."""
+    if op.spec is ops.CAST or not (dtype == UINT64 or ops.CAST.supports(type_code(dtype))):
         return None
     usable = [wide for wide in (INT32, INT64, FLOAT32) if op.spec.supports(type_code(wide))]
     exact = (wide for wide in usable if np.can_cast(dtype, wide))
-    return next(exact, INT32 if dtype == INT64 and INT32 in usable else None)
+    signed = [wide for wide in usable if wide.kind == "i" and dtype.kind in "iu"]
+    return next(exact, signed[-1] if signed else None)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from schemas import dims
+from schemas.errors import InvalidOperands
 from schemas.graph import BOOL, Array, DType, Values
 from schemas.ops.spec import (
     DATA,
@@ -75,11 +76,30 @@ def _is_small_or_narrowed(x: Array, dtype: DType) -> bool:
     return dtype.itemsize <= x.dtype.itemsize or dims.nominal_size(x.shape) <= 1024
 
 
+def _reinterpreted(x: Array, dtype: DType) -> dims.Shape:
+    if dtype.itemsize <= x.dtype.itemsize:
+        parts = x.dtype.itemsize // dtype.itemsize
+        return (*x.shape, parts) if parts > 1 else x.shape
+    if x.shape[-1:] != (dtype.itemsize // x.dtype.itemsize,):
+        raise InvalidOperands(f"the last axis of {x} does not make up one {dtype}")
+    return x.shape[:-1]
+
+
+def _bitcast(x: Values, dtype: DType) -> Any:
+    shape = _reinterpreted(Array(x.dtype, x.shape), dtype)
+    return x.ravel().view(dtype).reshape(dims.fixed(shape))
+
+
+def _right_shift(x: Values, count: Values) -> Any:
+    return x >> np.clip(count, 0, 8 * x.itemsize - 1)
+
+
 _equal = _also_on_sizes(np.equal, lambda a, b: not (a < b or a > b))
 _maximum = _also_on_sizes(np.maximum, dims.maximum)
 _minimum = _also_on_sizes(np.minimum, dims.minimum)
 _EXTREMUM = "i16 4 2.3; rank5 broadcast 3 2.3; i8 2 1.14; 1 1.14"
 _ORDERED = f"{NUMBERS} i16"
+_WORDS = "i8 u8 i16 u16 i32 u32"
 _NO_POT = {**FUSED, "pot_scale_int16": False}
 _SUM_LIMITS = {"qi8": 2**19, "qu8": 2**19, "qi16": 2**14}
 
@@ -121,6 +141,8 @@ GREATER_EQUAL = _test("GREATER_EQUAL", np.greater_equal, _ORDERED, "i16 3 2.13; 
 LOGICAL_AND = _test("LOGICAL_AND", np.logical_and, "bool", "1 1.11")
 LOGICAL_OR = _test("LOGICAL_OR", np.logical_or, "bool", "1 1.11")
 LOGICAL_NOT = _row("LOGICAL_NOT", np.logical_not, NOT_QUANTIZED, "bool", "1 1.11")
+BITWISE_XOR = _row("BITWISE_XOR", np.bitwise_xor, NOT_QUANTIZED, _WORDS, "1 2.13", max_rank=4)
+RIGHT_SHIFT = _row("RIGHT_SHIFT", _right_shift, NOT_QUANTIZED, _WORDS, "1 2.13", max_rank=4)
 
 ABS = _row("ABS", np.abs, FREE, "f32 i32 i16 qi8 qi16",
            "i32 5 2.12; i16 plain 4 2.6; i16 3 2.5; i8 2 2.4; 1 1.13")
@@ -161,4 +183,7 @@ TANH = _row("TANH", np.tanh, SIGNED_GRID, f"f32 {QUANTIZED}", "i16 3 2.3; i8 2 1
 CAST = _row("CAST", _cast, FREE, f"{NUMBERS} f16 f64 i8 u8 i16 u16 u32 bool",
             "any_f16_f64 5 2.12; any_u16 4 2.9; any_i8 3 2.8; any_u32 2 2.7; 1 1.5",
             dtype=from_option("dtype"), foldable=_is_small_or_narrowed)
+BITCAST = builtin("BITCAST", DATA, infer=_reinterpreted, evaluate=_bitcast, result=NOT_QUANTIZED,
+                  types=f"{_WORDS} f32 i64 u64 bool", versions="1 2.13", dtype=from_option("dtype"),
+                  foldable=lambda x, dtype: x.data is not None)
 # fmt: on

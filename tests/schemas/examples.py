@@ -155,6 +155,11 @@ add("ARG_MAX ARG_MIN", lambda c: [c.x(), 1], {}, {"output_type": INT32})
 add("CUMSUM", lambda c: [c.x(), -2],
     {}, {"exclusive": True}, {"reverse": True}, {"exclusive": True, "reverse": True})
 add("TOPK_V2", lambda c: [c.x(), 3])
+add("BITWISE_XOR RIGHT_SHIFT", lambda c: [c.x(), c.other()])
+EXAMPLES[ops.BITCAST] = [
+    lambda c: ([c.x()], {"dtype": np.dtype(f"i{c.dtype.itemsize}")}),
+    lambda c: ([c.x()], {"dtype": np.dtype("uint8")}),
+]
 add("SOFTMAX", lambda c: [c.x()], {}, {"beta": 0.5})
 add("LOCAL_RESPONSE_NORMALIZATION", lambda c: [image(c)],
     {"radius": 1, "bias": 2.0, "alpha": 0.3, "beta": 0.75})
@@ -201,6 +206,7 @@ add("SPACE_TO_DEPTH DEPTH_TO_SPACE", lambda c: [c.x(2, 4, 6, 8)], {"block_size":
 add("DYNAMIC_UPDATE_SLICE", lambda c: [c.x(), c.x(1, *c.shape[1:]), [1] + [0] * len(c.shape[1:])])
 add("SPACE_TO_BATCH_ND", lambda c: [image(c), [2, 3], [[1, 1], [0, 2]]])
 add("BATCH_TO_SPACE_ND", lambda c: [c.x(12, 3, 2, 4), [2, 3], [[1, 1], [0, 2]]])
+add("NON_MAX_SUPPRESSION_V4", lambda c: [c.x(9, 4), c.x(9), 6, 0.1, -1.0])
 add("WHERE", lambda c: [c.x()])
 add("SHAPE", lambda c: [c.x()], {}, {"out_type": INT64})
 add("RANGE", lambda c: [c.feed(9), c.feed(1), c.feed(-3)])

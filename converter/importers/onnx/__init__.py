@@ -10,19 +10,24 @@ from converter.importers.interface import Imported, Selection
 from converter.importers.onnx import (  # noqa: F401
     activations,
     constants,
+    control,
     convolution,
     detection,
     elementwise,
     indexing,
     integer_ops,
+    matrices,
     movement,
     normalization,
     pooling,
     products,
     quantization,
+    recurrent,
     reductions,
     resize,
+    sequences,
     sampling,
+    spectra,
     unique,
 )
 from converter.importers.onnx.boundary import Boundary, widened
@@ -30,7 +35,7 @@ from converter.importers.onnx.scope import Scope
 from converter.importers.onnx.storage import Storage
 from schemas import ops
 from schemas.errors import InputError, UnsupportedError
-from schemas.graph import Graph, Model
+from schemas.graph import Array, Graph, Model
 
 
 def import_onnx(source: Path | onnx.ModelProto, selection: Selection) -> Imported:
@@ -47,13 +52,13 @@ def import_onnx(source: Path | onnx.ModelProto, selection: Selection) -> Importe
         findings = dict.fromkeys(boundary.findings)
         raise UnsupportedError("The model cannot be converted:", findings)
 
-    warnings = list(dict.fromkeys(boundary.warnings))
+    warnings = list(dict.fromkeys(boundary.warnings + scope.warnings))
     if onnx.TensorProto.DOUBLE in storage.types_seen:
         warnings.append("The model's float64 values are computed in float32.")
     if (opset := scope.opsets.get("", 0)) > (newest := onnx.defs.onnx_opset_version()):
         warnings.append(f"Opset {opset} is read as opset {newest}, the newest that onnx knows.")
     graph = Graph({name: x for name, x in inputs.items() if x}, outputs, storage.model.graph.name)
-    tensors = {name: array for name, array in scope.values.items() if array}
+    tensors = {name: array for name, array in scope.values.items() if isinstance(array, Array)}
     model = Model({"serving_default": graph})
     imported = Imported(model, tensors, storage.total_bytes, warnings=warnings)
     operators = graph.operators()

@@ -1,14 +1,14 @@
 """Activations. ONNX's own function bodies serve for the rarer ones, such as Mish and Celu."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 from converter.importers.lowering import choice
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import dims, ops
-from schemas.graph import Array
-from schemas.ops.spec import OpSpec
+from schemas.graph import Array, constant
 from schemas.ops.traits import normal_axis
 
 
@@ -54,17 +54,26 @@ def gelu(x: Array, *, approximate: str = "none") -> Array:
     return ops.GELU(x, approximate=choice("approximate", approximate, "none", "tanh") == "tanh")
 
 
-def over_axis(spec: OpSpec, x: Array, *, axis: int = -1) -> Array:
-    return b.along_last_axis(spec, x, axis)
+def hardmax(x: Array) -> Array:
+    return b.one_hot(ops.ARG_MAX(x, [x.rank - 1]), x.shape[-1], constant(1.0), constant(0.0))
 
 
-def over_tail(spec: OpSpec, x: Array, *, axis: int = 1) -> Array:
+def over_axis(function: Callable[[Array], Array], x: Array, *, axis: int = -1) -> Array:
+    return b.along_last_axis(function, x, axis)
+
+
+def over_tail(function: Callable[[Array], Array], x: Array, *, axis: int = 1) -> Array:
     """Before opset 13, all the axes from `axis` on count as one."""
     axis = normal_axis(axis, x.rank)
     rows = b.reshape(x, (*x.shape[:axis], dims.product(x.shape[axis:])))
-    return b.reshape(spec(rows), x.shape)
+    return b.reshape(function(rows), x.shape)
 
 
-for op_type, spec in {"Softmax": ops.SOFTMAX, "LogSoftmax": ops.LOG_SOFTMAX}.items():
-    lowers(op_type)(partial(over_tail, spec))
-    lowers(op_type, since=13)(partial(over_axis, spec))
+ON_ROWS: dict[str, Callable[[Array], Array]] = {
+    "Hardmax": hardmax,
+    "LogSoftmax": ops.LOG_SOFTMAX,
+    "Softmax": ops.SOFTMAX,
+}
+for op_type, function in ON_ROWS.items():
+    lowers(op_type)(partial(over_tail, function))
+    lowers(op_type, since=13)(partial(over_axis, function))

@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 from onnx import TensorProto
 
-from converter.importers.lowering import binary, unary
+from converter.importers.lowering import binary, choice, unary
 from converter.importers.onnx.registry import lowers
 from converter.importers.onnx.storage import computed_type, stored_type
 from schemas import builder as b
@@ -17,15 +17,25 @@ from schemas.ops.spec import OpSpec
 
 UNARY: dict[str, Callable[[Array], Array]] = {
     "Abs": b.absolute,
+    "Acos": b.acos,
+    "Acosh": b.acosh,
+    "Asin": b.asin,
+    "Asinh": b.asinh,
+    "Atan": b.atan,
+    "Atanh": b.atanh,
+    "BitwiseNot": b.bitwise_not,
     "Ceil": ops.CEIL,
     "Cos": ops.COS,
+    "Cosh": b.cosh,
     "Erf": ops.ERF,
     "Exp": ops.EXP,
+    "Expm1": b.expm1,
     "Floor": ops.FLOOR,
     "HardSwish": ops.HARD_SWISH,
     "Identity": lambda x: x,
     "IsNaN": lambda x: ops.NOT_EQUAL(x, x),
     "Log": ops.LOG,
+    "Log1p": b.log1p,
     "Neg": ops.NEG,
     "Not": ops.LOGICAL_NOT,
     "Reciprocal": lambda x: ops.DIV(1, x),
@@ -33,14 +43,18 @@ UNARY: dict[str, Callable[[Array], Array]] = {
     "Sigmoid": ops.LOGISTIC,
     "Sign": b.sign,
     "Sin": ops.SIN,
+    "Sinh": b.sinh,
     "Softplus": b.softplus,
     "Sqrt": ops.SQRT,
     "Tan": b.tan,
     "Tanh": ops.TANH,
 }
-BINARY = {
+BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "Add": ops.ADD,
     "And": ops.LOGICAL_AND,
+    "BitwiseAnd": b.bitwise_and,
+    "BitwiseOr": b.bitwise_or,
+    "BitwiseXor": b.bitwise_xor,
     "Div": ops.DIV,
     "Equal": ops.EQUAL,
     "Greater": ops.GREATER,
@@ -61,8 +75,8 @@ def variadic(spec: OpSpec, *inputs: Array) -> Array:
 
 for op_type, function in UNARY.items():
     lowers(op_type)(partial(unary, function))
-for op_type, spec in BINARY.items():
-    lowers(op_type)(partial(binary, spec))
+for op_type, operation in BINARY.items():
+    lowers(op_type)(partial(binary, operation))
 for op_type, spec in VARIADIC.items():
     lowers(op_type)(partial(variadic, spec))
 
@@ -82,6 +96,20 @@ def power(x: Array, y: Array) -> Array:
 @lowers("Mod")
 def mod(x: Array, y: Array, *, fmod: int = 0) -> Array:
     return b.truncated_mod(x, y) if fmod else ops.FLOOR_MOD(x, y)
+
+
+@lowers("BitShift")
+def bit_shift(x: Array, count: Array, *, direction: str) -> Array:
+    is_left = choice("direction", direction, "LEFT", "RIGHT") == "LEFT"
+    return (b.shift_left if is_left else b.shift_right)(x, count)
+
+
+@lowers("BitCast")
+def bit_cast(x: Array, *, to: int) -> Array:
+    dtype = stored_type(to)
+    if dtype.itemsize != x.dtype.itemsize or to == TensorProto.BFLOAT16:
+        raise Inexpressible("floats are computed in float32, so other widths have lost their bits")
+    return b.cast(b.bitcast(x, dtype), computed_type(to))
 
 
 @lowers("IsInf")

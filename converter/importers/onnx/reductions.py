@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from converter.importers.lowering import listed, single
+from converter.importers.lowering import listed, single, sizes_in
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import ops
-from schemas.dims import Dim
 from schemas.errors import InvalidOperands
 from schemas.graph import INT64, Array
 from schemas.ops.spec import OpSpec
@@ -60,12 +59,12 @@ lowers("ArgMax")(partial(position, ops.ARG_MAX))
 lowers("ArgMin")(partial(position, ops.ARG_MIN))
 
 
-@lowers("TopK", const=("k",))
+@lowers("TopK")
 def top_k(
-    x: Array, k: Dim | list[Dim], *, axis: int = -1, largest: int = 1, sorted: int = 1
+    x: Array, k: Array | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> list[Array]:
     """The result is always sorted, which `sorted=0` allows."""
-    count, rows = single(k, "k"), b.move_axis(x, axis, -1)
+    count, rows = single(sizes_in(k), "k"), b.move_axis(x, axis, -1)
     if isinstance(count, int) and isinstance(size := rows.shape[-1], int) and count > size:
         raise InvalidOperands(f"k is {count}, but the axis has {size} elements")
     values, indices = ops.TOPK_V2.results(rows if largest else b.reverse_order(rows), count)
@@ -77,3 +76,8 @@ def top_k(
 def cumsum(x: Array, axis: int | list[int], *, exclusive: int = 0, reverse: int = 0) -> Array:
     axis = normal_axis(single(axis, "axis"), x.rank)
     return ops.CUMSUM(x, axis, exclusive=bool(exclusive), reverse=bool(reverse))
+
+
+@lowers("CumProd", const=("axis",))
+def cumprod(x: Array, axis: int | list[int], *, exclusive: int = 0, reverse: int = 0) -> Array:
+    return b.cumprod(x, single(axis, "axis"), bool(exclusive), bool(reverse))

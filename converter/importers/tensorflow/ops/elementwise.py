@@ -29,36 +29,30 @@ def _truncated_quotient(x: Array, y: Array) -> Array:
     return ops.MUL(ops.SIGN(quotient), ops.FLOOR(ops.ABS(quotient)))
 
 
-def _half_exponentials(x: Array) -> list[Array]:
-    """Halved before they can overflow."""
-    return [ops.EXP(ops.SUB(each, math.log(2))) for each in (x, ops.NEG(x))]
-
-
-def _other_leg(x: Array) -> Array:
-    return ops.SQRT(ops.MUL(ops.SUB(1, x), ops.ADD(x, 1)))
-
-
 UNARY: dict[str, Callable[[Array], Array]] = {
     "Abs": b.absolute,
-    "Acos": lambda x: ops.ATAN2(_other_leg(x), x),
-    "Asin": lambda x: ops.ATAN2(x, _other_leg(x)),
-    "Atan": lambda x: ops.ATAN2(x, b.full(x.shape, 1, x.dtype)),
-    "Atanh": lambda x: ops.MUL(ops.LOG(ops.DIV(ops.ADD(x, 1), ops.SUB(1, x))), 0.5),
+    "Acos": b.acos,
+    "Acosh": b.acosh,
+    "Asin": b.asin,
+    "Asinh": b.asinh,
+    "Atan": b.atan,
+    "Atanh": b.atanh,
     "Ceil": ops.CEIL,
     "Cos": ops.COS,
-    "Cosh": lambda x: ops.ADD(*_half_exponentials(x)),
+    "Cosh": b.cosh,
     "Elu": ops.ELU,
     "Erf": ops.ERF,
     "Erfc": lambda x: ops.SUB(1, ops.ERF(x)),
     "Exp": ops.EXP,
-    "Expm1": lambda x: ops.SUB(ops.EXP(x), 1),
+    "Expm1": b.expm1,
     "Floor": ops.FLOOR,
     "Inv Reciprocal": lambda x: ops.DIV(1, x),
+    "Invert": b.bitwise_not,
     "IsFinite": lambda x: ops.LESS(ops.ABS(x), math.inf),
     "IsInf": lambda x: ops.EQUAL(ops.ABS(x), math.inf),
     "IsNan": lambda x: ops.NOT_EQUAL(x, x),
     "Log": ops.LOG,
-    "Log1p": lambda x: ops.LOG(ops.ADD(x, 1)),
+    "Log1p": b.log1p,
     "LogicalNot": ops.LOGICAL_NOT,
     "LogSoftmax": ops.LOG_SOFTMAX,
     "Neg": ops.NEG,
@@ -71,7 +65,7 @@ UNARY: dict[str, Callable[[Array], Array]] = {
     "Sigmoid": ops.LOGISTIC,
     "Sign": b.sign,
     "Sin": ops.SIN,
-    "Sinh": lambda x: ops.SUB(*_half_exponentials(x)),
+    "Sinh": b.sinh,
     "Softmax": ops.SOFTMAX,
     "Softplus": b.softplus,
     "Softsign": lambda x: ops.DIV(x, ops.ADD(ops.ABS(x), 1)),
@@ -85,6 +79,9 @@ BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "Add AddV2": ops.ADD,
     # Its kernel does not broadcast.
     "Atan2": lambda y, x: ops.ATAN2(b.broadcast_to(y, x.shape), b.broadcast_to(x, y.shape)),
+    "BitwiseAnd": b.bitwise_and,
+    "BitwiseOr": b.bitwise_or,
+    "BitwiseXor": b.bitwise_xor,
     "Div RealDiv": ops.DIV,
     "DivNoNan": _divide_or_zero,
     "FloorDiv": ops.FLOOR_DIV,

@@ -51,6 +51,16 @@ def cumsum(x: Array, axis: int, *, exclusive: bool = False, reverse: bool = Fals
     return ops.CUMSUM(x, normal_axis(axis, x.rank), exclusive=exclusive, reverse=reverse)
 
 
+@lowers("Cumprod", const=("axis",))
+def cumprod(x: Array, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Array:
+    return b.cumprod(x, axis, exclusive, reverse)
+
+
+@lowers("MatrixDeterminant")
+def determinant(x: Array) -> Array:
+    return b.determinant(x)
+
+
 @lowers("L2Loss")
 def half_sum_of_squares(x: Array) -> Array:
     return ops.MUL(b.reduce_axes(ops.SUM, ops.MUL(x, x), range(x.rank)), 0.5)

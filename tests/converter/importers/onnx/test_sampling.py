@@ -7,6 +7,7 @@ import converter
 from tests.onnx_models import model, op_counts, run_litert
 
 COUNT = 40_000
+pytestmark = pytest.mark.filterwarnings("ignore:Not verified")
 
 
 @pytest.mark.parametrize(
@@ -36,7 +37,8 @@ def test_classes_follow_their_logits():
 def test_draws_stay_apart_and_only_what_they_reach_is_unverified():
     result = converter.convert(
         model("""(float[8] x) => (float[8] noise, float[8] plain) {
-            a = RandomNormalLike(x)  b = RandomNormalLike(x)  noise = Sub(a, b)  plain = Exp(x) }""")
+            a = RandomNormalLike(x)  b = RandomNormalLike(x)
+            noise = Sub(a, b)  plain = Exp(x) }""")
     )
     assert op_counts(result.model)["RANDOM_STANDARD_NORMAL"] == 2
     assert run_litert(result.model, {"x": np.zeros(8, np.float32)})["noise"].any()

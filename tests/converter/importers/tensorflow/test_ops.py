@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from converter import UnsupportedError, convert
+from converter import convert
 from tests.onnx_models import op_counts, run_litert
 
 RECORDED = np.load(Path(__file__).parents[3] / "fixtures/tensorflow/ops.npz")
-NAMES = sorted({key.partition("/")[0] for key in RECORDED} - {"random"})
+NAMES = sorted({key.partition("/")[0] for key in RECORDED})
 LEANEST = {
     "batch_norm": "MUL ADD",
     "conv_first": "TRANSPOSE CONV_2D TRANSPOSE",
@@ -23,6 +23,7 @@ LEANEST = {
     "gelu": "GELU GELU",
     "layer_norm": "MEAN SUB MUL MEAN ADD RSQRT MUL MUL ADD",
     "projection": "FULLY_CONNECTED RESHAPE",
+    "random": "RANDOM_UNIFORM MUL ADD",
     "tensordot": "FULLY_CONNECTED",
 }
 
@@ -56,8 +57,3 @@ def test_matches_tensorflow(name, tmp_path):
 def test_an_open_length_leaves_a_dilated_convolution_whole(tmp_path):
     counts = op_counts(converted("dilated_open1d", tmp_path))
     assert counts["CONV_2D"] == 1 and not counts.keys() & {"SPACE_TO_BATCH_ND", "PAD"}
-
-
-def test_random_numbers_are_refused(tmp_path):
-    with pytest.raises(UnsupportedError, match="export the model for inference"):
-        converted("random", tmp_path)

@@ -18,6 +18,7 @@ class Recipe(NamedTuple):
     integers_below: float
     # For each sample, the open size of even and of odd axes. Strides up to 32 divide them all.
     sizes: tuple[tuple[int, int], ...]
+    inner_batches: bool = False  # every open axis but the last is a batch, as in recurrent states
 
 
 # Later ones serve where the source fails on earlier ones, or gives NaN.
@@ -25,6 +26,7 @@ RECIPES = (
     Recipe((-2.0, 2.0), math.inf, ((64, 96), (128, 64))),
     Recipe((0.1, 0.9), 3, ((32, 32), (64, 64))),
     Recipe((1.1, 3.0), 1, ((512, 512), (256, 256))),
+    Recipe((-1.0, 1.0), 3, ((512, 512), (256, 256)), inner_batches=True),
 )
 
 
@@ -32,7 +34,7 @@ def seeded_samples(graph: Graph, recipe: Recipe = RECIPES[0]) -> list[Sample]:
     random = np.random.default_rng(0)
     operators, samples = graph.operators(), []
     for batch, lengths in enumerate(recipe.sizes, 1):
-        sizes = _open_sizes(graph, batch, lengths)
+        sizes = _open_sizes(graph, batch, lengths, recipe.inner_batches)
         limits = _index_limits(operators, sizes)
         sample = {}
         for name, array in zip(graph.input_names, graph.inputs, strict=True):
@@ -62,6 +64,8 @@ def _draw(
         return random.integers(0, 2, shape)
     if grid := array.quantization:
         return random.integers(grid.storage_min, grid.storage_max, shape, endpoint=True)
+    if (mode := _mode_asked_for(array)) is not None:
+        return np.full(shape, mode)
     if limit == 0:
         return np.ones(shape)
     if limit is not None:
@@ -72,6 +76,15 @@ def _draw(
         return random.uniform(*(_stated_range(array) or recipe.floats), shape)
     below = min(_capacity(array) if array.dtype.itemsize == 1 else 10, recipe.integers_below)
     return random.integers(1, max(int(below), 2), shape)  # never a zero divisor
+
+
+def _mode_asked_for(array: Array) -> Values | None:
+    """The number that an integer has to equal for a branch to run, such as a sampling rate."""
+    if array.dtype.kind not in "iu" or dims.product(array.shape) != 1:
+        return None
+    tests = (op for op in array.consumers if op.spec is ops.EQUAL)
+    numbers = (x.data for op in tests for x in op.inputs if x.data is not None)
+    return next((data.reshape(()) for data in numbers if data.size == 1), None)
 
 
 def _stated_range(array: Array) -> MinMax | None:
@@ -87,13 +100,15 @@ def _capacity(array: Array) -> float:
     return math.inf if array.dtype.kind == "f" else np.iinfo(array.dtype.name).max + 1
 
 
-def _open_sizes(graph: Graph, batch: int, lengths: tuple[int, int]) -> dict[dims.Symbol, int]:
+def _open_sizes(
+    graph: Graph, batch: int, lengths: tuple[int, int], inner_batches: bool
+) -> dict[dims.Symbol, int]:
     """By position, so that inputs whose sizes must agree do, even under different names."""
     batches, sizes = {}, {}
     for array in graph.inputs:
         for axis, dim in enumerate(array.shape):
             for symbol in dims.symbols_in(dim):
-                if axis == 0 and array.rank > 1:
+                if axis < array.rank - 1 and (axis == 0 or inner_batches):
                     batches[symbol] = batch
                 else:
                     sizes[symbol] = lengths[axis % 2]

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from schemas import dims, ops
-from schemas.builder.arrange import reshape
+from schemas.builder.arrange import full, reshape, stack, take
 from schemas.errors import Inexpressible, InvalidOperands
-from schemas.graph import Array, Graph, Operator, upstream
+from schemas.graph import INT32, Array, Graph, Operator, constant, upstream
 
 # An unrolled loop runs on XNNPACK and quantizes, but XNNPACK packs the weights for every step.
 MOST_UNROLLED_STEPS, MOST_UNROLLED_OPS, MOST_UNROLLED_WEIGHTS = 32, 5_000, 2**24
@@ -27,6 +27,12 @@ def while_loop(
     state = list(state)
     if (unrolled := _unrolled(condition, body, state)) is not None:
         return unrolled
+    return _rolled(condition, body, state)
+
+
+def _rolled(
+    condition: Callable[[list[Array]], Array], body: Step, state: list[Array]
+) -> list[Array]:
     shapes = _varying_shapes(body, state)
     if not shapes:
         raise InvalidOperands("the loop changes nothing, so it never ends once it starts")
@@ -64,6 +70,63 @@ def branch(
         then_subgraph_index=first.graph("then", captured),
         else_subgraph_index=second.graph("else", captured),
     )
+
+
+def scan(
+    step: Callable[[Array, list[Array]], tuple[list[Array], list[Array]]],
+    state: Sequence[Array],
+    count: dims.Dim,
+    reverse: bool = False,
+) -> tuple[list[Array], list[Array]]:
+    """The final state, and the rows that the steps give, stacked by index.
+
+    A step takes an int32 index and the state, and returns the next state and its rows.
+    """
+    start, carried = _now(), len(state)
+    first = count - 1 if reverse and isinstance(count, int) else 0
+    after, samples = step(constant(first, INT32) if count else Array(INT32, ()), list(state))
+    if count == 0:
+        return list(state), [full((0, *y.shape), 0, y.dtype) for y in samples]
+    built = upstream(after + samples, _Before(start))
+    if isinstance(count, int) and (
+        count == 1 or (count <= MOST_UNROLLED_STEPS and _is_small(built * count))
+    ):
+        history = [samples]
+        for index in range(1, count):
+            after, rows = step(constant(first - index if reverse else index, INT32), after)
+            history.append(rows)
+        return after, list(map(stack, zip(*history[:: -1 if reverse else 1], strict=True)))
+    for sample in samples:
+        require_known_before(sample, start)
+
+    def body(values: list[Array]) -> list[Array]:
+        done, *rest = values
+        index = ops.SUB(np.array(count - 1, object), done) if reverse else done
+        results, rows = step(index, rest[:carried])
+        for whole, y, sample in zip(rest[carried:], rows, samples, strict=True):
+            corner = ops.MUL(index, [1] + [0] * y.rank)
+            update = reshape(y, (1, *sample.shape))
+            results = [*results, ops.DYNAMIC_UPDATE_SLICE(whole, update, corner)]
+        return [ops.ADD(done, 1), *results]
+
+    blanks = [full((count, *y.shape), 0, y.dtype) for y in samples]
+    final = _rolled(
+        lambda values: ops.LESS(values[0], np.array(count, object)),
+        body,
+        [constant(0, INT32), *state, *blanks],
+    )
+    return final[1 : 1 + carried], final[1 + carried :]
+
+
+def row(x: Array, index: Array) -> Array:
+    """What a step of `scan` reads. The index is never negative."""
+    return ops.GATHER(x, index, axis=0) if index.data is None else take(x, index.data.item(), 0)
+
+
+def require_known_before(x: Array, moment: int) -> None:
+    """A loop can collect only what has a shape before the loop starts."""
+    if any(symbol.serial > moment for dim in x.shape for symbol in dims.symbols_in(dim)):
+        raise Inexpressible("it collects tensors whose shape depends on data")
 
 
 def _now() -> int:
@@ -134,19 +197,22 @@ def _carrier(size: dims.Dim) -> Array:
 def _unrolled(
     condition: Callable[[list[Array]], Array], body: Step, state: list[Array]
 ) -> list[Array] | None:
-    count = weights = 0
+    built: list[Operator] = []
     for _ in range(MOST_UNROLLED_STEPS + 1):
         if (goes_on := condition(state).data) is None:
             break
         if not goes_on.item():
             return state
         start, state = _now(), body(state)
-        built = upstream(state, _Before(start))
-        count += len(built)
-        weights += sum(map(_weight_count, built))
-        if count > MOST_UNROLLED_OPS or weights > MOST_UNROLLED_WEIGHTS:
+        built += upstream(state, _Before(start))
+        if not _is_small(built):
             break
     return None
+
+
+def _is_small(unrolled: list[Operator]) -> bool:
+    weights = sum(map(_weight_count, unrolled))
+    return len(unrolled) <= MOST_UNROLLED_OPS and weights <= MOST_UNROLLED_WEIGHTS
 
 
 def _weight_count(op: Operator) -> int:

@@ -1,4 +1,4 @@
-"""Reading and writing elements by index. Negative indices count from the end."""
+"""Reading elements by index. Negative indices count from the end."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,9 +17,10 @@ from schemas.builder.arrange import (
     reshape,
     take,
 )
+from schemas.builder.measures import as_size
 from schemas.dims import Dim
 from schemas.errors import InvalidOperands
-from schemas.graph import INT32, Array, Values, constant
+from schemas.graph import BOOL, INT32, INT64, Array, Values, constant
 from schemas.ops.traits import agree, normal_axis
 
 
@@ -89,6 +90,16 @@ def positions(size: Dim | Array) -> Array:
     return ops.RANGE(constant(0, INT32), limit, 1)
 
 
+def reverse_sequence(x: Array, lengths: Array, time_axis: int, batch_axis: int) -> Array:
+    """Each item's first steps are reversed, as many as its length."""
+    front = [normal_axis(axis, x.rank) for axis in (batch_axis, time_axis)]
+    order = front + [axis for axis in range(x.rank) if axis not in front]
+    steps, ends = positions(x.shape[time_axis]), expand_dims(cast(lengths, INT32), 1)
+    sources = ops.SELECT_V2(ops.LESS(steps, ends), ops.SUB(ops.SUB(ends, 1), steps), steps)
+    y = ops.GATHER(ops.TRANSPOSE(x, order), sources, axis=1, batch_dims=1)
+    return ops.TRANSPOSE(y, np.argsort(order).tolist())
+
+
 def one_hot(indices: Array, depth: Dim | Array, on: Array, off: Array, axis: int = -1) -> Array:
     """An index outside 0 to `depth` - 1, a negative one included, matches nothing."""
     axis = normal_axis(axis, indices.rank + 1)
@@ -108,55 +119,72 @@ def band(x: Array, first: Dim | None, last: Dim | None) -> Array:
     return x
 
 
-def overwrite(x: Array, indices: Array, updates: Array) -> Array:
-    """The last axis of `indices` runs over the first of `x`. A place gets its last update."""
-    (depth,) = dims.fixed(indices.shape[-1:])
-    sizes, rest = x.shape[:depth], x.shape[depth:]
-    count, fresh = dims.product(sizes), dims.product(indices.shape[:-1])
-    if fresh == 0:
-        return x
-    rows = concat([reshape(x, (count, *rest)), reshape(updates, (fresh, *rest))], 0)
-    places = constant([0], INT32)
-    for axis, size in enumerate(sizes):
-        index = from_start(reshape(cast(take(indices, axis, -1), INT32), [fresh]), size)
-        places = ops.ADD(ops.MUL(places, np.array(size, object)), index)
-    return reshape(ops.GATHER(rows, _sources(places, count)), x.shape)
+def nonzero(x: Array) -> Array:
+    """One row of int64 coordinates for each element that is not zero."""
+    return ops.WHERE(cast(x, BOOL)) if x.data is None else constant(np.argwhere(x.data), INT64)
 
 
-def _sources(places: Array, count: Dim) -> Array:
-    """For each of `count` rows its own number, or `count` + i if update i is the last for it."""
-    if places.data is not None and isinstance(count, int):
-        sources = np.arange(count)
-        sources[places.data] = count + np.arange(places.data.size)
-        return constant(sources, INT32)
-    # SCATTER_ND adds up duplicates, so sorting finds them. Among equals it keeps the order.
-    (fresh,) = places.shape
-    ordered, age = ops.TOPK_V2.results(ops.REVERSE_V2(places, [0]), np.array(fresh, object))
-    is_newest = ops.NOT_EQUAL(ordered, narrow(pad(ordered, [(1, 0)], -1), 0, 0, fresh))
-    jump = ops.SUB(np.array(count + fresh - 1, object), ops.ADD(age, ordered))
-    jumps = ops.SELECT_V2(is_newest, jump, 0)
-    scattered = ops.SCATTER_ND(expand_dims(ordered, 1), jumps, np.array([count], object))
-    return ops.ADD(scattered, positions(count))
+def cut_at_run_time(x: Array, axis: int, start: Array, stop: Array, step: Array) -> Array:
+    """A slice by int64 scalars. One that runs backwards starts at the first cell at the least."""
+    size = constant(np.array(x.shape[axis], object), INT64)
+    back = cast(ops.LESS(step, 0), INT64)
+
+    def bound(index: Array, low: Array | int) -> Array:
+        index = ops.ADD(index, ops.MUL(cast(ops.LESS(index, 0), INT64), size))
+        return cast(ops.MINIMUM(ops.MAXIMUM(index, low), ops.SUB(size, back)), INT32)
+
+    first, last = bound(start, 0), bound(stop, ops.NEG(back))
+    step = cast(ops.MINIMUM(ops.MAXIMUM(step, -dims.UNBOUNDED), dims.UNBOUNDED), INT32)
+    count = as_size(ops.MAXIMUM(ops.NEG(ops.FLOOR_DIV(ops.SUB(first, last), step)), 0))
+    return ops.GATHER(x, ops.ADD(ops.MUL(positions(count), step), first), axis=axis)
+
+
+def pad_or_crop(x: Array, amounts: Sequence[tuple[Dim, Dim]], value: Any) -> Array:
+    """As `pad`, where an open amount may turn out to be negative."""
+    unsure = {
+        axis: (before, x.shape[axis] + before + after)
+        for axis, (before, after) in enumerate(amounts)
+        if not dims.is_static([before, after]) and min(map(dims.lowest, (before, after))) < 0
+    }
+    grown = [_at_least_zero(row) if axis in unsure else row for axis, row in enumerate(amounts)]
+    x = pad(x, grown, value)
+    for axis, (before, size) in unsure.items():
+        x = narrow(x, axis, dims.maximum(-before, 0), size)
+    return x
 
 
 def pad_from_data(x: Array, amounts: Sequence[tuple[Dim, Dim]], mode: Any) -> Array:
     """Padding by numpy's mode "reflect", "edge" or "wrap". A negative amount crops first."""
-    x = pad(x, [(min(before, 0), min(after, 0)) for before, after in amounts])
-    amounts = [(max(before, 0), max(after, 0)) for before, after in amounts]
+    x = pad_or_crop(x, [(dims.minimum(p, 0), dims.minimum(q, 0)) for p, q in amounts], 0)
+    amounts = [_at_least_zero(row) for row in amounts]
     padded = {axis: row for axis, row in enumerate(amounts) if row != (0, 0)}
     sizes = [(x.shape[axis], n) for axis, row in padded.items() for n in row]
     fits = all(not dims.is_static([size, n]) or n < size for size, n in sizes)
     if padded and mode == "reflect" and fits:
         return ops.MIRROR_PAD(x, np.array(amounts, object), mode="REFLECT")
     for axis, row in padded.items():
-        before, after = dims.fixed(row)
-        if mode == "edge":
+        if mode == "edge" and dims.is_static(row):
+            before, after = dims.fixed(row)
             first, last = narrow(x, axis, 0, 1), narrow(x, axis, x.shape[axis] - 1, 1)
             x = concat([first] * before + [x] + [last] * after, axis)
         else:
-            cells = np.arange(*dims.fixed([x.shape[axis]]))
-            x = gather(x, constant(np.pad(cells, (before, after), mode)), axis)
+            x = ops.GATHER(x, _padded_cells(x.shape[axis], *row, mode), axis=axis)
     return x
+
+
+def _padded_cells(size: Dim, before: Dim, after: Dim, mode: str) -> Array:
+    cells = ops.SUB(positions(before + size + after), np.array(before, object))
+    if mode == "edge":
+        return ops.MINIMUM(ops.MAXIMUM(cells, 0), np.array(size - 1, object))
+    if mode == "wrap":
+        return ops.FLOOR_MOD(cells, np.array(size, object))
+    period = np.array(dims.maximum(2 * size - 2, 1), object)
+    cells = ops.FLOOR_MOD(cells, period)
+    return ops.MINIMUM(cells, ops.SUB(period, cells))
+
+
+def _at_least_zero(row: tuple[Dim, Dim]) -> tuple[Dim, Dim]:
+    return dims.maximum(row[0], 0), dims.maximum(row[1], 0)
 
 
 def _within(indices: Values, size: int) -> Values:

@@ -11,6 +11,7 @@ from converter.importers.interface import Selection, unknown_name
 from converter.importers.obstacles import CUT
 from converter.importers.onnx.scope import Scope
 from converter.importers.onnx.storage import FLOATS, Storage, stored_type
+from converter.importers.onnx.values import Value
 from converter.importers.shapes import Sizes, in_float32, pinned
 from schemas import builder as b
 from schemas import dims
@@ -51,8 +52,12 @@ class Boundary:
             name: self._input(name, upstream.get(name), self.findings) for name in self.input_names
         }
 
-    def output(self, name: str, array: Array) -> Array:
+    def output(self, name: str, array: Value) -> Array:
         """In the float type that the source gives it."""
+        if not isinstance(array, Array):
+            message = "only tensors are supported"
+            self.findings.append(Finding("unsupported-type", f"output {name!r}", message, CUT))
+            return Array(FLOAT32, ())
         code = self._type(name).tensor_type.elem_type
         if array.num_bits and array.dtype.kind in "iu":
             message = f"{array.num_bits}-bit outputs are not supported"
@@ -75,7 +80,8 @@ class Boundary:
         }
         inputs = {n: self._input(n, None, []) if n in usable else None for n in self.own_inputs}
         scope = Scope.of_model(self.storage, widened(inputs), [])
-        return dict(zip(cuts, scope.compute(cuts), strict=True))
+        values = zip(cuts, scope.compute(cuts), strict=True)
+        return {name: x for name, x in values if isinstance(x, Array)}
 
     def _input(self, name: str, upstream: Array | None, findings: list[Finding]) -> Array | None:
         declared = self._type(name)

@@ -5,6 +5,7 @@ from typing import Any
 
 import onnx
 
+from converter.importers.onnx.values import Value, arrays_in
 from schemas.errors import Inexpressible
 from schemas.graph import Array
 
@@ -27,7 +28,7 @@ def defining_schema(node: onnx.NodeProto, opset: int) -> Any:
 
 
 def schema_body(
-    schema: Any, node: onnx.NodeProto, inputs: Sequence[Array | None], opset: int
+    schema: Any, node: onnx.NodeProto, inputs: Sequence[Value | None], opset: int
 ) -> onnx.FunctionProto:
     for attribute in node.attribute:
         if attribute.name not in schema.attributes:
@@ -54,9 +55,13 @@ def _nearest(versions: Sequence[int], opset: int) -> int:
     return max((version for version in versions if version <= opset), default=min(versions))
 
 
-def _type_of(array: Array | None) -> onnx.TypeProto:
-    if array is None:
-        return onnx.TypeProto()
+def _type_of(array: Value | None) -> onnx.TypeProto:
+    if not isinstance(array, Array):
+        if not (item := next(arrays_in([array]), None)):
+            return onnx.TypeProto()
+        element = _type_of(item)
+        element.tensor_type.ClearField("shape")
+        return onnx.helper.make_sequence_type_proto(element)
     shape = [dim if isinstance(dim, int) else None for dim in array.shape]
     code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
     return onnx.helper.make_tensor_type_proto(code, shape)

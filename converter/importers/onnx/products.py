@@ -22,7 +22,7 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Array:
-    x = b.transpose(x, (1, 0)) if transA else x
+    x = b.move_axis(x, -1, -2) if transA and x.rank > 1 else x
     y = b.transpose(y, (1, 0)) if transB else y
     product = b.scale(b.matmul(x, y), alpha)
     return ops.ADD(product, b.scale(bias, beta)) if bias and beta else product

@@ -18,7 +18,8 @@ def lowers(
 
     The inputs named in `const` arrive as numbers, Dims or lists of them, and must be constant.
     A function may also take `declared_outputs`, the number of outputs that the node lists,
-    `used_outputs`, that number up to the last one that is read, and `opset`.
+    `used_outputs`, that number up to the last one that is read, `opset`, and `warn`, which
+    adds a warning about the node to the report. A graph attribute arrives as a Subgraph.
     An op of another domain is named as "domain.Op".
     """
 

@@ -1,9 +1,10 @@
-"""Lowers the nodes of a graph, or of one call of a function."""
+"""Lowers the nodes of a graph, or of one call of a function or a subgraph."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import onnx
@@ -14,9 +15,14 @@ from converter.importers.obstacles import DEEPEST_CALL, finding_of
 from converter.importers.onnx.functions import defining_schema, domain_of, opsets_of, schema_body
 from converter.importers.onnx.registry import find_lowering
 from converter.importers.onnx.storage import Storage
+from converter.importers.onnx.subgraphs import Blocked, Subgraph, names_read, outer_names
+from converter.importers.onnx.values import Value, arrays_in
 from schemas.dims import Undecidable
 from schemas.errors import Finding, Inexpressible, InputError, InvalidOperands
 from schemas.graph import Array, Origin, record_origin
+
+# Besides these, ops with Sequence or Optional in their names take values that are not tensors.
+PASS_ANY_VALUE = ("Identity", "Loop")
 
 
 @dataclass
@@ -25,9 +31,11 @@ class Scope:
     nodes: Sequence[NodeProto]
     opsets: Mapping[str, int]
     functions: Mapping[tuple[str, str, str], FunctionProto]
-    values: dict[str, Array | None]  # None where an obstacle is in the way
+    values: dict[str, Value | None]  # None where an obstacle is in the way
     findings: list[Finding]
     initializers: Mapping[str, onnx.TensorProto] = field(default_factory=dict)
+    pad_nms: bool = False
+    warnings: list[str] = field(default_factory=list)
     # The rest describes the call, inside a function.
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     omitted: frozenset[str] = frozenset()
@@ -46,18 +54,19 @@ class Scope:
             storage, model.graph.node, opsets, functions, dict(inputs), findings, initializers
         )
 
-    def compute(self, names: Sequence[str]) -> list[Array | None]:
+    def compute(self, names: Sequence[str]) -> list[Value | None]:
         """Lower what the named tensors need, going on past obstacles to find them all."""
         nodes = list(self._needed(names))
-        read = {*names, *(name for node in nodes for name in node.input)} - {""}
+        read = {*names, *(name for node in nodes for name in names_read(node))} - {""}
         for node in nodes:
             origin = self._origin(node)
             used = max(i for i, name in enumerate(node.output) if name in read) + 1
             results = self._lower_or_report(node, origin, used)
-            record_origin(filter(None, results), origin)
+            record_origin(arrays_in(results), origin)
             for name, array in zip(node.output, results, strict=False):
-                if name and self.values.setdefault(name, array) is array and array:
-                    array.name = array.name or ("" if self.callers else name)
+                is_new = name and self.values.setdefault(name, array) is array
+                if is_new and isinstance(array, Array) and not self.callers:
+                    array.name = array.name or name
         return [self._value(name) for name in names]
 
     def _needed(self, names: Sequence[str]) -> Iterator[NodeProto]:
@@ -78,7 +87,7 @@ class Scope:
             elif index not in finished:
                 finished[index] = False
                 stack.append((name, True))
-                stack.extend((each, False) for each in reversed(self.nodes[index].input))
+                stack.extend((each, False) for each in [*names_read(self.nodes[index])][::-1])
             elif not finished[index]:
                 raise InputError(f"Tensor {name!r} depends on itself. Export the model again.")
 
@@ -90,7 +99,7 @@ class Scope:
     def _is_omitted(self, name: str) -> bool:
         return not name or name in self.omitted
 
-    def _value(self, name: str) -> Array | None:
+    def _value(self, name: str) -> Value | None:
         if name not in self.values and name in self.initializers:
             try:
                 self.values[name] = self.storage.constant(self.initializers[name])
@@ -106,26 +115,33 @@ class Scope:
 
     def _lower_or_report(
         self, node: NodeProto, origin: Origin, used: int
-    ) -> Sequence[Array | None]:
+    ) -> Sequence[Value | None]:
         try:
             results = self._lower(node, origin, used)
             if len(results) < used:
                 raise Inexpressible(f"its output {node.output[used - 1]!r} is not supported")
         except InvalidOperands as error:
             raise InputError(f"{origin}: {error}. Check the model and its input shapes.") from error
+        except Blocked as blocked:
+            self.findings.extend(blocked.findings)
+            return [None] * used
         except (Inexpressible, Undecidable) as error:
             context = f"in its definition, {node.op_type}: " if self.defines else ""
             self.findings.append(finding_of(error, origin, context))
             return [None] * used
         return results
 
-    def _lower(self, node: NodeProto, origin: Origin, used: int) -> Sequence[Array | None]:
+    def _lower(self, node: NodeProto, origin: Origin, used: int) -> Sequence[Value | None]:
         opset = self.opsets.get(domain_of(node), 0)
         definition = self._definition(node, opset)
         inputs = [self._value(name) for name in node.input]
         if not all(x or self._is_omitted(n) for x, n in zip(inputs, node.input, strict=True)):
             return [None] * used
-        is_packed = any(x and x.num_bits and x.dtype.kind in "iu" for x in inputs)
+        takes_any = node.op_type in PASS_ANY_VALUE or not isinstance(definition, Lowering)
+        takes_any |= "Sequence" in node.op_type or "Optional" in node.op_type
+        if not takes_any and not all(isinstance(x, Array | None) for x in inputs):
+            raise InvalidOperands("it takes tensors, but got a sequence or an optional")
+        is_packed = any(x.num_bits and x.dtype.kind in "iu" for x in arrays_in(inputs))
         if is_packed and node.op_type not in ("QuantizeLinear", "DequantizeLinear"):
             raise Inexpressible("integers of fewer than 8 bits can only be dequantized")
         node = self._as_called(node)
@@ -135,6 +151,8 @@ class Scope:
                 inputs,
                 attributes,
                 opset=opset,
+                warn=lambda text: self.warnings.append(f"{origin}: {text}"),
+                pad_nms=self.pad_nms,
                 used_outputs=used,
                 declared_outputs=len(node.output),
             )
@@ -173,7 +191,7 @@ class Scope:
         return called
 
     def _call(
-        self, body: FunctionProto, node: NodeProto, inputs: Sequence[Array | None], origin: Origin
+        self, body: FunctionProto, node: NodeProto, inputs: Sequence[Value | None], origin: Origin
     ) -> Scope:
         if len(self.callers) >= DEEPEST_CALL:
             raise InputError(f"The function {node.op_type} calls itself. Export the model again.")
@@ -189,12 +207,38 @@ class Scope:
             callers=(*self.callers, origin),
         )
 
+    def _enter(
+        self,
+        graph: onnx.GraphProto,
+        constants: dict[str, Value | None],
+        arguments: Sequence[Value | None],
+        names: Sequence[str],
+        findings: list[Finding],
+    ) -> list[Value | None]:
+        """Lower a subgraph. `constants` keeps its initializers from one call to the next."""
+        outer = {name: self._value(name) for name in outer_names(graph) if name not in self.omitted}
+        given = {value.name: x for value, x in zip(graph.input, arguments, strict=False)}
+        inner = replace(
+            self,
+            nodes=graph.node,
+            values=outer | constants | given,
+            findings=findings,
+            initializers={tensor.name: tensor for tensor in graph.initializer},
+            omitted=self.omitted.intersection(outer_names(graph)),
+        )
+        results = inner.compute(names)
+        loaded = inner.initializers.keys() & inner.values.keys() - given.keys()
+        constants |= {name: inner.values[name] for name in loaded if inner.values[name]}
+        return results
+
     def _decode(self, attribute: AttributeProto) -> Any:
         match attribute.type:
             case AttributeProto.TENSOR:
                 array = self.storage.constant(attribute.t)
                 array.name = ""  # it takes the name of the node's output
                 return array
+            case AttributeProto.GRAPH:
+                return Subgraph(attribute.g, partial(self._enter, attribute.g, {}))
             case AttributeProto.STRING:
                 return attribute.s.decode(errors="replace")
             case AttributeProto.STRINGS:

@@ -1,7 +1,5 @@
 """Ops that pick or replace elements by position."""
 
-import numpy as np
-
 from converter.importers.lowering import choice, listed, single
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
@@ -99,12 +97,7 @@ def diagonal(x: Array, k: int | list[int], fill: Array, *, align: str = "") -> A
 
 @lowers("ReverseSequence")
 def reverse_sequence(x: Array, lengths: Array, *, seq_dim: int, batch_dim: int = 0) -> Array:
-    front = [normal_axis(axis, x.rank) for axis in (batch_dim, seq_dim)]
-    order = front + [axis for axis in range(x.rank) if axis not in front]
-    steps, ends = b.positions(x.shape[seq_dim]), b.expand_dims(b.cast(lengths, INT32), 1)
-    sources = ops.SELECT_V2(ops.LESS(steps, ends), ops.SUB(ops.SUB(ends, 1), steps), steps)
-    y = ops.GATHER(b.transpose(x, order), sources, axis=1, batch_dims=1)
-    return b.transpose(y, np.argsort(order).tolist())
+    return b.reverse_sequence(x, lengths, seq_dim, batch_dim)
 
 
 def _require_valid_indices(policy: str) -> None:

@@ -1,0 +1,63 @@
+"""The graphs that If, Loop and Scan hold as attributes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from onnx import GraphProto, NodeProto
+
+from converter.importers.onnx.values import Value
+from schemas.errors import Finding, InvalidOperands
+
+Run = Callable[[Sequence[Value | None], Sequence[str], list[Finding]], list[Value | None]]
+
+
+class Blocked(Exception):
+    """Obstacles inside a subgraph. There are none to list if they lie before it."""
+
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        super().__init__()
+        self.findings = findings
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """Each call lowers the nodes anew."""
+
+    proto: GraphProto
+    run: Run
+
+    def __call__(self, *arguments: Value) -> list[Value]:
+        findings: list[Finding] = []
+        results = self._results(arguments, len(self.proto.output), findings)
+        if not all(results):
+            raise Blocked(findings)
+        return list(filter(None, results))
+
+    def first_result(self, *arguments: Value | None) -> Value | None:
+        """None if it depends on an argument that is None."""
+        return self._results(arguments, 1, [])[0]
+
+    def _results(
+        self, arguments: Sequence[Value | None], count: int, findings: list[Finding]
+    ) -> list[Value | None]:
+        constants = {tensor.name for tensor in self.proto.initializer}
+        needed = sum(value.name not in constants for value in self.proto.input)
+        if not needed <= len(arguments) <= len(self.proto.input) or not self.proto.output:
+            raise InvalidOperands(f"its subgraph does not fit its {len(arguments)} operands")
+        return self.run(arguments, [value.name for value in self.proto.output[:count]], findings)
+
+
+def names_read(node: NodeProto) -> Iterator[str]:
+    """Its inputs, and what its subgraphs take from around them."""
+    yield from node.input
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield from outer_names(attribute.g)
+
+
+def outer_names(graph: GraphProto) -> list[str]:
+    own = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
+    own.update(name for node in graph.node for name in node.output)
+    read = [name for node in graph.node for name in names_read(node)]
+    read += [value.name for value in graph.output]
+    return [name for name in dict.fromkeys(read) if name and name not in own]

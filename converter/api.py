@@ -36,6 +36,7 @@ def convert(
     nudge_weights: bool = False,
     share_concat_ranges: bool = False,
     allow_custom_ops: bool = False,
+    pad_nms: bool = False,
     pixel_mean: float | Sequence[float] = 0,
     pixel_std: float | Sequence[float] | None = None,
     resize: str = "stretch",
@@ -69,6 +70,7 @@ def convert(
                 signature,
                 options.names(tags) or (),
                 allow_custom_ops,
+                pad_nms,
             ),
             options.Quantization(
                 quantize,

@@ -38,6 +38,7 @@ FOR_ALL_OR_ONE: dict[str, Any] = {"multiple": True, "callback": by_name(str, or_
 @click.option("--share-concat-ranges", is_flag=True,
               help="Overwrite the trained ranges around a concatenation with their union.")
 @click.option("--allow-custom-ops", is_flag=True, help="Write TFLite_Detection_PostProcess.")
+@click.option("--pad-nms", is_flag=True, help="Pad NonMaxSuppression's result to a fixed size.")
 @click.option("--pixel-mean", metavar="M[,M,M]", callback=parsed(numbers),
               help="Pictures become (pixel - mean) / std, with pixels from 0 to 255.")
 @click.option("--pixel-std", metavar="S[,S,S]", callback=parsed(numbers),

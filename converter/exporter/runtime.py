@@ -19,7 +19,6 @@ VERSIONS = {
     "EXPAND_DIMS": "1 1.10",
     "FILL": "3 2.5; 2 2.3; 1 1.13",
     "L2_POOL_2D": "1 1.5",
-    "NON_MAX_SUPPRESSION_V4": "1 2.1",
     "NON_MAX_SUPPRESSION_V5": "1 2.1",
     "ONE_HOT": "1 1.11",
     "PACK": "3 2.3; 2 1.14; 1 1.11",

@@ -19,6 +19,7 @@ class Selection:
     signature: str | None = None  # None takes them all
     tags: Sequence[str] = ("serve",)  # of a SavedModel's meta graph
     allow_custom_ops: bool = False
+    pad_nms: bool = False
 
 
 @dataclass

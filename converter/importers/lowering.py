@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from schemas.builder import as_sizes
+from schemas.dims import Dim
 from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import Array
 
@@ -76,3 +78,8 @@ def single(value: Any, name: str) -> Any:
     if len(values := listed(value)) != 1:
         raise InvalidOperands(f"{name!r} must be one number, but is {value}")
     return values[0]
+
+
+def sizes_in(given: Any, signed: bool = False) -> list[Dim]:
+    """From an attribute, or from an input, which may be computed at run time."""
+    return as_sizes(given, signed) if isinstance(given, Array) else listed(given)

@@ -10,6 +10,7 @@ from converter.runtimes import Child, Crashed, RuntimeFailure
 from converter.samples import Sample
 from schemas.graph import Model
 from schemas.interpreter import run_graph
+from schemas.ops.suppression import NON_MAX_SUPPRESSION_V4
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -34,9 +35,13 @@ class OnnxReference:
 
     def __init__(self, source: Path | ModelProto, selection: Selection) -> None:
         self._source = source.absolute() if isinstance(source, Path) else source
+        self._pads_nms = selection.pad_nms
         self._is_whole = not (selection.inputs or selection.outputs or selection.input_shapes)
 
     def prepare(self, child: Child, model: Model | None) -> None:
+        specs = {op.spec for op in model.operators()} if model and self._pads_nms else ()
+        if NON_MAX_SUPPRESSION_V4 in specs:
+            raise Unavailable("it has no padded NonMaxSuppression")
         try:
             if model is None and self._is_whole:
                 child.call("load_onnx", *self._location())

@@ -33,11 +33,29 @@ def fill_from_nothing(op: Operator) -> Array | None:
     return b.broadcast_to(fill, op.output.shape)
 
 
+def _may_turn_out_empty(array: Array) -> bool:
+    unsure = (dim for dim in array.shape if dims.lowest(dim) < 1)
+    is_plain = not (array.quantization or (array.producer and array.producer.is_sealed))
+    return is_plain and any(symbol.origin for dim in unsure for symbol in dims.symbols_in(dim))
+
+
 def _readable(array: Array) -> Array:
-    """LiteRT's Python interface cannot return an empty constant, but an empty SLICE it can."""
+    """LiteRT's Python interface cannot return an empty constant, but an empty SLICE it can.
+
+    Nor can it return a result that the data leave empty, unless a RESHAPE makes it.
+    """
+    if _may_turn_out_empty(array) and array.producer and array.producer.spec is not ops.RESHAPE:
+        result = Array(array.dtype, array.shape, array.name)
+        origins = array.producer.origins
+        Operator(ops.RESHAPE, [array, b.shape_of(array, INT32)], [result], {}, origins)
+        return result
     if array.data is None or array.data.size:
         return array
     result = Array(array.dtype, array.shape, array.name)
+    if array.dtype == np.float16:  # SLICE has no kernel for it
+        wide = _readable(constant(array.data, np.float32))
+        Operator(ops.CAST, [wide], [result], {"dtype": array.dtype})
+        return result
     whole = constant(np.zeros([size or 1 for size in array.data.shape]), array.dtype)
     start = constant([0] * array.rank, INT32)
     Operator(ops.SLICE, [whole, start, b.shape_of(array, INT32)], [result], {})

@@ -112,6 +112,10 @@ def sliced(x: Array, slices: Mapping[int, slice]) -> Array:
         raise InvalidOperands("a step is 0")
     if dims.is_static(x.shape[axis] for axis in cuts) and all(map(_is_plain, cuts.values())):
         return _block(x, {a: slice_bounds(x.shape[a], c.start, c.stop, 1) for a, c in cuts.items()})
+    for axis, cut in list(cuts.items()):
+        if cut.stop == 0 and (cut.step or 1) > 0:  # XNNPACK would read it as "to the end"
+            x = narrow(x, axis, 0, 0)
+            del cuts[axis]
     every = [cuts.get(axis, slice(None)) for axis in range(x.rank)]
     steps = [cut.step or 1 for cut in every]
     starts = [_unless_far(c.start, -step) for c, step in zip(every, steps, strict=True)]

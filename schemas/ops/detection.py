@@ -6,6 +6,7 @@ import numpy as np
 
 from schemas.graph import Values
 from schemas.ops.opaque import Opaque
+from schemas.ops.suppression import survivors
 
 NEAR_TIE = 1e-5  # scores this close, relatively, may change places in another runtime
 
@@ -48,20 +49,8 @@ def _detect(encodings: Values, scores: Values, anchors: Values, **options: Any) 
 
 
 def _survivors(boxes: Values, scores: Values, most: int, options: dict[str, Any]) -> list[int]:
-    """Greedy non-maximum suppression, best first."""
-    areas = np.prod(boxes[:, 2:] - boxes[:, :2], axis=1)
-    order = np.argsort(-scores, kind="stable")
-    order = order[scores[order] >= options["nms_score_threshold"]]
-    kept: list[int] = []
-    while order.size and len(kept) < most:
-        best, order = order[0], order[1:]
-        kept.append(int(best))
-        low = np.maximum(boxes[order, :2], boxes[best, :2])
-        high = np.minimum(boxes[order, 2:], boxes[best, 2:])
-        shared = np.prod(np.maximum(high - low, 0), axis=1)
-        overlaps = shared / (areas[order] + areas[best] - shared)
-        order = order[~(overlaps > options["nms_iou_threshold"])]  # empty boxes give NaN, and stay
-    return kept
+    candidates = np.flatnonzero(scores >= options["nms_score_threshold"])
+    return survivors(boxes, scores, candidates, most, options["nms_iou_threshold"])
 
 
 DETECTION_POSTPROCESS = Opaque("TFLite_Detection_PostProcess", _detect)

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from converter.importers.lowering import listed
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import dims
-from schemas.dims import Dim
 from schemas.errors import InvalidOperands
 from schemas.graph import FLOAT32, INT64, Array, constant
 
@@ -35,9 +33,9 @@ def literal(
     return value
 
 
-@lowers("ConstantOfShape", const=("shape",))
-def constant_of_shape(shape: Sequence[Dim], *, value: Array | None = None) -> Array:
-    return b.broadcast_to(b.reshape(value, ()) if value else constant(0.0), listed(shape))
+@lowers("ConstantOfShape")
+def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
+    return b.broadcast_to(b.reshape(value, ()) if value else constant(0.0), b.as_sizes(shape))
 
 
 @lowers("Shape")

@@ -1,34 +1,43 @@
 """Ops that pick or replace elements by position."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
-from converter.importers.lowering import choice, single
+import numpy as np
+
+from converter.importers.lowering import choice, single, sizes_in
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
-from schemas import dims
-from schemas.dims import Dim
-from schemas.errors import InvalidOperands
-from schemas.graph import Array
-from schemas.ops.traits import normal_axis
+from schemas import dims, ops
+from schemas.errors import Inexpressible, InvalidOperands
+from schemas.graph import INT32, INT64, Array, constant
+from schemas.ops.traits import entries, normal_axis
+
+REDUCTIONS = {"none": None, "add": ops.ADD, "mul": ops.MUL, "max": ops.MAXIMUM, "min": ops.MINIMUM}
 
 
-@lowers("Slice", const=("starts", "ends", "axes", "steps"))
+@lowers("Slice", const=("axes",))
 def slice_(
     x: Array,
-    starts: Sequence[Dim],
-    ends: Sequence[Dim],
+    starts: Array | Sequence[int],
+    ends: Array | Sequence[int],
     axes: Sequence[int] = (),
-    steps: Sequence[int] = (),
+    steps: Array | None = None,
 ) -> Array:
-    axes, steps = axes or range(len(starts)), steps or [1] * len(starts)
-    if not len(starts) == len(ends) == len(axes) == len(steps):
+    starts, ends = (v if isinstance(v, Array) else constant(v, INT64) for v in (starts, ends))
+    count = len(entries(starts))
+    vectors = starts, ends, steps if steps and entries(steps) else constant([1] * count, INT64)
+    columns, axes = [entries(vector) for vector in vectors], axes or range(count)
+    if {len(each) for each in (*columns, axes)} != {count}:
         raise InvalidOperands("the starts, ends, axes and steps differ in number")
-    if not dims.is_static(steps):
-        raise dims.Undecidable(f"the steps {steps} must be fixed")
     cuts = {}
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        size = x.shape[normal_axis(axis, x.rank)]
-        if step < 0 and dims.is_static([start, size]):
+    for i, (axis, start, end, step) in enumerate(zip(axes, *columns, strict=True)):
+        axis = normal_axis(axis, x.rank)
+        if step != 0 and (start is None or end is None or not isinstance(step, int)):
+            bounds = (b.cast(b.take(b.reshape(v, [count]), i, 0), INT64) for v in vectors)
+            x = b.cut_at_run_time(x, axis, *bounds)
+            continue
+        if step < 0 and dims.is_static([start, size := x.shape[axis]]):
             start = max(start, -size)  # ONNX starts at the first element, where Python takes none
         cuts[axis] = slice(start, end, max(-dims.UNBOUNDED // 2, min(step, dims.UNBOUNDED // 2)))
     return b.sliced(x, cuts)
@@ -51,11 +60,68 @@ def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
 
 @lowers("ScatterND")
 def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
-    choice("reduction", reduction, "none")
-    return b.overwrite(x, indices, updates)
+    return _scattered(b.overwrite, x, indices, updates, reduction)
 
 
-@lowers("Trilu", const=("k",))
-def triangle(x: Array, k: Dim | list[Dim] = 0, *, upper: int = 1) -> Array:
-    diagonal = single(k, "k")
+@lowers("ScatterElements", "Scatter")
+def scatter_elements(
+    x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none"
+) -> Array:
+    return _scattered(partial(b.put_along_axis, axis=axis), x, indices, updates, reduction)
+
+
+def _scattered(
+    write: Callable[..., Array], x: Array, indices: Array, updates: Array, reduction: str
+) -> Array:
+    if choice("reduction", reduction, "mean", *REDUCTIONS) != "mean":
+        return write(x, indices, updates, combine=REDUCTIONS[reduction])
+    dtype = x.dtype if x.dtype.kind == "f" else INT64  # the sum may not fit where the mean does
+    total = write(b.cast(x, dtype), indices, b.cast(updates, dtype), combine=ops.ADD)
+    own, given = (b.full(each.shape, 1, dtype) for each in (x, updates))
+    count = write(own, indices, given, combine=ops.ADD)
+    return b.cast((ops.FLOOR_DIV if dtype == INT64 else ops.DIV)(total, count), x.dtype)
+
+
+@lowers("TensorScatter")
+def update_cache(
+    cache: Array,
+    update: Array,
+    starts: Array | None = None,
+    *,
+    axis: int = -2,
+    mode: str = "linear",
+) -> Array:
+    if (axis := normal_axis(axis, cache.rank)) == 0:
+        raise InvalidOperands("the axis cannot be that of the batch")
+    size, fresh = (np.array(x.shape[axis], object) for x in (cache, update))
+    offsets = own = b.positions(cache.shape[axis])
+    if starts:
+        offsets = ops.SUB(own, b.expand_dims(b.cast(starts, INT32), 1))
+    if choice("mode", mode, "linear", "circular") == "circular":
+        offsets = ops.FLOOR_MOD(offsets, size)
+    is_written = ops.LOGICAL_AND(ops.GREATER_EQUAL(offsets, 0), ops.LESS(offsets, fresh))
+    sources = ops.SELECT_V2(is_written, ops.ADD(offsets, size), own)
+    both = b.concat([cache, update], axis)
+    return ops.GATHER(both, sources, axis=axis, batch_dims=sources.rank - 1)
+
+
+@lowers("NonZero")
+def nonzero(x: Array) -> Array:
+    if not x.rank:
+        raise Inexpressible("runtimes disagree on its result for a scalar")
+    return b.transpose(b.nonzero(x), (1, 0))
+
+
+@lowers("Compress")
+def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
+    if axis is None:
+        x, axis = b.reshape(x, [-1]), 0
+    axis = normal_axis(axis, x.rank)
+    condition = b.narrow(condition, 0, 0, dims.minimum(condition.shape[0], x.shape[axis]))
+    return ops.GATHER(x, b.cast(b.squeeze(b.nonzero(condition), 1), INT32), axis=axis)
+
+
+@lowers("Trilu")
+def triangle(x: Array, k: Array | int = 0, *, upper: int = 1) -> Array:
+    diagonal = single(sizes_in(k, signed=True), "k")
     return b.band(x, diagonal, None) if upper else b.band(x, None, diagonal)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from converter.importers.lowering import choice, listed
+from converter.importers.lowering import choice, listed, sizes_in
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import dims, ops
@@ -14,9 +14,9 @@ from schemas.ops.traits import agree, normal_axis
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
-@lowers("Reshape", const=("shape",))
-def reshape(x: Array, shape: Sequence[Dim], *, allowzero: int = 0) -> Array:
-    shape = listed(shape)
+@lowers("Reshape")
+def reshape(x: Array, shape: Array | Sequence[Dim], *, allowzero: int = 0) -> Array:
+    shape = b.target_sizes(x, shape, not allowzero) if isinstance(shape, Array) else listed(shape)
     if not allowzero:
         if 0 in shape[x.rank :]:
             raise InvalidOperands(f"{shape} copies a size that the input lacks")
@@ -50,16 +50,17 @@ def concat(*parts: Array, axis: int) -> Array:
     return b.concat(parts, axis)
 
 
-@lowers("Split", const=("split",))
+@lowers("Split")
 def split(
     x: Array,
-    split: Sequence[Dim] = (),
+    split: Array | Sequence[Dim] = (),
     *,
     axis: int = 0,
     num_outputs: int = 0,
     declared_outputs: int,
 ) -> list[Array]:
     size, count = x.shape[normal_axis(axis, x.rank)], declared_outputs
+    split = sizes_in(split)
     if not split and num_outputs:
         part = dims.ceil_div(size, num_outputs)
         split = [part] * (num_outputs - 1) + [size - part * (num_outputs - 1)]
@@ -68,32 +69,33 @@ def split(
     return b.split(x, split, axis)
 
 
-@lowers("Expand", const=("shape",))
-def expand(x: Array, shape: Sequence[Dim]) -> Array:
-    return b.broadcast_to(x, listed(shape))
+@lowers("Expand")
+def expand(x: Array, shape: Array) -> Array:
+    return b.broadcast_to(x, b.as_sizes(shape))
 
 
-@lowers("Tile", since=6, const=("repeats",))
-def tile(x: Array, repeats: Sequence[Dim]) -> Array:
-    return b.tile(x, repeats)
+@lowers("Tile", since=6)
+def tile(x: Array, repeats: Array) -> Array:
+    return b.tile(x, b.as_sizes(repeats))
 
 
-@lowers("Pad", since=2, const=("pads", "axes"))
+@lowers("Pad", since=2, const=("axes",))
 def pad(
     x: Array,
-    pads: Sequence[Dim],
+    pads: Array | Sequence[Dim],
     value: Array | float = 0,
     axes: Sequence[int] | None = None,
     *,
     mode: str = "constant",
 ) -> Array:
     axes = range(x.rank) if axes is None else axes
+    pads = sizes_in(pads, signed=True)
     agree(len(pads), 2 * len(axes), "the number of pads and twice that of the axes")
     given = {normal_axis(a, x.rank): (pads[i], pads[i + len(axes)]) for i, a in enumerate(axes)}
     amounts = [given.get(axis, (0, 0)) for axis in range(x.rank)]
     if choice("mode", mode, "constant", "reflect", "edge", "wrap") == "constant":
         is_empty = isinstance(value, Array) and 0 in value.shape
-        return b.pad(x, amounts, 0 if is_empty else value)
+        return b.pad_or_crop(x, amounts, 0 if is_empty else value)
     return b.pad_from_data(x, amounts, mode)
 
 

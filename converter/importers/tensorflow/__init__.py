@@ -18,7 +18,7 @@ from schemas.graph import Model
 
 
 def import_tensorflow(path: Path, selection: Selection) -> Imported:
-    file = File(path, selection.tags, selection.allow_custom_ops)
+    file = File(path, selection.tags, selection.allow_custom_ops, selection.pad_nms)
     imported = Imported(Model({}), {}, file.total_bytes)
     graphs, failures = imported.model.signatures, dict[str, Blocked]()
     unsigned = {} if file.signatures else file.nodes

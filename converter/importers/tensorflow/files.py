@@ -16,8 +16,10 @@ SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 
 
 class File:
-    def __init__(self, path: Path, tags: Sequence[str], allow_custom_ops: bool = False) -> None:
-        self.allow_custom_ops = allow_custom_ops
+    def __init__(
+        self, path: Path, tags: Sequence[str], allow_custom_ops: bool = False, pad_nms: bool = False
+    ) -> None:
+        self.allow_custom_ops, self.pad_nms = allow_custom_ops, pad_nms
         self.path = _saved_model_in(path) if path.is_dir() else path
         if is_saved_model := self.path.name in SAVED_MODEL_NAMES:
             meta = self._tagged(_parse(self.path, "SavedModel").meta_graphs, tags)

@@ -178,7 +178,9 @@ class Scope:
             for name, attribute in sorted(node.proto.attr.items())
             if name in lowering.parameters or not BOOKKEEPING.fullmatch(name)
         }
-        return outputs_of(node, lowering(inputs, attributes, op_type=node.op))
+        return outputs_of(
+            node, lowering(inputs, attributes, op_type=node.op, pad_nms=self.file.pad_nms)
+        )
 
 
 def outputs_of(node: Node, values: Iterable[Value]) -> Results:

@@ -10,5 +10,6 @@ from converter.importers.tensorflow.ops import (  # noqa: F401
     reductions,
     resize,
     shapes,
+    suppression,
     windows,
 )

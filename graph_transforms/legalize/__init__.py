@@ -3,6 +3,7 @@
 from graph_transforms.legalize.empties import remove_empties
 from graph_transforms.legalize.erf import expand_erf
 from graph_transforms.legalize.kernels import fit_kernels
+from graph_transforms.legalize.ranks import merge_axes
 from graph_transforms.legalize.sizes import compute_sizes
 from graph_transforms.legalize.subgraphs import copy_borrowed_results
 from schemas.errors import UnsupportedError
@@ -15,6 +16,7 @@ def legalize(model: Model) -> list[str]:
     for graph in model.graphs():
         expand_erf(graph)
         remove_empties(graph)
+        merge_axes(graph)
         compute_sizes(graph)
         findings += fit_kernels(graph)
         if graph not in model.signatures.values():

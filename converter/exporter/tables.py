@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from converter.exporter.archive import relocated
 from converter.exporter.buffers import ALIGNMENT, Buffers
+from converter.exporter.placeholders import placeholder_sizes
 from converter.exporter.runtime import min_runtime_version
 from converter.flatbuffer import (
     ENUM_FIELDS,
@@ -92,17 +93,17 @@ class _Writer:
 
     def subgraph(self, graph: Graph) -> int:
         index = self.tensors[graph]
-        names = _tensor_names(graph, index)
+        names, sizes = _tensor_names(graph, index), placeholder_sizes(graph)
         return self.table(
             "SubGraph",
             name=self.builder.CreateString(graph.name or "main"),
-            tensors=self.tables([self.tensor(array, names[array]) for array in index]),
+            tensors=self.tables([self.tensor(array, names[array], sizes) for array in index]),
             operators=self.tables([self.operator(op, index) for op in graph.operators()]),
             inputs=self.numbers(index[array] for array in graph.inputs),
             outputs=self.numbers(index[array] for array in graph.outputs),
         )
 
-    def tensor(self, array: Array, name: str) -> int:
+    def tensor(self, array: Array, name: str, sizes: dict[dims.Dim, int]) -> int:
         grid, shape = array.quantization, array.shape
         signature = [dim if isinstance(dim, int) else -1 for dim in shape]
         if array.stored:
@@ -118,7 +119,7 @@ class _Writer:
             "Tensor",
             name=self.builder.CreateString(name),
             type=_tensor_type(array.dtype),
-            shape=self.numbers(map(abs, signature)),
+            shape=self.numbers(d if isinstance(d, int) else sizes.get(d, 1) for d in shape),
             shape_signature=None if dims.is_static(shape) else self.numbers(signature),
             has_rank=True,
             buffer=0 if array.data is None else self.buffers.add(array.data),

@@ -164,6 +164,13 @@ def ceil_div(a: Dim, b: Dim) -> Dim:
     return (a + b - 1) // b
 
 
+def truncated_div(a: Dim, b: Dim) -> Dim:
+    """Rounds toward zero. Raises Undecidable if the sign of `b` is unknown."""
+    if b < 0:
+        a, b = -a, -b
+    return maximum(a, 0) // b - maximum(-a, 0) // b
+
+
 def minimum(a: Dim, b: Dim) -> Dim:
     return _extreme("min", a, b)
 
@@ -260,14 +267,25 @@ def _floordiv(a: Dim, b: Dim) -> Dim:
     return whole + of_atom(Derived("floordiv", (rest, b), floor))
 
 
+def _is_at_most(a: Dim, b: Dim) -> bool:
+    """As far as is evident. It is for min(n, 512) and n, as in the slice of a position table."""
+    return any(
+        lowest(large - small) >= 0
+        for small in (a, *_operands(a, "min"))
+        for large in (b, *_operands(b, "max"))
+    )
+
+
+def _operands(dim: Dim, kind: str) -> tuple[Dim, ...]:
+    atom = as_atom(dim)
+    return atom.operands if isinstance(atom, Derived) and atom.kind == kind else ()
+
+
 def _extreme(kind: str, a: Dim, b: Dim) -> Dim:
     for small, large in ((a, b), (b, a)):
         beyond_any_size = isinstance(large, int) and large >= UNBOUNDED and isinstance(small, Poly)
-        if beyond_any_size or lowest(large - small) >= 0:
+        if beyond_any_size or _is_at_most(small, large):
             return small if kind == "min" else large
-    operands: set[Dim] = set()
-    for dim in (a, b):
-        atom = as_atom(dim)
-        operands.update(atom.operands if isinstance(atom, Derived) and atom.kind == kind else [dim])
+    operands = {each for dim in (a, b) for each in _operands(dim, kind) or [dim]}
     floor = (min if kind == "min" else max)(map(lowest, operands))
     return of_atom(Derived(kind, sorted(operands, key=_key), floor))

@@ -6,6 +6,7 @@ import numpy as np
 
 from graph_transforms.precision import is_huge
 from graph_transforms.rewrite import Rules, with_constant
+from graph_transforms.simplify.duplicates import is_large_and_shared
 from schemas import ops
 from schemas.graph import FLOAT32, Array, Operator, Values, constant
 from schemas.ops.spatial import kernel_of
@@ -80,6 +81,8 @@ def fold_into_layer_before(op: Operator) -> Array | None:
         return layer._replace(bias=layer.bias + vector).rebuilt(
             fused_activation_function=activation
         )
+    if is_large_and_shared(layer.op.inputs[1]):
+        return None
     # Trained weights keep their codes, and the gains go into per-channel scales.
     trained, axis = layer.op.inputs[1].trained, layer.op.spec.operand(1).channel_axis
     grid = trained and trained.scaled(vector, axis or 0)
@@ -100,7 +103,7 @@ def fold_into_layer_after(op: Operator) -> Array | None:
         return None
     if (vector := per_channel(k, x)) is None or (step.spec is ops.ADD and _reads_padding(op)):
         return None
-    if step.spec is ops.MUL and op.inputs[1].trained:
+    if step.spec is ops.MUL and (op.inputs[1].trained or is_large_and_shared(op.inputs[1])):
         return None
     products = layer.weights * layer.along_inputs(vector)
     if step.spec is ops.MUL:

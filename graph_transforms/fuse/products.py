@@ -1,12 +1,13 @@
-"""Matrix products absorb the reshapes and transposes in front of them."""
+"""Matrix products absorb the reshapes, transposes and scales beside them."""
 
 import numpy as np
 
 from graph_transforms.fuse.affine import Layer
-from graph_transforms.rewrite import Rules
+from graph_transforms.precision import is_moderate, is_rounded_soon
+from graph_transforms.rewrite import Rules, with_constant
 from schemas import builder as b
 from schemas import dims, ops
-from schemas.graph import Array, Operator
+from schemas.graph import Array, Operator, Values
 from schemas.ops.spec import like
 from schemas.ops.traits import known
 
@@ -47,10 +48,67 @@ def permute_weights_not_data(op: Operator) -> Array | None:
 def transpose_inside_product(op: Operator) -> Array | None:
     x, y = op.inputs
     transpose = y.made_by(ops.TRANSPOSE)
-    swap = [*range(y.rank - 2), y.rank - 1, y.rank - 2]
-    if transpose is None or known(transpose.inputs[1], "the order") != swap:
+    if transpose is None or not _swaps_last_axes(transpose):
         return None
     return like(op, x, transpose.inputs[0], adj_y=not op.options["adj_y"])
+
+
+@RULES.on(ops.RESHAPE)
+def transpose_matrices_last(op: Operator) -> Array | None:
+    """torch flattens the batch axes to transpose the keys. A product can absorb what is left."""
+    transpose = op.inputs[0].sole_producer(ops.TRANSPOSE)
+    if transpose is None or not transpose.inputs[0].made_by(ops.RESHAPE):
+        return None
+    x, shape = transpose.inputs[0], op.output.shape
+    if not _swaps_last_axes(transpose) or shape[-2:] != transpose.output.shape[-2:]:
+        return None
+    if op.inputs[1].value is None:
+        return None
+    return b.move_axis(b.reshape(x, shape[:-2] + x.shape[-2:]), -1, -2)
+
+
+@RULES.on(ops.MUL)
+def scale_queries_not_scores(op: Operator) -> Array | None:
+    """(q @ k) * s -> (q * s) @ k, where the projection that makes q can take the factor."""
+    scores, factor = _scaled(op) or (None, None)
+    product = scores and scores.sole_producer(ops.BATCH_MATMUL)
+    if product is None or not _takes_factor(product.inputs[0]) or is_rounded_soon(op.output):
+        return None
+    return like(product, ops.MUL(product.inputs[0], factor), product.inputs[1])
+
+
+@RULES.on(ops.BATCH_MATMUL)
+def scale_queries_not_keys(op: Operator) -> Array | None:
+    """torch gives each of them a part of the factor, and the keys include the whole cache."""
+    queries, keys = op.inputs
+    scaled = _scaled(keys.sole_producer(ops.MUL))
+    if scaled is None or not _takes_factor(queries) or is_rounded_soon(op.output):
+        return None
+    return like(op, ops.MUL(queries, scaled[1]), scaled[0])
+
+
+def _scaled(op: Operator | None) -> tuple[Array, Values] | None:
+    """The operands of a MUL by a single, moderate number."""
+    operands = with_constant(op)
+    return operands if operands and not operands[1].ndim and is_moderate(operands[1]) else None
+
+
+def _takes_factor(x: Array) -> bool:
+    """A further factor would merge into the op that makes it."""
+    if _scaled(x.sole_producer(ops.MUL)):
+        return True
+    if transpose := x.sole_producer(ops.TRANSPOSE):
+        x = transpose.inputs[0]
+    reshape = x.sole_producer(ops.RESHAPE)
+    if transpose and not reshape:
+        return False
+    layer = Layer.of((reshape.inputs[0] if reshape else x).sole_producer(ops.FULLY_CONNECTED))
+    return layer is not None and not layer.op.activation
+
+
+def _swaps_last_axes(transpose: Operator) -> bool:
+    rank = transpose.output.rank
+    return bool(known(transpose.inputs[1], "the order") == [*range(rank - 2), rank - 1, rank - 2])
 
 
 def _row_axes(x: Array, weights: Array) -> int | None:

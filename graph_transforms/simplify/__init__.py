@@ -1,12 +1,28 @@
 """Brings the graph into a plain form, so that later passes have few spellings to match."""
 
 from graph_transforms.rewrite import Rules
-from graph_transforms.simplify import activations, algebra, gelu, movement, normalization, updates
-from graph_transforms.simplify.duplicates import fold_and_merge
+from graph_transforms.simplify import (
+    activations,
+    algebra,
+    gelu,
+    indices,
+    masks,
+    movement,
+    normalization,
+    updates,
+)
+from graph_transforms.simplify.duplicates import fold_and_merge, merge_equal_weights
 from schemas.graph import Graph
 
 RULES = Rules(
-    algebra.RULES, activations.RULES, gelu.RULES, normalization.RULES, movement.RULES, updates.RULES
+    algebra.RULES,
+    activations.RULES,
+    gelu.RULES,
+    normalization.RULES,
+    movement.RULES,
+    updates.RULES,
+    indices.RULES,
+    masks.RULES,
 )
 
 
@@ -14,3 +30,4 @@ def simplify(graph: Graph) -> None:
     fold_and_merge(graph)
     RULES.apply(graph)
     fold_and_merge(graph)
+    merge_equal_weights(graph)

@@ -120,6 +120,19 @@ def merge_affine_maps(op: Operator) -> Array | None:
     return ops.ADD(ops.MUL(scaled, k), j * k) if is_safe else None
 
 
+@RULES.on(ops.BATCH_MATMUL)
+def use_fully_connected_for_weights(op: Operator) -> Array | None:
+    """For a single matrix that has become constant, or that has axes of size 1 in front."""
+    x, weights = op.inputs
+    if weights.data is None or weights.dtype != FLOAT32 or op.options["adj_x"]:
+        return None
+    if not weights.data.size or set(weights.shape[:-2]) - {1}:
+        return None
+    matrix = b.reshape(weights, weights.shape[-2:])
+    product = b.matmul(x, b.transpose(matrix, (1, 0)) if op.options["adj_y"] else matrix)
+    return b.with_rank(product, op.output.rank)
+
+
 @RULES.on(ops.CAST)
 def drop_lossless_cast(op: Operator) -> Array | None:
     (x,) = op.inputs

@@ -2,11 +2,14 @@
 
 from collections.abc import Hashable
 
+import numpy as np
+
 from graph_transforms.rewrite import substitute
 from schemas.graph import Array, Graph, Operator
 from schemas.ops.spec import fold
 
 LARGEST_COMPARED = 256  # larger constants count as equal only if they are one Array
+LARGE_WEIGHTS = 2**14  # elements; a second copy of more costs more than the op that it saves
 
 
 def fold_and_merge(graph: Graph) -> None:
@@ -22,6 +25,27 @@ def fold_and_merge(graph: Graph) -> None:
         # Equal results can still have named their data-dependent sizes differently.
         if twin is not op and all(map(_alike, twin.outputs, op.outputs)):
             substitute(graph, op, twin.outputs)
+
+
+def merge_equal_weights(graph: Graph) -> None:
+    """Tied weights become one Array, also where the source has a transposed copy of them."""
+    first: dict[Hashable, Array] = {}
+    for array in graph.arrays():
+        data = array.data
+        if data is None or data.size <= LARGE_WEIGHTS or array.is_root:
+            continue
+        if array.quantization or array.minmax or array.stored:
+            continue
+        sample = data.flat[:: data.size // LARGEST_COMPARED].tobytes()
+        twin = first.setdefault((array.dtype, array.shape, sample), array)
+        if twin is not array and np.array_equal(np.asarray(twin.data), data):
+            graph.replace(array, twin)
+
+
+def is_large_and_shared(weights: Array) -> bool:
+    """Changing them for one reader would store them twice."""
+    size = 0 if weights.data is None else weights.data.size
+    return size > LARGE_WEIGHTS and len(weights.consumers) > 1
 
 
 def _identity(array: Array) -> Hashable:

@@ -14,6 +14,10 @@ from schemas.ops.spec import like
 from schemas.ops.traits import with_dim
 
 RULES = Rules()
+ACTIVATIONS = (
+    *(ops.GELU, ops.LOGISTIC, ops.TANH, ops.ELU, ops.HARD_SWISH),
+    *(ops.RELU, ops.RELU6, ops.LEAKY_RELU),
+)
 
 
 @RULES.on(ops.RESHAPE, ops.PAD, ops.PADV2, ops.SLICE, ops.TILE, ops.BROADCAST_TO)
@@ -25,6 +29,31 @@ def drop_idle_move(op: Operator) -> Array | None:
 def merge_reshapes(op: Operator) -> Array | None:
     first = op.inputs[0].made_by(ops.RESHAPE)
     return like(op, first.inputs[0], op.inputs[1]) if first else None
+
+
+@RULES.on(ops.RESHAPE)
+def merge_reshapes_around_activation(op: Operator) -> Array | None:
+    activation = op.inputs[0].sole_producer(*ACTIVATIONS)
+    first = activation and activation.inputs[0].sole_producer(ops.RESHAPE)
+    if activation is None or first is None:
+        return None
+    return like(op, like(activation, first.inputs[0]), op.inputs[1])
+
+
+@RULES.on(ops.RESHAPE)
+def merge_reshapes_around_padding(op: Operator) -> Array | None:
+    """Between two 1-D convolutions, the axis of size 1 can stay."""
+    pad = op.inputs[0].sole_producer(ops.PAD)
+    if pad is None or pad.inputs[1].value is None:
+        return None
+    x, shape = pad.inputs[0], op.output.shape
+    activation = x.sole_producer(*ACTIVATIONS)
+    first = (activation.inputs[0] if activation else x).sole_producer(ops.RESHAPE)
+    units = (i for i, size in enumerate(shape) if size == 1)
+    axis = next((i for i in units if shape[:i] + shape[i + 1 :] == pad.output.shape), None)
+    if first is None or axis is None or len(shape) > pad.spec.max_rank:
+        return None
+    return ops.PAD(b.expand_dims(x, axis), np.insert(pad.inputs[1].value, axis, 0, 0))
 
 
 @RULES.on(ops.RESHAPE)

@@ -1,6 +1,7 @@
 """Ops that work on each element alone, with broadcasting."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -45,7 +46,8 @@ def _row(
 
 def _test(name: str, evaluate: Callable[..., Any], types: str, versions: str) -> OpSpec:
     # The quantized kernels abort or misjudge on many scales, so they are not listed.
-    return _row(name, evaluate, NOT_QUANTIZED, types, versions, dtype=always(BOOL))
+    traits = {"dtype": always(BOOL), "foldable": _holds_if_empty(evaluate)}
+    return _row(name, evaluate, NOT_QUANTIZED, types, versions, **traits)
 
 
 def _also_on_sizes(numeric: Callable[..., Any], symbolic: Callable[..., Any]) -> Callable[..., Any]:
@@ -55,6 +57,22 @@ def _also_on_sizes(numeric: Callable[..., Any], symbolic: Callable[..., Any]) ->
         return numeric(a, b)
 
     return evaluate
+
+
+def _holds_if_empty(evaluate: Callable[..., Any]) -> Callable[..., bool]:
+    """Open sizes count as 1 or more, but a model that asks may well get an empty cache."""
+    emptied = np.vectorize(lambda dim: dims.resolve(dim, defaultdict(int)), [np.int64])
+
+    def foldable(*operands: Array) -> bool:
+        if all(x.sizes is None for x in operands):
+            return True
+        values = [x.value for x in operands]
+        try:
+            return np.array_equal(emptied(evaluate(*values)), evaluate(*map(emptied, values)))
+        except (dims.Undecidable, TypeError, ZeroDivisionError):
+            return False
+
+    return foldable
 
 
 def _divide(a: Values, b: Values) -> Any:
@@ -95,6 +113,7 @@ def _right_shift(x: Values, count: Values) -> Any:
 
 
 _equal = _also_on_sizes(np.equal, lambda a, b: not (a < b or a > b))
+_quotient = _also_on_sizes(_divide, dims.truncated_div)
 _maximum = _also_on_sizes(np.maximum, dims.maximum)
 _minimum = _also_on_sizes(np.minimum, dims.minimum)
 _EXTREMUM = "i16 4 2.3; rank5 broadcast 3 2.3; i8 2 1.14; 1 1.14"
@@ -115,15 +134,17 @@ MUL = _row("MUL", np.multiply, FREE, f"{NUMBERS} i16 u32 {QUANTIZED}",
            "1 1.5",
            table="MulOptions", fields=FUSED)
 # The quantized kernel fails when a divisor rounds to zero, so it is not listed.
-DIV = _row("DIV", _divide, FREE, "f32 i32", "rank5 broadcast 2 2.3; 1 1.6",
+DIV = _row("DIV", _quotient, FREE, "f32 i32", "rank5 broadcast 2 2.3; 1 1.6",
            table="DivOptions", fields=FUSED)
 FLOOR_DIV = _row("FLOOR_DIV", np.floor_divide, FREE, "f32 i32 i16",
                  "i16 3 2.13; f32 2 1.14; 1 1.14")
 FLOOR_MOD = _row("FLOOR_MOD", np.mod, FREE, f"{NUMBERS} i16", "i16 2 2.13; 1 1.13")
 POW = _row("POW", np.power, FREE, "f32 i32", "1 1.10")
 ATAN2 = _row("ATAN2", np.arctan2, FREE, "f32 f64", "1 2.10")
-MAXIMUM = _row("MAXIMUM", _maximum, SAME_SCALE, MOVABLE, _EXTREMUM)
-MINIMUM = _row("MINIMUM", _minimum, SAME_SCALE, MOVABLE, _EXTREMUM)
+MAXIMUM = _row("MAXIMUM", _maximum, SAME_SCALE, MOVABLE, _EXTREMUM,
+               foldable=_holds_if_empty(_maximum))
+MINIMUM = _row("MINIMUM", _minimum, SAME_SCALE, MOVABLE, _EXTREMUM,
+               foldable=_holds_if_empty(_minimum))
 SQUARED_DIFFERENCE = _row("SQUARED_DIFFERENCE", lambda a, b: (a - b) ** 2, FREE, "f32 i32 qi8",
                           "i8 2 2.5; 1 1.13.1", scale_ratio_limits={"qi8": 2**12})
 PRELU = _row("PRELU", lambda x, slope: np.where(x < 0, x * slope, x), FREE, "f32 qi8 qu8",

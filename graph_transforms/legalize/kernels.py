@@ -2,8 +2,15 @@
 
 import numpy as np
 
-from graph_transforms.legalize.unsigned import UINT64, converted, flipped_for, is_exact_with_sign
+from graph_transforms.legalize.unsigned import (
+    UINT32,
+    UINT64,
+    converted,
+    flipped_for,
+    is_exact_with_sign,
+)
 from graph_transforms.rewrite import substitute
+from schemas import builder as b
 from schemas import ops
 from schemas.errors import Finding
 from schemas.graph import FLOAT32, INT32, INT64, Array, DType, Graph, Operator
@@ -34,6 +41,10 @@ def _retype(graph: Graph, op: Operator, dtype: DType) -> list[Finding]:
     if op.spec is ops.CAST and dtype == UINT64:
         substitute(graph, op, [converted(op.inputs[0], op.output.dtype)])
         return []
+    if op.spec is ops.DIV and dtype in (UINT32, INT64) and any(map(_exceeds_int32, op.inputs)):
+        quotient = b.long_division(*(b.cast(array, INT64) for array in op.inputs))
+        substitute(graph, op, [b.cast(quotient, dtype)])
+        return []
     message = f"LiteRT has no {op.spec.name} for {dtype}"
     stand_in = _stand_in(op, dtype)
     if stand_in is None:
@@ -57,6 +68,14 @@ def _retype(graph: Graph, op: Operator, dtype: DType) -> list[Finding]:
         return []
     remedy = f"It runs in {stand_in}, so larger values would come out wrong."
     return [Finding("narrowed", op.place, message, remedy, "warning")]
+
+
+def _exceeds_int32(x: Array) -> bool:
+    """Whether large values are to be expected. Most int64 values are sizes and indices."""
+    if x.data is not None and (x.data != x.data.astype(INT32)).any():
+        return True
+    op = x.made_by(ops.CAST)
+    return (op.inputs[0] if op and x.dtype == INT64 else x).dtype == UINT32
 
 
 def _stand_in(op: Operator, dtype: DType) -> DType | None:

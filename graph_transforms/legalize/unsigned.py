@@ -5,9 +5,9 @@ import numpy as np
 from schemas import builder as b
 from schemas import ops
 from schemas.graph import FLOAT32, INT64, Array, DType
-from schemas.ops.spec import OpSpec
+from schemas.ops.spec import SAME_SCALE, OpSpec
 
-UINT64 = np.dtype("uint64")
+UINT32, UINT64 = np.dtype("uint32"), np.dtype("uint64")
 # With a sign or without, these give the same bits.
 _MODULAR = "ADD SUB MUL NEG SUM REDUCE_PROD CUMSUM EQUAL NOT_EQUAL"
 # These only compare, so they are right once the top bit is flipped.
@@ -18,7 +18,7 @@ _ORDERED = (
 
 
 def is_exact_with_sign(spec: OpSpec) -> bool:
-    return spec.result is ops.SAME_SCALE or spec.name in f"{_MODULAR} {_ORDERED}".split()
+    return spec.result is SAME_SCALE or spec.name in f"{_MODULAR} {_ORDERED}".split()
 
 
 def flipped_for(spec: OpSpec, x: Array) -> Array:

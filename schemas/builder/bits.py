@@ -1,4 +1,4 @@
-"""Bitwise logic and shifts on any integer type, from XOR, RIGHT_SHIFT and BITCAST."""
+"""Bitwise logic, shifts and division for the integer types that have no kernel for them."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from schemas import ops
 from schemas.builder.arrange import broadcast_to, cast, reshape, take
-from schemas.graph import INT32, INT64, Array, constant
+from schemas.graph import FLOAT32, INT32, INT64, Array, constant
 
 _Binary = Callable[[Array, Array], Array]
 # By exponent, with 0 for 64.
@@ -50,6 +50,22 @@ def shift_left(x: Array, count: Array) -> Array:
 def shift_right(x: Array, count: Array) -> Array:
     """As `shift_left`. Signed types keep their sign."""
     return _on_vectors(_right if x.dtype.itemsize < 8 else _right_64, x, _bounded(count))
+
+
+def long_division(x: Array, y: Array) -> Array:
+    """The truncated quotient in int64, which has no DIV. Each float estimate adds 20 bits."""
+    floored = ops.FLOOR_MOD(x, y)
+    overshoots = ops.LOGICAL_AND(
+        ops.NOT_EQUAL(ops.LESS(x, 0), ops.LESS(y, 0)), ops.NOT_EQUAL(floored, 0)
+    )
+    multiple = ops.SUB(x, ops.SELECT_V2(overshoots, ops.SUB(floored, y), floored))
+    divisor = cast(y, FLOAT32)
+    # The first estimate falls short, so that it cannot overflow.
+    quotient = cast(ops.MUL(ops.DIV(cast(multiple, FLOAT32), divisor), 1 - 2**-21), INT64)
+    for _ in range(3):
+        rest = cast(ops.SUB(multiple, ops.MUL(quotient, y)), FLOAT32)
+        quotient = ops.ADD(quotient, cast(ops.ROUND(ops.DIV(rest, divisor)), INT64))
+    return quotient
 
 
 def _on_vectors(function: _Binary, x: Array, y: Array) -> Array:

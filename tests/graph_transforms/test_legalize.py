@@ -44,8 +44,8 @@ def test_narrowing_int64_is_never_silent():
 
 
 def test_a_type_that_nothing_can_hold_is_refused():
-    with pytest.raises(UnsupportedError, match="no ADD for uint64"):
-        convert(model("(uint64[4] x) => (uint64[4] y) { y = Add(x, x) }"), verify=False)
+    with pytest.raises(UnsupportedError, match="no SQRT for uint64"):
+        convert(model("(uint64[4] x) => (uint64[4] y) { y = Sqrt(x) }"), verify=False)
 
 
 @pytest.mark.parametrize("step", [1.0, 0.75])

@@ -63,7 +63,8 @@ def mel_weights(
     """Triangles whose corners are rounded down to whole bins."""
     bands, length = _fixed(bands, "num_mel_bins"), _fixed(length, "dft_length")
     edges = np.array([single(edge, "an edge") for edge in (low, high)])
-    mels = np.linspace(*2595 * np.log10(1 + edges / 700), bands + 2, endpoint=False)
+    first, last = 2595 * np.log10(1 + edges / 700)
+    mels = np.linspace(first, last, bands + 2, endpoint=False)
     corners = (length + 1) * 700 * (10 ** (mels / 2595) - 1) // single(rate, "sample_rate")
     left, peak, right = corners[:-2], corners[1:-1], corners[2:]
     bins = np.arange(length // 2 + 1)[:, None]

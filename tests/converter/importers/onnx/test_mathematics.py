@@ -1,5 +1,7 @@
 """Composite functions against numpy, at the values where a naive form goes wrong."""
 
+from fractions import Fraction
+
 import numpy as np
 import onnx
 import pytest
@@ -26,7 +28,9 @@ def whole_range(dtype):
     return np.append(drawn, np.array([limits.min, limits.max, 0, 1], dtype))
 
 
-@pytest.mark.parametrize("op", "Log1p Expm1 Asin Acos Atan Sinh Cosh Asinh Acosh Atanh".split())
+@pytest.mark.parametrize(
+    "op", ["Log1p", "Expm1", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"]
+)
 def test_relative_error_is_small_at_every_size(op):
     sizes = np.r_[np.geomspace(1e-30, 1e38, 300), np.linspace(0, 2, 201), 1 + 1e-6, 88, np.inf]
     x = np.float32(np.r_[sizes, -sizes])
@@ -69,10 +73,20 @@ def test_unsigned_arithmetic_is_exact(dtype):
     np.testing.assert_allclose(computed("Cast<to=1>(x)", "float", x=x), np.float32(x), rtol=1e-6)
 
 
-@pytest.mark.parametrize("dtype", ["uint32", "uint64"])
-def test_unsigned_division_is_warned_of(dtype):
+def test_division_of_large_values_is_exact():
+    x = whole_range("uint32")[:, None]
+    y = np.append(x[x > 0], np.uint32([3, 1000]))
+    np.testing.assert_array_equal(computed("Div(x, y)", x=x, y=y), x // y, strict=True)
+    x, y = whole_range("int64")[:, None], [1, 3, -7, 1000, 2**40 + 1, -(2**62)]
+    proto = model("(int64[24,1] x) => (int64[24,6] z) { z = Div(x, y) }", y=y)
+    got = run_litert(converter.convert(proto, verify=False).model, {"x": x})["z"]
+    assert got.tolist() == [[int(Fraction(int(p), q)) for q in y] for p in x.flat]
+
+
+def test_uint64_division_is_warned_of():
+    x, y = np.uint64([[7], [2]])
     with pytest.warns(converter.ConversionWarning, match="larger values would come out wrong"):
-        assert computed("Div(x, y)", x=np.array([7], dtype), y=np.array([2], dtype)) == 3
+        assert computed("Div(x, y)", x=x, y=y) == 3
 
 
 def test_determinants_with_zero_pivots():

@@ -71,7 +71,7 @@ def transpose_matrices_last(op: Operator) -> Array | None:
 def scale_queries_not_scores(op: Operator) -> Array | None:
     """(q @ k) * s -> (q * s) @ k, where the projection that makes q can take the factor."""
     scores, factor = _scaled(op) or (None, None)
-    product = scores and scores.sole_producer(ops.BATCH_MATMUL)
+    product = scores.sole_producer(ops.BATCH_MATMUL) if scores else None
     if product is None or not _takes_factor(product.inputs[0]) or is_rounded_soon(op.output):
         return None
     return like(product, ops.MUL(product.inputs[0], factor), product.inputs[1])

@@ -154,7 +154,7 @@ def _along_one_axis(op: Operator, limit: int) -> list[Array]:
     groups = _around(rank, [axis])
     moved = groups.index([axis])
     operands = [
-        np.full(x.shape, moved) if i == slot else _merged(x, groups)
+        np.full(np.shape(given), moved) if i == slot else _merged(x, groups)
         for i, x in enumerate(op.inputs)
     ]
     return op.spec.results(*operands, **op.options | ({"axis": moved} if slot is None else {}))

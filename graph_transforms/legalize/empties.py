@@ -42,12 +42,12 @@ def _may_turn_out_empty(array: Array) -> bool:
 def _readable(array: Array) -> Array:
     """LiteRT's Python interface cannot return an empty constant, but an empty SLICE it can.
 
-    Nor can it return a result that the data leave empty, unless a RESHAPE makes it.
+    Nor can it return an empty result that a kernel sized as it ran, so a TRANSPOSE copies that.
     """
-    if _may_turn_out_empty(array) and array.producer and array.producer.spec is not ops.RESHAPE:
+    if _may_turn_out_empty(array) and array.producer and array.producer.spec is not ops.TRANSPOSE:
         result = Array(array.dtype, array.shape, array.name)
         origins = array.producer.origins
-        Operator(ops.RESHAPE, [array, b.shape_of(array, INT32)], [result], {}, origins)
+        Operator(ops.TRANSPOSE, [array, constant(range(array.rank), INT32)], [result], {}, origins)
         return result
     if array.data is None or array.data.size:
         return array

@@ -7,7 +7,13 @@ from schemas.errors import Inexpressible
 from schemas.graph import INT32, Array
 
 
-@lowers(*(f"NonMaxSuppressionV{version}" for version in (2, 3, 4, 5)), const=("sigma",))
+@lowers("NonMaxSuppressionV2", "NonMaxSuppressionV3")
+@lowers("NonMaxSuppressionV4", outputs=("selected_indices", "valid_outputs"))
+@lowers(
+    "NonMaxSuppressionV5",
+    const=("sigma",),
+    outputs=("selected_indices", "selected_scores", "valid_outputs"),
+)
 def non_max_suppression(
     boxes: Array,
     scores: Array,

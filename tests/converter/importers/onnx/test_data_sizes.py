@@ -157,3 +157,12 @@ def test_padded_suppression_has_a_fixed_size_and_verifies(classes):
         got, want = run_litert(result.model, feed)["y"], run_onnxruntime(proto, feed)["y"]
         np.testing.assert_array_equal(got[: len(want)], want)
         assert (got[len(want) :] == -1).all()
+
+
+@pytest.mark.filterwarnings("ignore::converter.api.ConversionWarning")
+def test_suppression_survives_quantization():
+    proto, feed = suppression(1, 2, 30), detections(1, 2, 30, 0.5)
+    feed["b"] += np.random.default_rng(0).uniform(0, 0.5, (1, 30, 4)).astype(np.float32)
+    content = converter.convert(proto, quantize="int8", calibration=[feed]).model
+    want = run_onnxruntime(proto, feed)["y"]
+    np.testing.assert_array_equal(run_litert(content, feed)["y"], want)

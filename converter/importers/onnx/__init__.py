@@ -22,11 +22,12 @@ from converter.importers.onnx import (  # noqa: F401
     pooling,
     products,
     quantization,
+    randomness,
     recurrent,
     reductions,
     resize,
-    sequences,
     sampling,
+    sequences,
     spectra,
     unique,
 )

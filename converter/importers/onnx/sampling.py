@@ -1,61 +1,144 @@
-"""Random numbers. A seed is dropped: no other runtime could repeat the source's draws."""
+"""Ops that read a picture at computed positions."""
 
-from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
-from onnx import TensorProto
 
+from converter.importers.lowering import choice
+from converter.importers.onnx.convolution import Ints, read_windows
 from converter.importers.onnx.registry import lowers
-from converter.importers.onnx.storage import computed_type
 from schemas import builder as b
-from schemas import ops
+from schemas import dims, ops
 from schemas.dims import Dim
-from schemas.errors import InvalidOperands
-from schemas.graph import Array
-from schemas.ops.spec import OpSpec
+from schemas.graph import FLOAT32, Array, constant
+from schemas.ops.traits import agree
+
+BLENDS: dict[str, b.Blend] = {
+    "nearest": "nearest",
+    "linear": "linear",
+    "bilinear": "linear",
+    "cubic": "cubic",
+    "bicubic": "cubic",
+}
 
 
-def _drawn(spec: OpSpec, shape: Sequence[Dim], scale: float = 1, offset: float = 0) -> Array:
-    noise = b.scale(spec(np.array(shape, object)), scale)
-    return ops.ADD(noise, offset) if offset else noise
-
-
-# `dtype` names a float type, and all of those are computed in float32.
-@lowers("RandomNormal", "RandomNormalLike")
-def normal(
-    like: Array | None = None,
+@lowers("GridSample")
+def grid_sample(
+    x: Array,
+    grid: Array,
     *,
-    shape: Sequence[int] = (),
-    mean: float = 0.0,
-    scale: float = 1.0,
-    dtype: int = TensorProto.FLOAT,
-    seed: float = 0.0,
+    align_corners: int = 0,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
 ) -> Array:
-    return _drawn(ops.RANDOM_STANDARD_NORMAL, like.shape if like else shape, scale, mean)
+    batch, channels, *sizes = x.shape
+    agree(grid.shape[-1], len(sizes), "the coordinates of a point and the spatial axes")
+    paddings: dict[str, b.Outside] = {"zeros": "zeros", "border": "border"}
+    paddings["reflection"] = "centre" if align_corners else "side"
+    outside = paddings[choice("padding_mode", padding_mode, *paddings)]
+    points = b.reshape(grid, (batch, dims.product(grid.shape[1:-1]), len(sizes)))
+    axes = [b.exactly(b.expand_dims(b.positions(batch), 1))]
+    for axis, size in enumerate(sizes, 1):
+        # In ONNX's order of operations, which decides the ties of "nearest".
+        shifted = ops.ADD(b.take(points, -axis, 2), 1)
+        if align_corners:
+            position = ops.MUL(ops.MUL(shifted, 0.5), b.as_float(size - 1))
+        else:
+            position = ops.MUL(ops.SUB(ops.MUL(shifted, b.as_float(size)), 1), 0.5)
+        axes.append(b.taps_at(position, size, BLENDS[choice("mode", mode, *BLENDS)], outside))
+    values = reduce(ops.ADD, b.weighted_cells(b.move_axis(x, 1, -1), axes))
+    return b.move_axis(b.reshape(values, (batch, *grid.shape[1:-1], channels)), -1, 1)
 
 
-@lowers("RandomUniform", "RandomUniformLike")
-def uniform(
-    like: Array | None = None,
+@lowers("RoiAlign")
+def roi_align(
+    x: Array,
+    rois: Array,
+    batch_indices: Array,
     *,
-    shape: Sequence[int] = (),
-    low: float = 0.0,
-    high: float = 1.0,
-    dtype: int = TensorProto.FLOAT,
-    seed: float = 0.0,
+    coordinate_transformation_mode: str = "",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+    opset: int,
 ) -> Array:
-    return _drawn(ops.RANDOM_UNIFORM, like.shape if like else shape, high - low, low)
+    modes = ("output_half_pixel", "half_pixel")
+    given = coordinate_transformation_mode or modes[opset >= 16]
+    is_centred = choice("coordinate_transformation_mode", given, *modes) == "half_pixel"
+    corners = ops.SUB(b.scale(rois, spatial_scale), 0.5 * is_centred)
+    count, bins = rois.shape[0], (output_height, output_width)
+    axes, samples = [b.exactly(b.reshape(batch_indices, (count, 1, 1)))], []
+    for axis, (size, cells) in enumerate(zip(x.shape[2:], bins, strict=True)):
+        start, end = (b.reshape(b.take(corners, i - axis, 1), (count, 1, 1)) for i in (1, 3))
+        length = ops.SUB(end, start) if is_centred else ops.MAXIMUM(ops.SUB(end, start), 1)
+        position, weight = _bin_samples(start, ops.DIV(length, cells), cells, sampling_ratio, mode)
+        is_near = ops.LOGICAL_AND(
+            ops.GREATER_EQUAL(position, -1), ops.LESS_EQUAL(position, b.as_float(size))
+        )
+        weight = ops.MUL(weight, b.cast(is_near, FLOAT32))
+        samples.append(position.shape[2])
+        shape = (count, cells * samples[-1], 1) if axis == 0 else (count, 1, cells * samples[-1])
+        position = b.reshape(b.clamp(position, 0, b.as_float(size - 1)), shape)
+        taps = b.taps_at(position, size, "linear", "border")
+        axes.append([b.Tap(cell, ops.MUL(w, b.reshape(weight, shape))) for cell, w in taps])
+    is_mean = choice("mode", mode, "avg", "max") == "avg"
+    combine, total = (ops.ADD, ops.SUM) if is_mean else (ops.MAXIMUM, ops.REDUCE_MAX)
+    values = reduce(combine, b.weighted_cells(b.move_axis(x, 1, -1), axes))
+    grouped = b.reshape(values, (count * bins[0], samples[0], bins[1], samples[1], x.shape[1]))
+    return b.move_axis(b.reshape(total(grouped, (1, 3)), (count, *bins, x.shape[1])), -1, 1)
 
 
-@lowers("Bernoulli")
-def bernoulli(chance: Array, *, dtype: int = TensorProto.FLOAT, seed: float = 0.0) -> Array:
-    return b.cast(ops.LESS(_drawn(ops.RANDOM_UNIFORM, chance.shape), chance), computed_type(dtype))
+def _bin_samples(
+    start: Array, step: Array, bins: int, ratio: int, mode: str
+) -> tuple[Array, Array]:
+    """Positions as [boxes, bins, samples], and their weights. Boxes may need fewer than others."""
+    most: Dim | Array = ratio
+    needed = constant(float(ratio))
+    if ratio <= 0:
+        needed = ops.CEIL(step)
+        most = ops.REDUCE_MAX(b.concat([b.reshape(needed, [-1]), constant([1.0])], 0), [0])
+    index, divisor = b.cast(b.positions(most), FLOAT32), ops.MAXIMUM(needed, 1)
+    centres = ops.ADD(ops.MINIMUM(index, ops.SUB(divisor, 1)), 0.5)  # spare ones repeat the last
+    firsts = ops.ADD(start, ops.MUL(np.arange(bins, dtype=FLOAT32)[:, None], step))
+    position = ops.ADD(firsts, ops.DIV(ops.MUL(centres, step), divisor))
+    if mode == "max":
+        return position, b.cast(ops.GREATER(needed, 0), FLOAT32)
+    return position, ops.DIV(b.cast(ops.LESS(index, needed), FLOAT32), divisor)
 
 
-@lowers("Multinomial")
-def multinomial(
-    logits: Array, *, sample_size: int = 1, dtype: int = TensorProto.INT32, seed: float = 0.0
+@lowers("DeformConv")
+def deform_conv(
+    x: Array,
+    w: Array,
+    offset: Array,
+    bias: Array | None = None,
+    mask: Array | None = None,
+    *,
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    offset_group: int = 1,
+    pads: Ints = (),
+    strides: Ints = (),
 ) -> Array:
-    if logits.rank != 2:
-        raise InvalidOperands(f"the input must have 2 axes, but has {logits.rank}")
-    return b.cast(ops.MULTINOMIAL(logits, sample_size), computed_type(dtype))
+    """Gathers what each tap of the filters sees, and mixes that by a 1 x 1 convolution."""
+    windows = read_windows(x, kernel_shape or w.shape[2:], strides, dilations, pads, "NOTSET")
+    (batch, channels, *sizes), places = x.shape, dims.fixed(offset.shape[2:])
+    kernel = [window.size for window in windows]
+    rows, cells, points = batch * offset_group, dims.product(kernel), dims.product(places)
+    shifts = b.reshape(offset, (rows, cells, len(sizes), points))
+    within, at = (np.indices(shape).reshape(len(sizes), -1) for shape in (kernel, places))
+    axes = [b.exactly(b.reshape(b.positions(rows), (rows, 1, 1)))]
+    for axis, (window, size) in enumerate(zip(windows, sizes, strict=True)):
+        base = np.add.outer(within[axis] * window.dilation, at[axis] * window.stride)
+        position = ops.ADD(b.take(shifts, axis, 2), base - window.before)
+        axes.append(b.taps_at(position, size, "linear", "zeros"))
+    pictures = b.move_axis(b.reshape(x, (rows, channels // offset_group, *sizes)), 1, -1)
+    seen = reduce(ops.ADD, b.weighted_cells(pictures, axes))
+    seen = ops.MUL(seen, b.reshape(mask, (rows, cells, points, 1))) if mask else seen
+    seen = b.reshape(seen, (batch, offset_group, *seen.shape[1:]))
+    columns = b.reshape(b.transpose(seen, (0, 3, 1, 4, 2)), (batch, points, channels * cells))
+    y = b.convolve(columns, b.reshape(w, (w.shape[0], 1, -1)), bias, [b.Window()], group)
+    return b.move_axis(b.reshape(y, (batch, *places, w.shape[0])), -1, 1)

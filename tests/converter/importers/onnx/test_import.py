@@ -22,13 +22,13 @@ def op_names(graph):
 
 def test_every_obstacle_is_listed_once_and_dead_nodes_are_not():
     proto = model("""g (float[2,2] x, int64[2] s) => (float[] y, float[] z) {
-        a = Det(x) r = Relu(a) y = local.Mystery(r)
+        a = local.Riddle(x) r = Relu(a) y = local.Mystery(r)
         dead = local.Unused(x)
-        z = Tile(x, s)
+        z = Unsqueeze(x, s)
     }""")
     with pytest.raises(UnsupportedError) as error:
         graph_of(proto)
-    assert [f.where for f in error.value.findings] == ["Det 'a'", "Mystery 'y'", "Tile 'z'"]
+    assert [f.where for f in error.value.findings] == ["Riddle 'a'", "Mystery 'y'", "Unsqueeze 'z'"]
 
 
 def test_an_unknown_attribute_is_refused():

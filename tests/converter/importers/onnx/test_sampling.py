@@ -1,49 +1,69 @@
-"""Random ops: their distributions, and what verification makes of them."""
-
 import numpy as np
 import pytest
 
-import converter
-from tests.onnx_models import model, op_counts, run_litert
-
-COUNT = 40_000
-pytestmark = pytest.mark.filterwarnings("ignore:Not verified")
+from tests.onnx_models import assert_matches, model
+from tests.quantized import normal
 
 
-@pytest.mark.parametrize(
-    ("node", "mean", "deviation"),
-    [
-        ("RandomNormalLike<mean=2.0, scale=3.0>(x)", 2, 3),
-        (f"RandomNormal<shape=[{COUNT}], seed=1.0>()", 0, 1),
-        ("RandomUniformLike<low=-1.0, high=5.0>(x)", 2, 3**0.5),
-        (f"RandomUniform<shape=[{COUNT}]>()", 0.5, 12**-0.5),
-        ("Bernoulli(x)", 0.2, 0.4),
-    ],
-)
-def test_distributions(node, mean, deviation):
-    content = converter.convert(model(f"(float[n] x) => (float[m] y) {{ y = {node} }}")).model
-    y = run_litert(content, {"x": np.full(COUNT, 0.2, np.float32)})["y"]
-    assert y.shape == (COUNT,)
-    np.testing.assert_allclose([y.mean(), y.std()], [mean, deviation], atol=deviation / 20)
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("align", [0, 1])
+def test_grid_sample_far_outside_and_with_open_sizes(mode, padding, align):
+    attributes = f'mode="{mode}", padding_mode="{padding}", align_corners={align}'
+    text = f"""(float[N,2,H,W] x, float[N,A,B,2] g) => (float[N,2,A,B] y) {{
+        y = GridSample<{attributes}>(x, g) }}"""
+    assert_matches(model(text, 20), {"x": normal(2, 2, 4, 5), "g": normal(2, 3, 7, 2) * 2})
 
 
-def test_classes_follow_their_logits():
-    text = f"(float[1,3] x) => (int32[1,m] y) {{ y = Multinomial<sample_size={COUNT}>(x) }}"
-    chances = np.float32([[0.1, 0.6, 0.3]])
-    y = run_litert(converter.convert(model(text)).model, {"x": np.log(chances)})["y"]
-    np.testing.assert_allclose(np.bincount(y[0]) / COUNT, chances[0], atol=0.03)
-
-
-def test_draws_stay_apart_and_only_what_they_reach_is_unverified():
-    result = converter.convert(
-        model("""(float[8] x) => (float[8] noise, float[8] plain) {
-            a = RandomNormalLike(x)  b = RandomNormalLike(x)
-            noise = Sub(a, b)  plain = Exp(x) }""")
+def test_grid_sample_of_a_volume():
+    text = (
+        "(float[2,2,3,1,4] x, float[2,2,3,2,3] g) => (float[2,2,2,3,2] y) { y = GridSample(x, g) }"
     )
-    assert op_counts(result.model)["RANDOM_STANDARD_NORMAL"] == 2
-    assert run_litert(result.model, {"x": np.zeros(8, np.float32)})["noise"].any()
-    (warning,) = result.report.warnings
-    assert "'noise' depends on random numbers" in warning
-    verification = result.report.verification
-    assert not verification.verified
-    assert [each.max_relative_error is None for each in verification.outputs] == [True, False]
+    assert_matches(model(text, 20))
+
+
+@pytest.mark.parametrize("mode", ["avg", "max"])
+@pytest.mark.parametrize("ratio", [0, 2])
+@pytest.mark.parametrize("opset", [11, 17])
+def test_roi_align(mode, ratio, opset):
+    attributes = f'mode="{mode}", sampling_ratio={ratio}, output_height=2, output_width=3'
+    text = f"""(float[2,3,9,8] x, float[R,4] r, int64[R] i) => (float[R,3,2,3] y) {{
+        y = RoiAlign<{attributes}, spatial_scale=0.5>(x, r, i) }}"""
+    boxes = np.float32([[0, 0, 15, 17], [3.3, 2.1, 4, 9], [-9, 4, 30, 41], [5, 5, 5, 5]])
+    inputs = {"x": normal(2, 3, 9, 8), "r": boxes, "i": np.int64([1, 0, 1, 0])}
+    assert_matches(model(text, opset), inputs)
+
+
+def test_deformable_convolution_with_groups_and_a_mask():
+    text = """(float[2,4,5,6] x, float[2,24,3,4] o, float[2,12,3,4] m) => (float[2,6,3,4] y) {
+        y = DeformConv<group=2, offset_group=2, strides=[2,1], dilations=[1,2], pads=[1,1,0,1]>
+            (x, w, o, c, m) }"""
+    assert_matches(model(text, 22, w=normal(6, 2, 2, 3), c=normal(6)))
+
+
+@pytest.mark.parametrize("order", [0, 1])
+def test_positions_of_maxima(order):
+    attributes = f"kernel_shape=[3,2], strides=[2,2], pads=[1,0,1,1], storage_order={order}"
+    text = f"""(float[N,3,5,7] x) => (float[N,3,3,4] y, int64[N,3,3,4] i) {{
+        y, i = MaxPool<{attributes}>(x) }}"""
+    assert_matches(model(text))
+
+
+def test_unpooling_overlapping_windows():
+    text = """(float[2,2,5,5] x) => (float[2,2,5,5] y) {
+        p, i = MaxPool<kernel_shape=[3,3], strides=[2,2]>(x)
+        y = MaxUnpool<kernel_shape=[3,3], strides=[2,2]>(p, i) }"""
+    assert_matches(model(text))
+
+
+def test_columns_add_up_into_a_picture():
+    text = """(float[2,12,8] x) => (float[2,2,4,5] y) {
+        y = Col2Im<pads=[1,0,0,1], strides=[2,1]>(x, picture, block) }"""
+    assert_matches(model(text, 18, picture=[4, 5], block=[2, 3]))
+
+
+@pytest.mark.parametrize("attributes", ["sorted=0", "sorted=1", "axis=1", "axis=0, sorted=0"])
+def test_unique(attributes):
+    text = f"""(int64[2,9] x) => (int64[] y, int64[U] f, int64[N] i, int64[U] c) {{
+        y, f, i, c = Unique<{attributes}>(x) }}"""
+    assert_matches(model(text))

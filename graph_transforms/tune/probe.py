@@ -1,0 +1,20 @@
+"""How the transforms that need measurements get them, without knowing a runtime."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from schemas.graph import Array, Graph, Values
+
+
+class Probe(Protocol):
+    """Some samples, and a way to run any graph with the model's inputs on them."""
+
+    def __len__(self) -> int: ...
+
+    def observe(
+        self, graph: Graph, arrays: Sequence[Array], limit: int | None = None
+    ) -> Iterator[list[Values]]:
+        """The arrays' real values for each sample, or for `limit` evenly spread ones.
+
+        The arrays are the graph's, or are built on them. Only one sample is held at a time.
+        """

@@ -58,18 +58,25 @@ def _conv_shape(x: Array, w: Array, bias: Array, **options: Any) -> Shape:
     return _slid(x.shape, w.shape[1:3], w.shape[0], options)
 
 
-def _taps(
-    x: Values, kernel: Sequence[int], options: Mapping[str, Any], fill: float = 0
-) -> Iterator[tuple[int, int, Values]]:
-    """For each cell of the window, the input that it sees at every output position."""
+def padded_windows(
+    x: Values, kernel: Sequence[Any], options: Mapping[str, Any], fill: float = 0
+) -> Values:
+    """What each output position sees: batch, row, column, channel, and the window's two axes."""
     (window_h, stride_h, gap_h), (window_w, stride_w, gap_w) = geometry(kernel, options)
     if options["padding"] == "SAME":
         rows: Any = same_padding(x.shape[1], window_h, stride_h)
         columns: Any = same_padding(x.shape[2], window_w, stride_w)
         x = np.pad(x, [(0, 0), rows, columns, (0, 0)], constant_values=fill)
     windows = np.lib.stride_tricks.sliding_window_view(x, (window_h, window_w), (1, 2))
-    for i, j in np.ndindex(*kernel):
-        yield i, j, windows[:, ::stride_h, ::stride_w, :, i * gap_h, j * gap_w]
+    return windows[:, ::stride_h, ::stride_w, :, ::gap_h, ::gap_w]
+
+
+def _taps(
+    x: Values, kernel: Sequence[int], options: Mapping[str, Any], fill: float = 0
+) -> Iterator[tuple[int, int, Values]]:
+    """For each cell of the window, the input that it sees at every output position."""
+    windows = padded_windows(x, kernel, options, fill)
+    return ((i, j, windows[..., i, j]) for i, j in np.ndindex(*kernel))
 
 
 def _conv(x: Values, w: Values, bias: Values, **options: Any) -> Any:

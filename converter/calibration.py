@@ -1,8 +1,11 @@
-"""Measures the range of every float activation, by running the model in LiteRT."""
+"""Runs graphs on the calibration samples in LiteRT, for the transforms that need measurements."""
 
+import copy
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,93 +13,96 @@ from converter.exporter import write_model
 from converter.runtimes import Child, Crashed, RuntimeFailure
 from converter.samples import Sample, Samples
 from schemas import builder as b
-from schemas import ops
 from schemas.errors import InputError, VerificationError
-from schemas.graph import FLOAT32, Array, Graph, Model
-from schemas.quantization import MinMax
+from schemas.graph import Array, Graph, Model, Values
 
 PROBE = "probe"
 
 
-def calibrate(
-    model: Model, samples: Samples | Sequence[Sample], *, progress: bool
-) -> dict[Array, MinMax]:
-    """Ranges in the first signature. NaN and infinite extremes are returned as they are."""
-    if not len(samples):
-        raise InputError("There are no samples to calibrate on. Give at least one.")
-    graph = next(iter(model.signatures.values()))
-    with tempfile.TemporaryDirectory(prefix="toucan-") as folder, Child() as child:
-        probe, measured = _probe(graph)
-        path = Path(folder, "probe.tflite")
-        with path.open("wb") as file:
-            write_model(Model({PROBE: probe}), file)
-        answers: Iterable[dict[str, MinMax]] = _measure(child, path, graph, samples)
-        if progress:
-            from tqdm import tqdm
+@dataclass(frozen=True)
+class LiteRtProbe:
+    """Implements `graph_transforms.tune.probe.Probe`. Probes may take turns with one child."""
 
-            answers = tqdm(answers, "Calibrating", len(samples), leave=False, unit="sample")
-        lows, highs = np.full(len(measured), np.inf), np.full(len(measured), -np.inf)
-        for extremes in answers:
-            seen = [extremes.get(name, (np.inf, -np.inf)) for name in measured]
-            low, high = np.reshape(seen, (-1, 2)).T
-            lows, highs = np.minimum(lows, low), np.maximum(highs, high)
-    return _widened_constants(graph) | {
-        array: MinMax(0.0, 0.0) if low > high else MinMax(low, high)  # it was always empty
-        for array, low, high in zip(measured.values(), lows.tolist(), highs.tolist(), strict=True)
-    }
+    child: Child
+    samples: Samples
+    progress: bool = False
 
+    def __len__(self) -> int:
+        return len(self.samples)
 
-def _widened_constants(graph: Graph) -> dict[Array, MinMax]:
-    """XNNPACK unpacks these inside their readers, and leaves them undefined as outputs."""
-    return {
-        op.output: MinMax.of(x.quantization.dequantize(x.data) if x.quantization else x.data)
-        for op in graph.operators()
-        if op.spec is ops.DEQUANTIZE and (x := op.inputs[0]).data is not None
-    }
+    def observe(
+        self, graph: Graph, arrays: Sequence[Array], limit: int | None = None
+    ) -> Iterator[list[Values]]:
+        for answers in self._ask(graph, arrays, limit, "run"):
+            pairs = zip(arrays, answers, strict=True)
+            yield [a.quantization.dequantize(x) if a.quantization else x for a, x in pairs]
 
+    def extremes(
+        self, graph: Graph, arrays: Sequence[Array], by_channel: bool
+    ) -> Iterator[list[Values]]:
+        return self._ask(graph, arrays, None, "extremes", by_channel)
 
-def _probe(graph: Graph) -> tuple[Graph, dict[str, Array]]:
-    """A copy with every activation as an output, and the arrays that those stand for."""
-    probe = graph.copy()
-    twins = dict(zip(graph.arrays(), probe.arrays(), strict=True))
-    for array, twin in twins.items():
-        if array.trained and array.data is None:  # a trained range may stand in for a ReLU
-            twins[array] = b.clamp(twin, *array.trained.minmax)
-            probe.replace(twin, twins[array])
-    known = _widened_constants(graph)
-    computed = [*graph.inputs, *(array for array in twins if array.producer)]
-    activations = (a for a in computed if a.dtype == FLOAT32 and a not in known)
-    measured = {str(number): array for number, array in enumerate(activations)}
-    if measured:
-        probe.output_names, probe.outputs = list(measured), [twins[a] for a in measured.values()]
-        probe.relink()
-    return probe, measured
+    def _ask(
+        self, graph: Graph, arrays: Sequence[Array], limit: int | None, request: str, *rest: Any
+    ) -> Iterator[list[Values]]:
+        count = min(limit or len(self), len(self)) if arrays else 0
+        indices = [index * len(self) // count for index in range(count)]
+        with tempfile.TemporaryDirectory(prefix="toucan-") as folder:
+            path = Path(folder, "probe.tflite")
+            with path.open("wb") as file:
+                write_model(Model({PROBE: _with_outputs(graph, arrays)}), file)
+            answers: Iterable[Sample] = self._answers(path, graph, indices, request, rest)
+            if self.progress:
+                from tqdm import tqdm
 
+                answers = tqdm(answers, "Calibrating", count, leave=False, unit="sample")
+            for answer in answers:
+                yield [answer[str(number)] for number in range(len(arrays))]
 
-def _measure(
-    child: Child, path: Path, graph: Graph, samples: Samples | Sequence[Sample]
-) -> Iterator[dict[str, MinMax]]:
-    def read(index: int) -> Sample:
-        sample, ports = samples[index], zip(graph.input_names, graph.inputs, strict=True)
-        return {name: np.asarray(sample[name], array.dtype, "C") for name, array in ports}
+    def _answers(
+        self, path: Path, graph: Graph, indices: list[int], request: str, rest: tuple[Any, ...]
+    ) -> Iterator[Sample]:
+        def read(index: int) -> Sample:
+            sample, ports = self.samples[index], zip(graph.input_names, graph.inputs, strict=True)
+            return {name: np.asarray(sample[name], array.dtype, "C") for name, array in ports}
 
-    child.send("load_litert", str(path), True)
-    sample = read(0)
-    try:
-        child.receive()
-        child.call("allocate", PROBE, {name: x.shape for name, x in sample.items()})
-    except RuntimeFailure as error:
-        raise VerificationError(f"LiteRT cannot load the model to calibrate it: {error}") from None
-    for number in range(1, len(samples) + 1):
-        child.send("extremes", PROBE, sample)
-        if number < len(samples):
-            sample = read(number)  # while the child runs the one before
+        if not indices:
+            return
+        sample = read(indices[0])
         try:
-            yield child.receive()
+            self.child.call("load_litert", str(path), True)
+            self.child.call("allocate", PROBE, {name: x.shape for name, x in sample.items()})
+        except RuntimeFailure as error:
+            raise VerificationError(
+                f"LiteRT cannot load the model to measure it: {error}"
+            ) from None
+        self.child.send(request, PROBE, sample, *rest)
+        for index, following in zip(indices, [*indices[1:], None], strict=True):
+            sample = {} if following is None else read(following)
+            answer = self._receive(index)
+            if following is not None:  # the child runs it while the caller works on this answer
+                self.child.send(request, PROBE, sample, *rest)
+            yield answer
+        self.child.call("unload")
+
+    def _receive(self, index: int) -> Sample:
+        try:
+            return dict(self.child.receive())
         except Crashed as error:
             raise VerificationError(f"LiteRT failed during calibration: {error}") from None
         except RuntimeFailure as error:
             raise InputError(
-                f"The model cannot run on calibration sample {number}: {error}. "
+                f"The model cannot run on calibration sample {index + 1}: {error}. "
                 "Check that the sample's sizes and indices suit the model."
             ) from None
+
+
+def _with_outputs(graph: Graph, arrays: Sequence[Array]) -> Graph:
+    view = copy.copy(graph)
+    view.output_names, view.outputs = list(map(str, range(len(arrays)))), list(arrays)
+    probe = view.copy()
+    for array in probe.arrays():
+        if array.trained and array.data is None and not array.quantization:
+            # A trained range may stand in for a ReLU.
+            probe.replace(array, b.clamp(array, *array.trained.minmax))
+    return probe

@@ -10,7 +10,7 @@ from converter.samples import Port, Sample, Samples, open_samples
 from schemas.graph import Graph
 from schemas.quantization import QuantizedType
 
-HELD_OUT_SHARE, MOST_HELD_OUT = 10, 16  # one in ten
+HELD_OUT_SHARE, JUDGING_SHARE, MOST_HELD_OUT = 10, 5, 16  # one in ten, and one in five
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,17 @@ def open_datasets(data: Data, graph: Graph, *, calibrates: bool) -> Iterator[Dat
             yield Datasets(*hold_out(calibration), "held-out calibration samples", opened)
 
 
-def hold_out(samples: Samples) -> tuple[Samples, Samples]:
+def split_for_tuning(samples: Samples) -> tuple[Samples, Samples]:
+    """Those that shape the candidates, and those that judge them. A handful has to do both."""
+    if len(samples) < 2 * JUDGING_SHARE:
+        return samples, samples
+    return hold_out(samples, JUDGING_SHARE)
+
+
+def hold_out(samples: Samples, share: int = HELD_OUT_SHARE) -> tuple[Samples, Samples]:
     """Most of the samples, and an evenly spread few."""
     total = len(samples)
-    count = min(max(total // HELD_OUT_SHARE, 1), MOST_HELD_OUT)
+    count = min(max(total // share, 1), MOST_HELD_OUT)
     few = [(2 * index + 1) * total // (2 * count) for index in range(count)]
     return samples.subset(sorted({*range(total)} - {*few})), samples.subset(few)
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 
 from converter.importers.interface import Selection
 from converter.samples import Pictures
+from graph_transforms.quantize.modes import MODES
 from schemas.errors import InputError
-
-MODES = ("int8", "uint8")
 
 PerPort = str | Mapping[str, str] | None
 
@@ -21,10 +20,20 @@ class Quantization:
     drop_fake_quant: bool = False
     nudge_weights: bool = False
     share_concat_ranges: bool = False
+    effort: str = "best"
+    min_sqnr: float | None = None
+    precision: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.mode is not None:
             choose("quantize", self.mode, MODES)
+        choose("effort", self.effort, ("best", "fast"))
+        for pattern, mode in self.precision.items():
+            choose(f"precision: {pattern!r}", mode, (*MODES, "float32"))
+        if self.mode is None and (self.precision or self.min_sqnr is not None):
+            raise InputError(
+                "`precision` and `min_sqnr` make exceptions to a mode. Add `quantize`."
+            )
         for name, ends in self.ranges.items():
             _check_range(f"ranges: {name!r}", ends)
         if self.default_range is not None:

@@ -17,11 +17,14 @@ from converter.report import Report, count_ops, signatures_of
 from converter.sources import Source
 from converter.verification import How, Verifier
 from graph_transforms.fuse import fuse
+from graph_transforms.integer_forms import use_integer_forms
 from graph_transforms.layout import optimize_layout
 from graph_transforms.legalize import legalize
 from graph_transforms.ports import use_channels_last, use_int32
 from graph_transforms.quantize.drop_fake_quant import drop_fake_quant
+from graph_transforms.quantize.float16 import keep_float16
 from graph_transforms.quantize.integer_ports import settle_codes
+from graph_transforms.quantize.plan import Scheme
 from graph_transforms.quantize.settle import has_roundings, settle_roundings
 from graph_transforms.signatures import merge_twin_signatures
 from graph_transforms.simplify import simplify
@@ -59,14 +62,16 @@ def run(
 
         scheme = settle_codes(entry, scheme)
         warnings += quantizing.prepare(imported, wanted, scheme)
-        warnings += rewrite(model, ports)
         outcome, samples = quantizing.Outcome(), data.calibration if calibrates else None
+        warnings += rewrite(model, ports, scheme if samples else None)
         if scheme:
             samples = samples and channels_last(samples, ports.nhwc)
             samples = samples and dequantized(samples, scheme.input_grids)
             outcome = quantizing.finish(model, wanted, scheme, samples, job.progress)
         elif job.data.calibration is not None or wanted.ranges or wanted.default_range:
             warnings.append("The file is float: `calibration` and ranges need `quantize`.")
+        if imported.has_float16_weights and not scheme:
+            notes += keep_float16(model)
         draft.write(model)
         verification = verifier.verify(draft.path, model, how) if verifier else None
 
@@ -91,7 +96,8 @@ def run(
         return draft.publish(report)
 
 
-def rewrite(model: Model, ports: Ports) -> list[str]:
+def rewrite(model: Model, ports: Ports, scheme: Scheme | None = None) -> list[str]:
+    """`scheme` is given if the model will be calibrated, as integer forms have new arrays."""
     for graph in model.entries():
         use_channels_last(graph, ports.nhwc)
         narrowed = (
@@ -103,6 +109,8 @@ def rewrite(model: Model, ports: Ports) -> list[str]:
         simplify(graph)
         optimize_layout(graph)
         fuse(graph)
+        if scheme and graph is model.entries()[0]:
+            use_integer_forms(graph, scheme.mode_of)
         drop_fake_quant(graph)
     return legalize(model)
 

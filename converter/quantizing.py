@@ -2,22 +2,26 @@
 
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from converter.calibration import calibrate
+from converter.calibration import LiteRtProbe
+from converter.datasets import split_for_tuning
 from converter.importers.interface import Imported, unknown_name
 from converter.options import Quantization
 from converter.ports import GRID_TYPES, Ports
 from converter.report import FloatOp
+from converter.runtimes import Child
 from converter.samples import Samples
 from graph_transforms.quantize.ensure_uint8_weights_safe import ensure_uint8_weights_safe
 from graph_transforms.quantize.float16 import widen_float16_weights
-from graph_transforms.quantize.hardcode_min_max import hardcode_min_max, share_concat_ranges
-from graph_transforms.quantize.plan import Scheme, exact_activations
-from graph_transforms.quantize.quantize import quantize
+from graph_transforms.quantize.hardcode_min_max import share_concat_ranges
+from graph_transforms.quantize.modes import INTEGER_MODES, is_match
+from graph_transforms.quantize.plan import Scheme, exact_mode
 from graph_transforms.quantize.settle import Policy, mark_ranges, settle_roundings
+from graph_transforms.tune.candidate import Candidate
+from graph_transforms.tune.extremes import measure_extremes, ranges_of
+from graph_transforms.tune.scoring import Judge
+from graph_transforms.tune.search import tune
 from schemas.errors import InputError, VerificationError
-from schemas.graph import FLOAT32, Array, Model
+from schemas.graph import FLOAT32, Array, Graph, Model
 from schemas.quantization import MinMax
 from schemas.rules import check_quantization
 
@@ -38,7 +42,9 @@ def scheme_for(imported: Imported, wanted: Quantization, ports: Ports) -> Scheme
         {name: dtype for name, dtype in types.items() if dtype.name in GRID_TYPES}
         for types in (ports.input_types, ports.output_types)
     )
-    scheme = Scheme(np.dtype(wanted.mode or "int8"), input_types, output_types)
+    scheme = Scheme(wanted.mode or "int8", input_types, output_types, precision=wanted.precision)
+    if wanted.mode and wanted.default_range:
+        scheme = replace(scheme, default_range=MinMax(*wanted.default_range))
     sealed = (op for op in imported.model.operators() if op.is_sealed)
     if wanted.mode and any(array.quantization for op in sealed for array in op.inputs + op.outputs):
         raise InputError(
@@ -82,16 +88,20 @@ def prepare(imported: Imported, wanted: Quantization, scheme: Scheme | None) -> 
 def finish(
     model: Model, wanted: Quantization, scheme: Scheme, samples: Samples | None, progress: bool
 ) -> Outcome:
-    graph, is_exact = next(model.graphs()), scheme.reach == "trained"
+    entry, is_exact = next(model.graphs()), scheme.reach == "trained"
     if is_exact:
-        scheme = replace(scheme, activations=exact_activations(graph))
+        scheme = replace(scheme, mode=exact_mode(entry))
     if wanted.share_concat_ranges:
-        share_concat_ranges(graph)
-    measured = calibrate(model, samples, progress=progress) if samples else {}
-    ranges = hardcode_min_max(graph, measured, exact=is_exact)
-    if wanted.default_range and wanted.mode:
-        ranges = dict.fromkeys(graph.arrays(), MinMax(*wanted.default_range)) | ranges
-    plan = quantize(graph, ranges, scheme)
+        share_concat_ranges(entry)
+    _require_matches(entry, scheme)
+    candidate = Candidate(entry, {})
+    if samples:
+        with Child() as child:
+            candidate = _measured(entry, wanted, scheme, LiteRtProbe(child, samples, progress))
+    graph, plan = candidate.quantized(scheme)
+    model.signatures = {key: graph if g is entry else g for key, g in model.signatures.items()}
+    if candidate.steps:
+        plan.notes.append(f"Tuned by {', '.join(candidate.steps)}.")
     may_nudge = wanted.nudge_weights or wanted.default_range is not None or is_exact
     if nudged := ensure_uint8_weights_safe(graph, nudge=may_nudge):
         plan.notes.append(f"{nudged} uint8 weights moved from code 0 to 1, for the fast kernels.")
@@ -100,7 +110,29 @@ def finish(
     if not (wanted.mode or any(op.spec.result.kind != "same" for op in plan.integer)):
         return Outcome()
     float_ops = [FloatOp(op.spec.name, op.place, reason) for op, reason in plan.floating.items()]
-    return Outcome(scheme.activations.name, float_ops, plan.notes, plan.warnings)
+    listed = float_ops if scheme.mode in INTEGER_MODES else []
+    return Outcome(scheme.mode, listed, plan.notes, plan.warnings)
+
+
+def _measured(graph: Graph, wanted: Quantization, scheme: Scheme, probe: LiteRtProbe) -> Candidate:
+    is_tuned = wanted.effort == "best"
+    has_grids = INTEGER_MODES.keys() & {scheme.mode, *scheme.precision.values()}
+    extremes = {}
+    if has_grids or scheme.input_types or scheme.output_types:
+        extremes = measure_extremes(graph, probe, by_channel=is_tuned)
+    plain = Candidate(graph, ranges_of(extremes))
+    if not is_tuned or scheme.mode == "float16":
+        return plain
+    fit, judged = (replace(probe, samples=part) for part in split_for_tuning(probe.samples))
+    return tune(plain, extremes, scheme, fit, Judge(graph, judged))
+
+
+def _require_matches(graph: Graph, scheme: Scheme) -> None:
+    operators = graph.operators()
+    for pattern in scheme.precision:
+        if not any(is_match(op, pattern) for op in operators):
+            names = dict.fromkeys(name for op in operators for each in op.origins for name in each)
+            raise unknown_name("precision", pattern, "node or op type", names)
 
 
 def _named(imported: Imported, name: str) -> Array:

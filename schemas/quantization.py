@@ -42,6 +42,7 @@ class QuantizedType:
     axis: int | None
     storage_min: int
     storage_max: int
+    is_int4: bool = False  # the codes are held as int8, and the file has two in each byte
 
     def __post_init__(self) -> None:
         limits = np.iinfo(self.dtype)
@@ -71,7 +72,9 @@ class QuantizedType:
     def covering(
         cls, minmax: MinMax, dtype: DTypeLike, *, narrow_range: bool = False, num_bits: int = 64
     ) -> QuantizedType:
-        """The per-tensor grid over a range, on which real zero is exact."""
+        """The per-tensor grid over a range, on which real zero is exact. int16 is symmetric."""
+        if np.dtype(dtype) == np.int16:
+            return cls.of(dtype, max(-minmax.min, minmax.max, SMALLEST_SCALE * 2**15) / (2**15 - 1))
         low, high = storage_bounds(dtype, narrow_range=narrow_range)
         high = min(high, low - narrow_range + 2**num_bits - 1)
         scale = max(minmax.span / (high - low), SMALLEST_SCALE)

@@ -8,7 +8,7 @@ import numpy as np
 
 from schemas import ops
 from schemas.errors import Finding
-from schemas.graph import Array, Model, Operator
+from schemas.graph import Array, DType, Model, Operator
 from schemas.ops.opaque import Opaque
 from schemas.ops.spec import type_code
 from schemas.quantization import QuantizedType
@@ -43,13 +43,11 @@ def check_quantization(model: Model) -> list[Finding]:
     ]
 
 
-def smallest_output_scale(op: Operator, input_scales: Sequence[float | None]) -> float:
-    """The finest result that the kernel accepts, given each operand's largest scale; else 0.
-
-    The limit is that of the result's type if it is quantized already, and of int8 otherwise.
-    """
-    code = _code(op.output) if op.output.quantization else "qi8"
-    if not (limit := op.spec.scale_ratio_limits.get(code)):
+def smallest_output_scale(
+    op: Operator, input_scales: Sequence[float | None], dtype: DType
+) -> float:
+    """The finest result that the kernel accepts, given each operand's largest scale; else 0."""
+    if not (limit := op.spec.scale_ratio_limits.get(type_code(dtype, quantized=True))):
         return 0.0
     scales = [scale or 0.0 for scale in input_scales]
     factors = next((each.accumulates for each in op.spec.operands if each.accumulates), None)
@@ -235,6 +233,9 @@ def _bias_has_accumulator_scale(op: Operator) -> Iterator[str]:
 @_rule("scale-ratio", "Widen the range of the result.")
 def _result_is_not_too_fine(op: Operator) -> Iterator[str]:
     scales = [max(a.quantization.scales) if a.quantization else None for a in op.inputs]
-    grid, limit = op.output.quantization, smallest_output_scale(op, scales) / RATIO_MARGIN
+    grid, limit = (
+        op.output.quantization,
+        smallest_output_scale(op, scales, op.output.dtype) / RATIO_MARGIN,
+    )
     if grid and limit and grid.scale < limit * (1 + 1e-6):
         yield f"the result's scale is {grid.scale:.3g}, and the kernel needs more than {limit:.3g}"

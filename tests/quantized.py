@@ -70,7 +70,11 @@ def sqnr(got, want):
 def quantized(proto, least_db=25, **options):
     """The result of converting, once the file has come close to onnxruntime on its samples."""
     samples = samples_for(proto)
-    result = convert(proto, **{"quantize": "int8", "calibration": samples, **options}, verify=False)
+    result = convert(
+        proto,
+        **{"quantize": "int8", "calibration": samples, "effort": "fast", **options},
+        verify=False,
+    )
     rows = [{name: x[i] for name, x in samples.items()} for i in range(8)]
     got = [run_litert(result.model, row) for row in rows]
     want = [run_onnxruntime(proto, row) for row in rows]

@@ -24,7 +24,13 @@ FOR_ALL_OR_ONE: dict[str, Any] = {"multiple": True, "callback": by_name(str, or_
 @click.option("--signature", metavar="NAME", help="Convert only this one. Default: all.")
 @click.option("--tag", "tags", multiple=True, metavar="TAG",
               help="Picks a SavedModel's meta graph. Default: serve. Repeatable.")
-@click.option("--quantize", metavar="MODE", help="int8, or the legacy uint8. Default: float.")
+@click.option("--quantize", metavar="MODE",
+              help="int8, uint8, int16x8, float16, dynamic-int8 or dynamic-int4. Default: float.")
+@click.option("--effort", metavar="EFFORT", help="best (default), or fast: plain min/max ranges.")
+@click.option("--min-sqnr", type=float, metavar="DB",
+              help="Widen the most harmful layers until every output reaches this.")
+@click.option("--precision", multiple=True, metavar="GLOB=MODE", callback=by_name(str),
+              help="Another mode, or float32, for nodes by name or type. Repeatable.")
 @click.option("--calibration", metavar="PATH",
               help="Typical inputs: .npz, .npy, or a folder of these or of pictures.")
 @click.option("--max-samples", type=int, metavar="N", help="Use at most so many. Default: 500.")

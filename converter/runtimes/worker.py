@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import queue
@@ -50,9 +51,8 @@ class Worker:
     def run(self, signature: str, inputs: Tensors) -> Tensors:
         return dict(self.session.run(signature, inputs))
 
-    def extremes(self, signature: str, inputs: Tensors) -> dict[str, tuple[float, float]]:
-        outputs = self.session.run(signature, inputs)
-        return {name: (float(x.min()), float(x.max())) for name, x in outputs if x.size}
+    def extremes(self, signature: str, inputs: Tensors, by_channel: bool) -> Tensors:
+        return {name: _extremes(x, by_channel) for name, x in self.session.run(signature, inputs)}
 
 
 class LiteRT:
@@ -140,6 +140,15 @@ class OnnxRuntime:
     def run(self, signature: str, inputs: Tensors) -> Iterator[tuple[str, NDArray[Any]]]:
         names = [output.name for output in self.session.get_outputs()]
         return zip(names, self.session.run(names, dict(inputs)), strict=True)
+
+
+def _extremes(x: NDArray[Any], by_channel: bool) -> NDArray[Any]:
+    width = max(x.shape[-1], 1) if by_channel and x.ndim else 1
+    # numpy is slow over short rows, so several are reduced side by side.
+    group = math.gcd(x.size // width, 2 ** max(11 - width.bit_length(), 0)) if by_channel else 1
+    rows = x.reshape(-1, group * width)
+    lows, highs = rows.min(0, initial=np.inf), rows.max(0, initial=-np.inf)
+    return np.array([lows.reshape(-1, width).min(0), highs.reshape(-1, width).max(0)], float)
 
 
 def _cut(source: str | bytes, inputs: Mapping[str, str], outputs: list[str]) -> bytes:

@@ -5,18 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
+
+from graph_transforms.quantize.modes import INTEGER_MODES
 from graph_transforms.quantize.plan import Plan, Scheme, range_of, real_operands
 from graph_transforms.quantize.weights import is_layer, weight_grid
 from schemas.errors import Finding, InputError
 from schemas.graph import FLOAT32, Array, DType, Graph, Operator
 from schemas.ops.spec import BLENDED
-from schemas.quantization import MinMax, QuantizedType
+from schemas.quantization import MinMax, QuantizedType, storage_bounds
 from schemas.rules import smallest_output_scale
 
 # A tie may cost an array's other readers one bit. Past that, a QUANTIZE is the better price.
 MOST_WIDENING = 2
 EMPTY_SPAN = 1e-4  # for an array that was zero in every sample
+INT16, INT16_HEADROOM = np.dtype(np.int16), 2  # with bits to spare, clipping is the greater risk
 RATIO_ROUNDS = 8  # a coarser grid can affect an earlier op that shares it
 
 
@@ -62,69 +67,80 @@ class Tie:
 
 
 class Grids:
+    """An array has a grid in each type in which an integer op writes or reads it."""
+
     def __init__(
         self, graph: Graph, plan: Plan, measured: Mapping[Array, MinMax], scheme: Scheme
     ) -> None:
-        self.dtype: DType = scheme.activations
-        self.measured = measured
-        self.ties: dict[Array, Tie] = {}
+        self.measured, self.types = measured, plan.integer
+        self.ties: dict[tuple[Array, DType], Tie] = {}
         for op in plan.integer:
             self._tie(op)
-        for name in scheme.input_types.keys() & graph.input_names:
-            self._tie_of(graph.inputs[graph.input_names.index(name)])
-        for name in scheme.output_types.keys() & graph.output_names:
-            self._tie_of(graph.outputs[graph.output_names.index(name)])
+        for types, names, arrays in (
+            (scheme.input_types, graph.input_names, graph.inputs),
+            (scheme.output_types, graph.output_names, graph.outputs),
+        ):
+            for name in types.keys() & names:
+                self.at_port(arrays[names.index(name)], types[name])
         self._require_ranges()
         for _ in range(RATIO_ROUNDS):
             if not sum(map(self._respect_ratio, plan.integer)):
                 break
 
-    def of(self, array: Array) -> QuantizedType:
-        """The grid on which the array is written."""
-        tie = self._tie_of(array)
+    def of(self, array: Array, dtype: DType) -> QuantizedType:
+        tie = self._tie_of(array, dtype)
         if tie.fixed:
             return tie.fixed
         minmax = tie.minmax if tie.minmax and tie.minmax.span else MinMax(0.0, EMPTY_SPAN)
-        grid = QuantizedType.covering(minmax, self.dtype)
+        if dtype == INT16 and array.data is None:
+            minmax = MinMax(minmax.min * INT16_HEADROOM, minmax.max * INT16_HEADROOM)
+        grid = QuantizedType.covering(minmax, dtype)
         if grid.scale >= tie.smallest_scale:
             return grid
-        return QuantizedType.of(self.dtype, tie.smallest_scale, grid.zero_point)
+        return QuantizedType.of(dtype, tie.smallest_scale, grid.zero_point)
 
     def read_by(self, op: Operator, array: Array) -> QuantizedType:
         """The grid on which the op needs one of its data operands."""
-        return self.of(op.output if op.spec.result.kind == "same" else array)
+        return self.of(op.output if op.spec.result.kind == "same" else array, self.types[op])
 
-    def _tie_of(self, array: Array) -> Tie:
-        if array not in self.ties:
+    def at_port(self, array: Array, dtype: DType) -> QuantizedType:
+        """If the ops have the array in another type of 8 bits, a grid that holds all its values."""
+        others = [t for t in INTEGER_MODES.values() if t.itemsize == 1 and (array, t) in self.ties]
+        if (array, dtype) in self.ties or not others:
+            return self.of(array, dtype)
+        inner = self.of(array, others[0])
+        if dtype == INT16:  # it has no zero point
+            reach = max(inner.storage_max - inner.zero_point, inner.zero_point - inner.storage_min)
+            return QuantizedType.of(dtype, inner.scale / (storage_bounds(dtype)[1] // reach))
+        shift = storage_bounds(dtype)[0] - storage_bounds(inner.dtype)[0]
+        return QuantizedType.of(dtype, inner.scale, inner.zero_point + shift)
+
+    def _tie_of(self, array: Array, dtype: DType) -> Tie:
+        if (array, dtype) not in self.ties:
             minmax = range_of(array, self.measured)
-            tie = self.ties[array] = Tie(minmax, readers=len(array.consumers) + array.is_root)
+            tie = Tie(minmax, _given_grid(array, dtype), len(array.consumers) + array.is_root)
             tie.narrowest = minmax.span if minmax else math.inf
-            if array.minmax:
-                tie.fixed = QuantizedType.covering(
-                    array.minmax,
-                    self.dtype,
-                    narrow_range=array.narrow_range,
-                    num_bits=array.num_bits or 8,
-                )
-        return self.ties[array].root
+            self.ties[array, dtype] = tie
+        return self.ties[array, dtype].root
 
     def _tie(self, op: Operator) -> None:
+        tie_of = partial(self._tie_of, dtype=self.types[op])
         operands = list(dict.fromkeys(real_operands(op).values()))
         computed = [array for array in operands if array.data is None]
         results = [array for array in op.outputs if array.dtype == FLOAT32]
         for array in computed + results:
-            self._tie_of(array)
+            tie_of(array)
         if op.spec.result.kind == "fixed":
-            self._tie_of(op.output).fixed = op.spec.result.fixed_grid(self.dtype)
+            tie_of(op.output).fixed = op.spec.result.fixed_grid(self.types[op])
         if op.spec.result.kind != "same":
             return
-        own = self._tie_of(op.output)
+        own = tie_of(op.output)
         for array in results[1:]:
-            own.absorb(self._tie_of(array))
+            own.absorb(tie_of(array))
             own.readers += 1
         if op.spec.result is BLENDED:
             own.readers += 1  # a narrower grid of the result's would clip what is averaged
-        theirs = [self._tie_of(array) for array in computed]
+        theirs = [tie_of(array) for array in computed]
         if not own.minmax:  # a measured range already covers the constants that matter
             own.minmax = _union(
                 [range_of(a, self.measured) for a in operands if a.data is not None]
@@ -141,7 +157,7 @@ class Grids:
                 own.absorb(tie.root)
 
     def _require_ranges(self) -> None:
-        lacking = [a for a, tie in self.ties.items() if not (tie.root.minmax or tie.root.fixed)]
+        lacking = {a: 0 for (a, _), t in self.ties.items() if not (t.root.minmax or t.root.fixed)}
         if lacking:
             raise InputError(
                 "Quantizing needs a range for each array below. Give samples with `calibration`, "
@@ -157,11 +173,27 @@ class Grids:
         if is_layer(op):
             grids[1] = weight_grid(op, next(iter(grids.values())))
         scales = [max(grids[i].scales) if i in grids else None for i in range(len(op.inputs))]
-        needed, tie = smallest_output_scale(op, scales), self._tie_of(op.output)
-        if tie.fixed or self.of(op.output).scale >= needed:
+        dtype = self.types[op]
+        needed, tie = smallest_output_scale(op, scales, dtype), self._tie_of(op.output, dtype)
+        if tie.fixed or self.of(op.output, dtype).scale >= needed:
             return False
         tie.smallest_scale = 2 * needed
         return True
+
+
+def _given_grid(array: Array, dtype: DType) -> QuantizedType | None:
+    if (
+        array.trained
+        and dtype == INT16
+        and array.trained.num_bits <= 8
+        and not array.channel_ranges
+    ):
+        grid = array.trained.stored_as(np.int8)
+        bounds = grid.storage_min - grid.zero_point, grid.storage_max - grid.zero_point
+        return QuantizedType.of(dtype, grid.scale, bounds=bounds)
+    return array.minmax and QuantizedType.covering(
+        array.minmax, dtype, narrow_range=array.narrow_range, num_bits=array.num_bits or 16
+    )
 
 
 def _union(ranges: list[MinMax | None]) -> MinMax | None:

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from graph_transforms.quantize.modes import INTEGER_MODES, mode_of
 from graph_transforms.quantize.weights import has_exact_form, is_layer
 from schemas import ops
 from schemas.graph import FLOAT32, Array, DType, Graph, Operator
@@ -18,7 +19,7 @@ UNLIKE_SPANS = 8  # sharing a grid would cost the narrower part three of its eig
 
 @dataclass(frozen=True)
 class Scheme:
-    activations: DType = field(default_factory=lambda: np.dtype(np.int8))
+    mode: str = "int8"
     # The float inputs and outputs that are to be integers, by name.
     input_types: Mapping[str, DType] = field(default_factory=dict)
     output_types: Mapping[str, DType] = field(default_factory=dict)
@@ -27,11 +28,16 @@ class Scheme:
     output_grids: Mapping[str, QuantizedType] = field(default_factory=dict)
     # Which ops become integer: all that can, those whose grids are all trained, or none.
     reach: Literal["all", "trained", "none"] = "all"
+    precision: Mapping[str, str] = field(default_factory=dict)  # other modes, by glob
+    default_range: MinMax | None = None
+
+    def mode_of(self, op: Operator) -> str:
+        return mode_of(op, self.mode, self.precision)
 
 
 @dataclass
 class Plan:
-    integer: dict[Operator, None] = field(default_factory=dict)  # in running order
+    integer: dict[Operator, DType] = field(default_factory=dict)  # in running order
     floating: dict[Operator, str] = field(default_factory=dict)  # with the reason
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -47,15 +53,16 @@ def plan_precision(graph: Graph, measured: Mapping[Array, MinMax], scheme: Schem
         elif reason := _obstacle(op, measured, scheme) or _drawback(op, plan, final, measured):
             plan.floating[op] = reason
         else:
-            plan.integer[op] = None
+            plan.integer[op] = INTEGER_MODES[scheme.mode_of(op)]
     return plan
 
 
-def exact_activations(graph: Graph) -> DType:
+def exact_mode(graph: Graph) -> str:
     """The scheme that keeps more of the trained weights. Activations fit either."""
     layers = [op for op in graph.operators() if is_layer(op)]
-    schemes = np.dtype(np.int8), np.dtype(np.uint8)
-    return max(schemes, key=lambda dtype: sum(has_exact_form(op, dtype) for op in layers))
+    return max(
+        ("int8", "uint8"), key=lambda m: sum(has_exact_form(op, np.dtype(m)) for op in layers)
+    )
 
 
 def real_operands(op: Operator) -> dict[int, Array]:
@@ -81,7 +88,9 @@ def range_of(array: Array, measured: Mapping[Array, MinMax]) -> MinMax | None:
 def _obstacle(op: Operator, measured: Mapping[Array, MinMax], scheme: Scheme) -> str | None:
     if scheme.reach == "none":
         return "the model is float"
-    if not op.spec.supports(type_code(scheme.activations, quantized=True)):
+    if (activations := INTEGER_MODES.get(mode := scheme.mode_of(op))) is None:
+        return f"its precision is {mode}"
+    if not op.spec.supports(type_code(activations, quantized=True)):
         return "it has no reliable integer kernel"
     roles = (op.spec.operand(index).role for index in range(len(op.inputs)))
     if any(
@@ -94,7 +103,7 @@ def _obstacle(op: Operator, measured: Mapping[Array, MinMax], scheme: Scheme) ->
         return "it meets infinities or NaN"
     is_rounded_move = op.spec.result is SAME_SCALE and op.output.minmax is not None
     if scheme.reach == "trained" and not is_rounded_move:
-        if is_layer(op) and not has_exact_form(op, scheme.activations):
+        if is_layer(op) and not has_exact_form(op, activations):
             return "its weights have no exact integer form"
         if not all(_is_on_a_grid(array, measured) for array in data if array.dtype == FLOAT32):
             return "the source leaves it in float"

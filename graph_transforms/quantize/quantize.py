@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from graph_transforms.quantize.bounds import clamp_to_bounds
+from graph_transforms.quantize.compress import SMALLEST_STORED, compress_weights
 from graph_transforms.quantize.grids import Grids
 from graph_transforms.quantize.plan import Plan, Scheme, plan_precision, real_operands
 from graph_transforms.quantize.weights import (
@@ -18,10 +19,9 @@ from graph_transforms.quantize.weights import (
 from graph_transforms.rewrite import Rules
 from graph_transforms.simplify.movement import drop_idle_move
 from schemas import ops
-from schemas.graph import FLOAT32, Array, DType, Graph, Operator, record_origin
+from schemas.graph import FLOAT32, Array, Graph, Operator, record_origin
 from schemas.quantization import MinMax, QuantizedType
 
-SMALLEST_STORED = 256  # below this, a DEQUANTIZE takes more room than it saves
 TIDYING = Rules()
 TIDYING.on(ops.RESHAPE)(drop_idle_move)
 
@@ -35,15 +35,20 @@ def quantize(graph: Graph, measured: Mapping[Array, MinMax], scheme: Scheme) -> 
         for op in plan.integer
     }
     output_grids = [
-        scheme.output_grids.get(name) or _port_grid(grids.of(array), scheme.output_types[name])
+        scheme.output_grids.get(name) or grids.at_port(array, scheme.output_types[name])
         if name in scheme.output_types
         else None
         for name, array in zip(graph.output_names, graph.outputs, strict=True)
     ]
-    written = {y: grids.of(y) for op in plan.integer for y in op.outputs if y.dtype == FLOAT32}
+    written = {
+        y: grids.of(y, dtype)
+        for op, dtype in plan.integer.items()
+        for y in op.outputs
+        if y.dtype == FLOAT32
+    }
     for name, array in zip(graph.input_names, graph.inputs, strict=True):
         if name in scheme.input_types:
-            own = _port_grid(grids.of(array), scheme.input_types[name])
+            own = grids.at_port(array, scheme.input_types[name])
             written[array] = scheme.input_grids.get(name, own)
     for array, grid in written.items():
         array.dtype, array.quantization = grid.dtype, grid
@@ -75,6 +80,9 @@ def quantize(graph: Graph, measured: Mapping[Array, MinMax], scheme: Scheme) -> 
         record_origin(op.inputs, *op.origins)
     graph.outputs = list(map(read, graph.outputs, output_grids))
     graph.relink()
+    compress_weights(
+        graph, {op: scheme.mode_of(op) for op in graph.operators() if op not in plan.integer}
+    )
     TIDYING.apply(graph)
     clamp_to_bounds(graph)
     _report_departures(weights, plan)
@@ -86,9 +94,9 @@ def _own_grid(array: Array, scheme: Scheme) -> QuantizedType | None:
     trained = array.trained
     if not trained or trained.num_bits > 8:
         return None
-    if array.data is not None and (scheme.reach == "none" or array.data.size < SMALLEST_STORED):
+    if array.data is not None and (scheme.reach != "trained" or array.data.size < SMALLEST_STORED):
         return None
-    return trained.stored_as(scheme.activations if array.data is None else np.int8)
+    return trained.stored_as(np.uint8 if scheme.mode == "uint8" and array.data is None else np.int8)
 
 
 def _report_departures(weights: Mapping[tuple[Array, QuantizedType], Operator], plan: Plan) -> None:
@@ -114,15 +122,8 @@ def _converted(array: Array, grid: QuantizedType | None) -> Array:
         return ops.DEQUANTIZE(array)
     if array.data is not None:
         return on_grid(array, grid)
+    if (array.dtype, grid.dtype) == (np.int16, np.uint8):  # no kernel goes there directly
+        array = _converted(array, QuantizedType.of(np.int8, grid.scale, grid.zero_point - 128))
     result = ops.QUANTIZE(array, dtype=grid.dtype)
     result.quantization = grid
     return result
-
-
-def _port_grid(inner: QuantizedType, dtype: DType) -> QuantizedType:
-    """A grid of another type that holds every value of the inner one."""
-    if dtype.itemsize > inner.dtype.itemsize:  # int16 has no zero point
-        reach = max(inner.storage_max - inner.zero_point, inner.zero_point - inner.storage_min)
-        return QuantizedType.of(dtype, inner.scale / (np.iinfo(dtype.name).max // reach))
-    shift = np.iinfo(dtype.name).min - np.iinfo(inner.dtype.name).min
-    return inner if shift == 0 else QuantizedType.of(dtype, inner.scale, inner.zero_point + shift)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from schemas.graph import INT32, Array, DType, Operator, Values, constant
+from schemas.graph import INT32, INT64, Array, DType, Operator, Values, constant
 from schemas.quantization import SMALLEST_SCALE, MinMax, QuantizedType
 
 WEIGHT_BOUNDS = (-127, 127)  # ARM's fast kernels overflow on -128
@@ -15,7 +15,7 @@ def is_layer(op: Operator) -> bool:
 
 def weight_grid(op: Operator, x: QuantizedType) -> QuantizedType:
     """The trained grid as far as the scheme has it. A scale widens until its bias fits."""
-    bias = bias_of(op)
+    bias = bias_of(op) if x.dtype.itemsize == 1 else None
     least = np.abs(_data(bias)) / (x.scale * LARGEST_BIAS) if bias else np.zeros(1)
     return _asymmetric(op.inputs[1], least.max()) if x.dtype == np.uint8 else _symmetric(op, least)
 
@@ -31,7 +31,9 @@ def has_exact_form(op: Operator, activations: DType) -> bool:
 
 def bias_grid(x: QuantizedType, weights: QuantizedType) -> QuantizedType:
     axis = None if weights.axis is None else 0
-    return QuantizedType.of(INT32, np.multiply(weights.scales, x.scale), 0, axis)
+    return QuantizedType.of(
+        INT32 if x.dtype.itemsize == 1 else INT64, np.multiply(weights.scales, x.scale), 0, axis
+    )
 
 
 def bias_of(op: Operator) -> Array | None:

@@ -18,3 +18,11 @@ class Probe(Protocol):
 
         The arrays are the graph's, or are built on them. Only one sample is held at a time.
         """
+
+    def extremes(
+        self, graph: Graph, arrays: Sequence[Array], by_channel: bool
+    ) -> Iterator[list[Values]]:
+        """For each sample and array, a row of minima and a row of maxima.
+
+        They have one column, or one for each index along the last axis.
+        """

@@ -1,10 +1,18 @@
 import numpy as np
 import pytest
 
-from converter.calibration import calibrate
+from converter.calibration import LiteRtProbe
+from converter.runtimes import Child
+from graph_transforms.tune.extremes import measure_extremes, ranges_of
 from schemas import dims, ops
 from schemas.errors import InputError
 from schemas.graph import FLOAT32, INT32, Array, Graph, Model, constant
+
+
+def calibrate(model, samples, progress):
+    with Child() as child:
+        probe = LiteRtProbe(child, samples, progress)
+        return ranges_of(measure_extremes(next(model.graphs()), probe, by_channel=True))
 
 
 def test_measures_every_activation_over_samples_of_varying_size(capfd):

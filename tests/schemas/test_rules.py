@@ -140,11 +140,14 @@ def test_a_matrix_product_takes_symmetric_dynamic_range_weights():
 def test_the_smallest_output_scale_passes_and_runs(spec, code):
     model, op, values = good(spec.name, code)
     scales = [array.quantization and max(array.quantization.scales) for array in op.inputs]
-    put_on(op.output, QuantizedType.of(op.output.dtype, smallest_output_scale(op, scales)))
+    put_on(
+        op.output,
+        QuantizedType.of(op.output.dtype, smallest_output_scale(op, scales, op.output.dtype)),
+    )
     assert rules_broken(model) == set()
     for kernels in RESOLVERS:
         assert run_litert(model, values, kernels)[0].shape == op.output.shape
 
 
 def test_an_op_without_a_limit_accepts_any_scale():
-    assert smallest_output_scale(good("MUL")[1], [1.0, 1.0]) == 0
+    assert smallest_output_scale(good("MUL")[1], [1.0, 1.0], np.dtype("int8")) == 0

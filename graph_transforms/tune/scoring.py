@@ -1,0 +1,70 @@
+"""How close a candidate comes to the float graph, on samples that did not shape it."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from graph_transforms.quantize.plan import Scheme
+from graph_transforms.tune.candidate import Candidate
+from graph_transforms.tune.probe import Probe
+from schemas import ops
+from schemas.errors import ConversionError
+from schemas.graph import FLOAT32, Array, Graph, Values
+
+HUGE, BEST_DB = 1e30, 100.0
+
+
+class Score(NamedTuple):
+    outputs: dict[str, float]  # SQNR in dB
+    mean_db: float  # over the outputs, with the parts of a final concatenation counted apart
+
+
+FAILED = Score({}, -np.inf)
+
+
+class Judge:
+    def __init__(self, graph: Graph, probe: Probe) -> None:
+        self.probe = probe
+        self.positions = [i for i, y in enumerate(graph.outputs) if y.dtype == FLOAT32]
+        self.names = [graph.output_names[i] for i in self.positions]
+        self.seams = [_seams(graph.outputs[i]) for i in self.positions]
+        self.expected = list(probe.observe(graph, [graph.outputs[i] for i in self.positions]))
+
+    def score(self, candidate: Candidate, scheme: Scheme) -> Score:
+        """A candidate that does not run has failed. Inputs stay float, which changes no result."""
+        try:
+            graph, _ = candidate.quantized(replace(scheme, input_types={}, input_grids={}))
+            results = list(self.probe.observe(graph, [graph.outputs[i] for i in self.positions]))
+        except ConversionError:
+            return FAILED
+        outputs, parts = {}, []
+        for index, (name, seams) in enumerate(zip(self.names, self.seams, strict=True)):
+            pairs = zip(results, self.expected, strict=True)
+            energies = sum(_energies(got[index], want[index], *seams) for got, want in pairs)
+            outputs[name] = _decibels(*np.sum(energies, 0))
+            parts += [_decibels(signal, noise) for signal, noise in np.asarray(energies) if signal]
+        return Score(outputs, float(np.mean(parts or [0.0])))
+
+
+def _seams(array: Array) -> tuple[int, list[int]]:
+    op = array.made_by(ops.CONCATENATION)
+    if op is None:
+        return 0, []
+    sizes = [part.shape[op.options["axis"]] for part in op.inputs[:-1]]
+    is_fixed = all(isinstance(size, int) for size in sizes)
+    return op.options["axis"], np.cumsum(np.array(sizes)).tolist() if is_fixed else []
+
+
+def _energies(got: Values, want: Values, axis: int, seams: list[int]) -> Values:
+    """Signal and noise for each part. A result of another length is all noise."""
+    got = got if got.shape == want.shape else np.zeros_like(want)
+    is_real = np.abs(want) < HUGE
+    signal = np.where(is_real, want, 0).astype(float)
+    error = np.where(is_real, np.nan_to_num(got, nan=HUGE).clip(-HUGE, HUGE), 0) - signal
+    parts = (np.split(np.atleast_1d(values), seams, axis) for values in (signal, error))
+    return np.array([[np.square(part).sum() for part in row] for row in parts]).T
+
+
+def _decibels(signal: float, noise: float) -> float:
+    return min(float(10 * np.log10((signal + 1e-30) / (noise + 1e-40))), BEST_DB)

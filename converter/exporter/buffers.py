@@ -54,5 +54,11 @@ class Buffers:
         return position
 
 
+def nibbles(codes: Values) -> Values:
+    """An even number of 4-bit codes, two to a byte, with the first in the low half."""
+    pairs = _bytes(codes).reshape(-1, 2)
+    return np.asarray(pairs[:, 0] & 15 | pairs[:, 1] << 4)
+
+
 def _bytes(data: Values) -> Values:
     return np.ascontiguousarray(data).reshape(-1).view(np.uint8)

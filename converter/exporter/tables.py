@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import DTypeLike
 
 from converter.exporter.archive import relocated
-from converter.exporter.buffers import ALIGNMENT, Buffers
+from converter.exporter.buffers import ALIGNMENT, Buffers, nibbles
 from converter.exporter.placeholders import placeholder_sizes
 from converter.exporter.runtime import min_runtime_version
 from converter.flatbuffer import (
@@ -115,14 +115,17 @@ class _Writer:
             table.buffer = 0 if data is None else self.buffers.add(data)
             if not grid or table.type == _tensor_type(array.dtype):  # else it was quantized since
                 return int(table.Pack(self.builder))
+        data, tensor_type = array.data, _tensor_type(array.dtype)
+        if grid and grid.is_int4:
+            data, tensor_type = None if data is None else nibbles(data), schema.TensorType.INT4
         return self.table(
             "Tensor",
             name=self.builder.CreateString(name),
-            type=_tensor_type(array.dtype),
+            type=tensor_type,
             shape=self.numbers(d if isinstance(d, int) else sizes.get(d, 1) for d in shape),
             shape_signature=None if dims.is_static(shape) else self.numbers(signature),
             has_rank=True,
-            buffer=0 if array.data is None else self.buffers.add(array.data),
+            buffer=0 if data is None else self.buffers.add(data),
             quantization=grid
             and self.table(
                 "QuantizationParameters",

@@ -30,6 +30,7 @@ class Imported:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     rounds: bool = False  # the source itself is quantized
+    has_float16_weights: bool = False  # most of them are stored so
     keeps_grids: bool = False  # its grids are meant for integer ops, even without `quantize`
 
 

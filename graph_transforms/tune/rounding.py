@@ -22,11 +22,12 @@ MATRIX_ORDERS = {
     ops.TRANSPOSE_CONV: (0, 1, 2, 3),  # each tap is a sum of its own
 }
 MOST_SAMPLES = 64
-FEWEST_ROWS, MOST_ROWS, ROWS_PER_COLUMN = 2048, 8192, 8
-HELD_VALUES = 2**26  # of the layers' inputs at any one time
-WIDEST = 2560  # wider layers are rounded in independent parts
+FEWEST_ROWS, MOST_ROWS, ROWS_PER_COLUMN = 2048, 4096, 16
+HELD_VALUES = 2**27  # of the layers' inputs at any one time
+WIDEST = 1536  # wider layers are rounded in independent parts
 PANEL = 64  # columns that are rounded between two matrix products
 DAMPING = 0.01
+DOUBT = 0.5
 
 
 def round_weights(graph: Graph, probe: Probe, modes: Mapping[Operator, str]) -> None:
@@ -36,7 +37,7 @@ def round_weights(graph: Graph, probe: Probe, modes: Mapping[Operator, str]) -> 
     """
     bits, samples = code_bits(modes), min(len(probe), MOST_SAMPLES)
     operands: dict[tuple[Operator, int], Array] = {}
-    for batch in _batches(_roundable(modes) if samples else []):
+    for batch in _batches([w for w in _roundable(modes) if samples and bits[w] in CODES]):
         seen = _sample_rows(graph, probe, [op for w in batch for op in w.consumers], samples)
         for weights in batch:
             rows = {op: np.concatenate(seen.pop(op)) for op in weights.consumers}
@@ -171,7 +172,9 @@ def _codes(exact: Values, x: Values, low: int, high: int) -> Values:
         start = max(end - PANEL, 0)
         aims = exact[:, start:end] + feedback[:, end:, start:end].mT @ errors[:, end:]
         for k in range(end - 1, start - 1, -1):
-            aim = aims[:, k - start] + (feedback[:, None, k:end, k] @ errors[:, k:end])[:, 0]
+            aim = aims[:, k - start] + np.einsum(
+                "gj,gjo->go", feedback[:, k:end, k], errors[:, k:end]
+            )
             codes[:, k] = np.rint(aim).clip(low, high)
             errors[:, k] = exact[:, k] - codes[:, k]
     return np.take_along_axis(codes, order.argsort(1)[..., None], 1).mT
@@ -186,9 +189,9 @@ def _feedback(x: Values) -> tuple[Values, Values]:
     covariance = np.stack([(part.T @ part)[index].take(index, 1) for part, index in groups])
     energy, diagonal = np.sort(energy, 1), np.arange(width)
     # Few rows show correlations that are not there, and miss inputs that are seldom active.
-    doubt = width / count
-    floor = DAMPING * (1 + doubt) * energy.mean(1, keepdims=True) + 1e-12
-    covariance[:, diagonal, diagonal] += 0.5 * doubt * energy + floor
+    doubt = DOUBT * width / count
+    typical = np.median(energy, 1, keepdims=True) + DAMPING * energy.mean(1, keepdims=True)
+    covariance[:, diagonal, diagonal] += (DAMPING + doubt) * energy + DAMPING * typical + 1e-12
     factor = np.linalg.cholesky(covariance)
     factor /= factor[:, diagonal, diagonal][:, None]
     return order, factor

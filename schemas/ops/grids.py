@@ -19,7 +19,8 @@ QUANTIZE = builtin(
     versions="per_axis 3 2.7; to_i16 2 1.15; 1 1.14", **_UNCHANGED)
 DEQUANTIZE = builtin(
     "DEQUANTIZE", DATA, result=NOT_QUANTIZED, types=f"f16 {QUANTIZED}", dtype=always(FLOAT32),
-    versions="i16 3 1.15; f16 3 1.15; i8 per_axis 5 2.7; i8 2 1.14; 1 1.13.1", **_UNCHANGED)
+    versions="int4 6 2.18; i16 3 1.15; f16 3 1.15; i8 per_axis 5 2.7; i8 2 1.14; 1 1.13.1",
+    **_UNCHANGED)
 # Holds a grid, `trained`, or a given range, `minmax`, in place: nothing fuses across it. As
 # imported it has a second operand, the first as the source rounds it. See `builder.fake_quant`.
 FAKE_QUANT = builtin(

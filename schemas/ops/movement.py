@@ -303,8 +303,8 @@ REVERSE_V2 = _row("REVERSE_V2", [DATA, AXES], same_shape, lambda x, axes: np.fli
                   "i8 3 2.5; bool 2 2.2; 1 1.14",  # several axes have to stay adjacent
                   axes=lambda op: aligned(op) if op.inputs[1].shape == (1,) else None)
 GATHER = _row("GATHER", [DATA, SELECTOR], _gathered, _gather,
-              "batch_dims 5 2.5; i16 4 2.4; bool 3 1.15; i8 2 1.14; 1 1.6", table="GatherOptions",
-              fields={"axis": 0, "batch_dims": 0}, axes=_gather_axes)
+              "int4 7 2.15; batch_dims 5 2.5; i16 4 2.4; bool 3 1.15; i8 2 1.14; 1 1.6",
+              table="GatherOptions", fields={"axis": 0, "batch_dims": 0}, axes=_gather_axes)
 GATHER_ND = _row("GATHER_ND", [DATA, SELECTOR], _gathered_nd,
                  lambda x, indices: x[tuple(np.moveaxis(indices, -1, 0))],
                  "bool 5 2.16; i16 3 2.5; 1 1.14")

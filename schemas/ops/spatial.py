@@ -173,7 +173,8 @@ BIAS = Operand("bias", accumulates=(0, 1))
 CONV_2D = builtin(
     "CONV_2D", DATA, Operand("weight", channel_axis=0), BIAS,  # filters: out, h, w, in / groups
     infer=_conv_shape, evaluate=_conv, result=FREE, types=f"f32 {QUANTIZED}",
-    versions="grouped 6 2.9; i16 4 2.3; i8 3 1.14; hybrid per_axis 5 2.4; hybrid 2 1.14; 1 1.5",
+    versions="int4 7 2.11; grouped 6 2.9; i16 4 2.3; i8 3 1.14; hybrid per_axis 5 2.4;"
+             "hybrid 2 1.14; 1 1.5",
     table="Conv2DOptions", fields=_DILATED, scale_ratio_limits=ACCUMULATOR_LIMITS, max_rank=4,
     macs=lambda op: dims.product(op.output.shape + op.inputs[1].shape[1:]))
 DEPTHWISE_CONV_2D = builtin(

@@ -66,8 +66,14 @@ def error(graph, exact):
 
 
 @pytest.mark.parametrize("widest", [rounding.WIDEST, 25])
-@pytest.mark.parametrize("mode", ["int8", "dynamic-int4"])
-@pytest.mark.parametrize("kind", LAYERS)
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [
+        *((kind, "int8") for kind in LAYERS),
+        ("flattening", "dynamic-int4"),
+        ("conv", "dynamic-int4"),
+    ],
+)
 def test_it_beats_nearest_rounding_on_unseen_samples(kind, mode, widest, monkeypatch):
     monkeypatch.setattr(rounding, "WIDEST", widest)
     exact, nearest = graph_of(LAYERS[kind]), graph_of(LAYERS[kind])

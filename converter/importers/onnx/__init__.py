@@ -33,7 +33,7 @@ from converter.importers.onnx import (  # noqa: F401
 )
 from converter.importers.onnx.boundary import Boundary, widened
 from converter.importers.onnx.scope import Scope
-from converter.importers.onnx.storage import Storage
+from converter.importers.onnx.storage import FLOATS, Storage
 from schemas import ops
 from schemas.errors import InputError, UnsupportedError
 from schemas.graph import Array, Graph, Model
@@ -62,6 +62,8 @@ def import_onnx(source: Path | onnx.ModelProto, selection: Selection) -> Importe
     tensors = {name: array for name, array in scope.values.items() if isinstance(array, Array)}
     model = Model({"serving_default": graph})
     imported = Imported(model, tensors, storage.total_bytes, warnings=warnings)
+    floats = [storage.values_read[code] for code in FLOATS]
+    imported.has_float16_weights = storage.values_read[onnx.TensorProto.FLOAT16] > 0.9 * sum(floats)
     operators = graph.operators()
     imported.rounds = any(op.spec is ops.ENCODE for op in operators)
     imported.keeps_grids = any(

@@ -1,6 +1,7 @@
 """Reads a model's file and the tensors in it or beside it."""
 
 import math
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,7 @@ class Storage:
         self.folder: Path | None = None
         self.mapped: dict[Path, Values] = {}
         self.types_seen: set[int] = set()
+        self.values_read: Counter[int] = Counter()  # by type
         if isinstance(source, onnx.ModelProto):
             self.model, self.own_bytes = source, source.ByteSize()
         else:
@@ -71,6 +73,7 @@ class Storage:
                 f"The data of tensor {tensor.name!r} is damaged or cut short ({error}). "
                 "Copy or export the model again."
             ) from error
+        self.values_read[tensor.data_type] += data.size
         array = constant(data, dtype, tensor.name)
         array.num_bits = bits
         return array

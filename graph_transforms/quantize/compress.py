@@ -1,0 +1,167 @@
+"""CompressWeights: stores the constants of float operators as float16, or as 8- or 4-bit codes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from graph_transforms.quantize.modes import WEIGHT_MODES
+from graph_transforms.quantize.weights import WEIGHT_BOUNDS, on_grid
+from graph_transforms.quantize.widths import (
+    CODES,
+    best_steps,
+    channel_axis,
+    code_bits,
+    float_constants,
+    reads_codes,
+)
+from schemas import ops
+from schemas.graph import Array, Graph, Operator, Values, constant, record_origin
+from schemas.quantization import SMALLEST_SCALE, QuantizedType
+
+SMALLEST_STORED = 256  # below this, a DEQUANTIZE takes more room than it saves
+FLOAT16_PEAKS = (2**-10, 65504)  # beneath them, most values would be subnormal
+# Constants other than weights may be coordinates or angles, whose absolute error matters.
+ROUNDABLE_PEAKS = (2**-10, 16)
+SMALLEST_ROUNDED = 2**13  # smaller ones, as a normalization's gains, cost more error than room
+TOLERANT_READERS = (ops.ADD, ops.SUB, ops.MUL, ops.CONCATENATION, ops.SLICE)
+
+
+def compress_weights(graph: Graph, modes: Mapping[Operator, str]) -> None:
+    """Bodies and branches take the mode of their operator. Other modes change nothing."""
+    wanted, graphs = dict(modes), [graph]
+    for outer in graphs:
+        for op in outer.operators():
+            for inner in op.subgraphs if op in wanted else ():
+                graphs.append(inner)
+                wanted |= {each: modes.get(each, wanted[op]) for each in inner.operators()}
+    wanted = {op: mode for op, mode in wanted.items() if mode in WEIGHT_MODES and not op.is_sealed}
+    bits = code_bits(wanted)
+    for each in graphs if wanted else ():
+        _compress(each, [op for op in each.operators() if op in wanted], bits)
+
+
+def _compress(graph: Graph, operators: list[Operator], bits: Mapping[Array, int]) -> None:
+    coded, halved, widened = cache(_coded), cache(_halved), cache(ops.DEQUANTIZE)
+    rebuilt: dict[Operator, Callable[[Operator], Array]] = {}
+    for op in operators:
+        for index, array in float_constants(op).items():
+            axis = channel_axis(op, index)
+            width = 16 if axis is None else bits[array]
+            codes = coded(array, axis, width)
+            if codes and width in CODES and reads_codes(op) and _has_symmetric_axis(codes, axis):
+                op.inputs[index] = codes
+                if op.spec is ops.FULLY_CONNECTED:
+                    op.options["asymmetric_quantize_inputs"] = True
+                elif op.spec is ops.GATHER:
+                    rebuilt[op] = _looked_up
+                elif _is_pointwise_int4(op, codes):
+                    rebuilt[op] = _as_dense
+            elif stored := codes or halved(array, axis is not None or _is_tolerant(array)):
+                op.inputs[index] = widened(stored)
+        record_origin(op.inputs, *op.origins)
+    graph.relink()
+    for op, build in rebuilt.items():
+        result = build(op)
+        record_origin([result], *op.origins)
+        graph.replace(op.output, result)
+
+
+def _coded(array: Array, axis: int | None, bits: int) -> Array | None:
+    values = _values(array)
+    if not (values.size and np.isfinite(values).all()):
+        return None
+    if array.trained:
+        is_worth_it = values.size >= SMALLEST_STORED or bits in CODES
+        return (
+            _on_trained_grid(array, axis, bits)
+            if array.trained.num_bits <= 8 and is_worth_it
+            else None
+        )
+    if axis is None or bits not in CODES:
+        return None
+    rows = np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
+    return on_grid(array, _symmetric(best_steps(rows, bits), axis, bits))
+
+
+def _on_trained_grid(array: Array, axis: int | None, bits: int) -> Array:
+    """Around a zero point of 0 and in the bits that are asked for, as far as no value moves."""
+    trained = array.trained
+    assert trained
+    steps = np.maximum(trained.steps, SMALLEST_SCALE)
+    if trained.axis is None and axis is not None and bits in CODES:
+        steps = steps.repeat(_values(array).shape[axis])
+    else:
+        axis = trained.axis
+    others = tuple(i for i in range(array.rank) if i != axis)
+    low, high = (np.rint(end(_values(array), others) / steps) for end in (np.min, np.max))
+    for width in (min(bits, 8), 8):
+        if CODES[width][0] <= low.min() and high.max() <= CODES[width][1]:
+            return on_grid(array, _symmetric(steps, axis, width))
+    return on_grid(array, trained.stored_as(np.int8))
+
+
+def _symmetric(steps: Values, axis: int | None, bits: int) -> QuantizedType:
+    return replace(QuantizedType.of(np.int8, steps, 0, axis, CODES[bits]), is_int4=bits == 4)
+
+
+def _has_symmetric_axis(codes: Array, axis: int | None) -> bool:
+    grid = codes.quantization
+    assert grid
+    is_symmetric = not any(grid.zero_points) and grid.storage_min >= WEIGHT_BOUNDS[0]
+    return axis is not None and grid.axis == axis and is_symmetric
+
+
+def _is_pointwise_int4(op: Operator, codes: Array) -> bool:
+    """XNNPACK takes 4-bit codes only in FULLY_CONNECTED, which can stand in for these."""
+    if op.spec is not ops.CONV_2D or not (codes.quantization and codes.quantization.is_int4):
+        return False
+    return (*codes.shape[1:3], op.options["stride_h"], op.options["stride_w"]) == (1, 1, 1, 1)
+
+
+def _as_dense(op: Operator) -> Array:
+    x, filters, bias = op.inputs
+    codes = constant(_values(filters)[:, 0, 0], name=filters.name)
+    codes.quantization = filters.quantization
+    return ops.FULLY_CONNECTED(
+        x, codes, bias, keep_num_dims=True, asymmetric_quantize_inputs=True,
+        fused_activation_function=op.options["fused_activation_function"],
+    )  # fmt: skip
+
+
+def _looked_up(op: Operator) -> Array:
+    """Only the rows that are asked for become float. GATHER reads one scale, so theirs follow."""
+    codes, indices = op.inputs
+    grid = codes.quantization
+    assert grid
+    table = constant(codes.data, name=codes.name)
+    table.quantization = replace(grid, scales=(1.0,), zero_points=(0,), axis=None)
+    rows = ops.GATHER(table, indices)
+    rows.quantization = table.quantization
+    steps = np.array(grid.scales, np.float32).reshape(-1, *[1] * (codes.rank - 1))
+    return ops.MUL(ops.DEQUANTIZE(rows), ops.GATHER(steps, indices))
+
+
+def _is_tolerant(array: Array) -> bool:
+    is_read_mildly = all(op.spec in TOLERANT_READERS for op in array.consumers)
+    is_large = _values(array).size >= SMALLEST_ROUNDED
+    return is_large and is_read_mildly and _peaks_within(array, *ROUNDABLE_PEAKS)
+
+
+def _halved(array: Array, may_round: bool) -> Array | None:
+    if _values(array).size < SMALLEST_STORED:
+        return None
+    half = constant(array.data, np.float16, array.name)
+    may_round = may_round and not array.trained and _peaks_within(array, *FLOAT16_PEAKS)
+    return half if may_round or np.array_equal(_values(half), _values(array)) else None
+
+
+def _peaks_within(array: Array, low: float, high: float) -> bool:
+    values = _values(array)
+    return bool(low <= max(values.max(initial=0), -values.min(initial=0)) <= high)
+
+
+def _values(array: Array) -> Values:
+    assert array.data is not None
+    return array.data

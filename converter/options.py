@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 
 from converter.importers.interface import Selection
 from converter.samples import Pictures
@@ -34,6 +35,10 @@ class Quantization:
             raise InputError(
                 "`precision` and `min_sqnr` make exceptions to a mode. Add `quantize`."
             )
+        if self.min_sqnr is not None and not (
+            isinstance(self.min_sqnr, Real) and math.isfinite(self.min_sqnr)
+        ):
+            raise InputError(f"min_sqnr cannot be {self.min_sqnr!r}. Give a number of decibels.")
         for name, ends in self.ranges.items():
             _check_range(f"ranges: {name!r}", ends)
         if self.default_range is not None:

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from converter import quantizing
+from converter.accuracy import require_sqnr
 from converter.datasets import channels_last, dequantized, open_datasets
 from converter.destination import Result, draft_for
 from converter.exporter import min_runtime_version
+from converter.importers.interface import Imported
 from converter.options import Options
 from converter.ports import Ports, resolve_ports
 from converter.report import Report, count_ops, signatures_of
+from converter.samples import Samples
 from converter.sources import Source
 from converter.verification import How, Verifier
 from graph_transforms.fuse import fuse
@@ -29,10 +33,13 @@ from graph_transforms.quantize.settle import has_roundings, settle_roundings
 from graph_transforms.signatures import merge_twin_signatures
 from graph_transforms.simplify import simplify
 from schemas import dims, ops
+from schemas.errors import VerificationError
 from schemas.graph import INT32, Model
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+MOST_ATTEMPTS = 6
 
 
 def run(
@@ -44,36 +51,32 @@ def run(
         draft = stack.enter_context(draft_for(target, source.path))
         verifier = stack.enter_context(Verifier(source.reference())) if job.verify else None
 
-        imported = source.load()
-        model, notes, warnings = imported.model, imported.notes, imported.warnings
-        merge_twin_signatures(model)
-        if wanted.drop_fake_quant:
-            for graph in model.graphs():
-                settle_roundings(graph, "drop")
-        ports = resolve_ports(model, job.interface)
-        scheme = quantizing.scheme_for(imported, wanted, ports)
+        imported, ports, scheme = _load(source, job)
+        model = imported.model
         how = How(ports.nhwc, rounds=bool(scheme or imported.rounds or has_roundings(model)))
-        if scheme:
-            quantizing.mark_given_ranges(imported, wanted)
         entry, calibrates = next(model.graphs()), wanted.mode is not None
         data = stack.enter_context(open_datasets(job.data, entry, calibrates=calibrates))
         if verifier:
             verifier.expect(model, data.verification, data.origin)
 
-        scheme = settle_codes(entry, scheme)
-        warnings += quantizing.prepare(imported, wanted, scheme)
-        outcome, samples = quantizing.Outcome(), data.calibration if calibrates else None
-        warnings += rewrite(model, ports, scheme if samples else None)
-        if scheme:
-            samples = samples and channels_last(samples, ports.nhwc)
-            samples = samples and dequantized(samples, scheme.input_grids)
-            outcome = quantizing.finish(model, wanted, scheme, samples, job.progress)
-        elif job.data.calibration is not None or wanted.ranges or wanted.default_range:
-            warnings.append("The file is float: `calibration` and ranges need `quantize`.")
-        if imported.has_float16_weights and not scheme:
-            notes += keep_float16(model)
+        samples, tried = data.calibration if calibrates else None, [wanted.precision]
+        outcome = _transform(imported, ports, scheme, samples, job)
+        # Rewrites and tuning depend on the precisions. Starting afresh gives the very file that
+        # the same `precision` gives when the user sets it.
+        while outcome.retry_with is not None:
+            if outcome.retry_with in tried or len(tried) == MOST_ATTEMPTS:
+                raise VerificationError(
+                    f"No mix of precisions kept min_sqnr={wanted.min_sqnr:g} once it was tuned. "
+                    "Ask for less, or pin layers with `precision`."
+                )
+            tried.append(outcome.retry_with)
+            imported, ports, scheme = _load(source, job)
+            scheme = scheme and replace(scheme, precision=tried[-1])
+            outcome = _transform(imported, ports, scheme, samples, job)
+        model, notes, warnings = imported.model, imported.notes, imported.warnings
         draft.write(model)
         verification = verifier.verify(draft.path, model, how) if verifier else None
+        require_sqnr(verification, wanted.min_sqnr)
 
         notes += [*data.notes, *outcome.notes, *(verification.notes if verification else ())]
         warnings += [*data.warnings, *outcome.warnings]
@@ -89,11 +92,47 @@ def run(
             op_counts=count_ops(model),
             float_ops=tuple(outcome.float_ops),
             calibration_samples=len(samples or ()),
+            layers=tuple(outcome.layers),
+            precision=dict(tried[-1]),
             verification=verification,
             notes=(*notes, *_advice_on_shapes(model)),
             warnings=tuple(warnings),
         )
         return draft.publish(report)
+
+
+def _load(source: Source, job: Options) -> tuple[Imported, Ports, Scheme | None]:
+    imported, wanted = source.load(), job.quantization
+    model = imported.model
+    merge_twin_signatures(model)
+    if wanted.drop_fake_quant:
+        for graph in model.graphs():
+            settle_roundings(graph, "drop")
+    ports = resolve_ports(model, job.interface)
+    scheme = quantizing.scheme_for(imported, wanted, ports)
+    if scheme:
+        quantizing.mark_given_ranges(imported, wanted)
+    return imported, ports, scheme
+
+
+def _transform(
+    imported: Imported, ports: Ports, scheme: Scheme | None, samples: Samples | None, job: Options
+) -> quantizing.Outcome:
+    """Changes the imported model, and adds to its notes and warnings."""
+    model, notes, warnings = imported.model, imported.notes, imported.warnings
+    entry, wanted, outcome = next(model.graphs()), job.quantization, quantizing.Outcome()
+    scheme = settle_codes(entry, scheme)
+    warnings += quantizing.prepare(imported, wanted, scheme)
+    warnings += rewrite(model, ports, scheme if samples else None)
+    if scheme:
+        samples = samples and channels_last(samples, ports.nhwc)
+        samples = samples and dequantized(samples, scheme.input_grids)
+        outcome = quantizing.finish(model, wanted, scheme, samples, job.progress)
+    elif job.data.calibration is not None or wanted.ranges or wanted.default_range:
+        warnings.append("The file is float: `calibration` and ranges need `quantize`.")
+    if imported.has_float16_weights and not scheme:
+        notes += keep_float16(model)
+    return outcome
 
 
 def rewrite(model: Model, ports: Ports, scheme: Scheme | None = None) -> list[str]:

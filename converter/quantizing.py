@@ -1,13 +1,15 @@
 """The steps of quantizing that come before the rewrites, and those that come after them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from converter.accuracy import pins_in_use, rank_layers, wider_precision
 from converter.calibration import LiteRtProbe
 from converter.datasets import split_for_tuning
 from converter.importers.interface import Imported, unknown_name
 from converter.options import Quantization
 from converter.ports import GRID_TYPES, Ports
-from converter.report import FloatOp
+from converter.report import FloatOp, Layer
 from converter.runtimes import Child
 from converter.samples import Samples
 from graph_transforms.quantize.ensure_uint8_weights_safe import ensure_uint8_weights_safe
@@ -20,7 +22,7 @@ from graph_transforms.tune.candidate import Candidate
 from graph_transforms.tune.extremes import measure_extremes, ranges_of
 from graph_transforms.tune.scoring import Judge
 from graph_transforms.tune.search import tune
-from schemas.errors import InputError, VerificationError
+from schemas.errors import ConversionError, InputError, VerificationError
 from schemas.graph import FLOAT32, Array, Graph, Model
 from schemas.quantization import MinMax
 from schemas.rules import check_quantization
@@ -34,6 +36,8 @@ class Outcome:
     float_ops: list[FloatOp] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    layers: list[Layer] = field(default_factory=list)
+    retry_with: Mapping[str, str] | None = None  # a `precision`; the model is then unfinished
 
 
 def scheme_for(imported: Imported, wanted: Quantization, ports: Ports) -> Scheme | None:
@@ -93,11 +97,22 @@ def finish(
         scheme = replace(scheme, mode=exact_mode(entry))
     if wanted.share_concat_ranges:
         share_concat_ranges(entry)
-    _require_matches(entry, scheme)
-    candidate = Candidate(entry, {})
+    _require_matches(entry, wanted)
+    if wanted.min_sqnr is not None and not samples:
+        raise InputError("`min_sqnr` needs samples to measure on. Give them in `calibration`.")
+    if (pins := pins_in_use(entry, scheme, wanted)) != scheme.precision:
+        return Outcome(retry_with=pins)
+    candidate, layers, notes = Candidate(entry, {}), [], []
     if samples:
         with Child() as child:
-            candidate = _measured(entry, wanted, scheme, LiteRtProbe(child, samples, progress))
+            probe = LiteRtProbe(child, samples, progress)
+            candidate = _measured(entry, wanted, scheme, probe)
+            if wider := wider_precision(entry, candidate, scheme, wanted, probe):
+                return Outcome(retry_with=wider)
+            try:
+                layers = rank_layers(candidate, scheme, probe) if wanted.effort == "best" else []
+            except ConversionError as error:
+                notes.append(f"The layers' errors could not be measured. {error}")
     graph, plan = candidate.quantized(scheme)
     model.signatures = {key: graph if g is entry else g for key, g in model.signatures.items()}
     if candidate.steps:
@@ -111,7 +126,7 @@ def finish(
         return Outcome()
     float_ops = [FloatOp(op.spec.name, op.place, reason) for op, reason in plan.floating.items()]
     listed = float_ops if scheme.mode in INTEGER_MODES else []
-    return Outcome(scheme.mode, listed, plan.notes, plan.warnings)
+    return Outcome(scheme.mode, listed, plan.notes + notes, plan.warnings, layers)
 
 
 def _measured(graph: Graph, wanted: Quantization, scheme: Scheme, probe: LiteRtProbe) -> Candidate:
@@ -127,9 +142,9 @@ def _measured(graph: Graph, wanted: Quantization, scheme: Scheme, probe: LiteRtP
     return tune(plain, extremes, scheme, fit, Judge(graph, judged))
 
 
-def _require_matches(graph: Graph, scheme: Scheme) -> None:
+def _require_matches(graph: Graph, wanted: Quantization) -> None:
     operators = graph.operators()
-    for pattern in scheme.precision:
+    for pattern in wanted.precision:
         if not any(is_match(op, pattern) for op in operators):
             names = dict.fromkeys(name for op in operators for each in op.origins for name in each)
             raise unknown_name("precision", pattern, "node or op type", names)

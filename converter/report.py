@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from converter.verification.results import Verification
 from schemas.graph import Array, Model
@@ -43,6 +43,19 @@ class FloatOp:
     reason: str
 
 
+@dataclass(frozen=True)
+class Layer:
+    """A node of the source, and the error that it adds when its inputs are exact."""
+
+    node: str
+    op_type: str
+    position: int  # in running order
+    mode: str
+    sqnr_db: float | None  # None if it adds no error
+    error_share: float
+    weight_bytes: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
     source: str | None
@@ -55,6 +68,8 @@ class Report:
     op_counts: dict[str, int]
     float_ops: tuple[FloatOp, ...]
     calibration_samples: int
+    layers: tuple[Layer, ...] = ()  # the worst first
+    precision: dict[str, str] = field(default_factory=dict)
     verification: Verification | None  # None if it was turned off
     notes: tuple[str, ...]
     warnings: tuple[str, ...]

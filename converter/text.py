@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import shlex
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from converter.report import FloatOp, Port, Report
+    from converter.report import FloatOp, Layer, Port, Report
     from converter.verification.results import OutputFigures, Verification
 
-WIDTH, MARGIN, MOST_ROWS = 100, 12, 6
+WIDTH, MARGIN, MOST_ROWS, WORST_LAYERS = 100, 12, 6, 3
 
 
 def render(report: Report, *, warnings: bool = True) -> str:
@@ -55,6 +56,8 @@ def _sections(report: Report) -> Iterator[tuple[str, Sequence[str]]]:
     total, runtime = sum(report.op_counts.values()), report.min_runtime_version
     yield "Operators", [f"{total}, for runtime {runtime} or later: {counts or 'none'}"]
     yield "Float ops", _cut(_float_ops(report.float_ops))
+    yield "Precision", _flags(report.precision)
+    yield "Noisiest", [_layer(each) for each in report.layers[:WORST_LAYERS] if each.error_share]
     yield "Verified", _verification(report.verification)
     yield "Note", _cut(report.notes)
 
@@ -74,6 +77,16 @@ def _float_ops(ops: Sequence[FloatOp]) -> list[str]:
     ]
 
 
+def _flags(precision: Mapping[str, str]) -> list[str]:
+    """Never cut, as a part of them would give another file."""
+    flags = (f"--precision {shlex.quote(f'{glob}={mode}')}" for glob, mode in precision.items())
+    return [" ".join(flags)] if precision else []
+
+
+def _layer(layer: Layer) -> str:
+    return f"{layer.op_type} {layer.node!r}: {layer.sqnr_db:.1f} dB by itself, in {layer.mode}"
+
+
 def _verification(done: Verification | None) -> list[str]:
     if done is None:
         return ["not verified: verification was turned off"]
@@ -91,6 +104,7 @@ def _figures(output: OutputFigures) -> str:
         ("error {:.1e} of the largest value", output.max_relative_error),
         ("SQNR {:.1f} dB", output.sqnr_db),
         ("top-1 agreement {:.1%}", output.top1_agreement),
+        ("cosine {:.4f}", output.cosine),
         ("{:.1%} equal", output.equal_share),
     )
     told = [form.format(value) for form, value in figures if value is not None]

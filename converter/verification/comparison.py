@@ -31,6 +31,7 @@ class Comparison:
         self.energies = Energies()
         self.errors: list[float] = []
         self.top1: list[bool] = []
+        self.cosines: list[float] = []
         self.integers = self.flips = self.entries = self.undefined = self.resized = 0
 
     def add(self, actual: Values, expected: Values) -> None:
@@ -66,6 +67,8 @@ class Comparison:
         if self.output.is_scores:
             ours, theirs = (x.reshape(len(x), -1).argmax(1) for x in (actual, expected))
             self.top1.extend((ours == theirs).tolist())
+        if self.output.is_vectors:
+            self.cosines.extend(_cosines(signal + np.nan_to_num(error, nan=HUGE), signal).tolist())
 
     def _check(self, error: float, largest: float, tolerance: float) -> None:
         if math.isnan(error):
@@ -87,6 +90,7 @@ class Comparison:
             sqnr_db=self._sqnr(),
             top1_agreement=sum(self.top1) / len(self.top1) if self.top1 else None,
             equal_share=1 - self.flips / self.integers if self.integers else None,
+            cosine=float(np.mean(self.cosines)) if self.cosines else None,
         )
 
     @property
@@ -147,6 +151,13 @@ class Comparison:
 
     def _mismatch(self, fault: str) -> VerificationError:
         return VerificationError(f"On {self.runtime}, {self.output} {fault}. {REPORT_IT}")
+
+
+def _cosines(actual: Values, expected: Values) -> Values:
+    """Along the last axis, for the vectors that have a direction in the source."""
+    ours, theirs = (np.linalg.norm(values, axis=-1) for values in (actual, expected))
+    cosines = (actual * expected).sum(-1) / np.maximum(ours * theirs, 1 / HUGE)
+    return np.asarray(cosines[theirs > 0])
 
 
 def _type_and_rank(values: Values) -> str:

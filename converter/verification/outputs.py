@@ -6,6 +6,8 @@ from typing import NamedTuple
 from schemas import dims, ops
 from schemas.graph import Array, size_origins, upstream
 
+NARROWEST_VECTOR = 32
+
 
 class Output(NamedTuple):
     signature: str
@@ -14,6 +16,7 @@ class Output(NamedTuple):
     size_depends_on_data: bool
     seams: dict[int, list[int]]  # by axis, the indices at which tensors were joined
     is_random: bool = False
+    is_vectors: bool = False  # one for each item or token, as embeddings are
 
     def __str__(self) -> str:
         place = "" if self.signature == "serving_default" else f" of signature {self.signature!r}"
@@ -22,7 +25,14 @@ class Output(NamedTuple):
 
 def describe(signature: str, name: str, array: Array) -> Output:
     varies = any(symbol.origin for dim in array.shape for symbol in dims.symbols_in(dim))
-    return Output(signature, name, _is_scores(array), varies, _seams(array), _is_random(array))
+    output = Output(signature, name, _is_scores(array), varies, _seams(array), _is_random(array))
+    return output._replace(is_vectors=_is_vectors(array) and not output.seams)
+
+
+def _is_vectors(array: Array) -> bool:
+    width = array.shape[-1] if array.rank in (2, 3) else None
+    is_wide = isinstance(width, int) and width >= NARROWEST_VECTOR
+    return is_wide and not array.made_by(ops.SOFTMAX, ops.LOG_SOFTMAX, ops.LOGISTIC)
 
 
 def _is_random(array: Array) -> bool:

@@ -21,6 +21,7 @@ class OutputFigures:
     sqnr_db: float | None = None
     top1_agreement: float | None = None
     equal_share: float | None = None  # of the entries of an integer or boolean output
+    cosine: float | None = None  # the mean over the vectors of an output that may hold embeddings
 
 
 @dataclass(frozen=True)

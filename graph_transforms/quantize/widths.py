@@ -13,6 +13,7 @@ from schemas.quantization import SMALLEST_SCALE
 CODES = {8: (-127, 127), 4: (-8, 7)}
 BITS = {"int8": 8, "int16x8": 8, "dynamic-int8": 8, "dynamic-int4": 4}
 SPARED_SHARE = 0.04  # of the 4-bit weights: the smallest tensors, which cost little at 8 bits
+TABLE_SHARE = 0.5  # embeddings bear 4 bits better than layers, which get part of the room saved
 CHANNEL_BYTES = 12  # a scale and a zero point
 NARROWEST_EMBEDDING = 16  # narrower tables tend to hold exact numbers
 CLIPPINGS = np.linspace(1, 0.4, 13, dtype=np.float32)
@@ -56,7 +57,8 @@ def code_bits(modes: Mapping[Operator, str]) -> dict[Array, int]:
             if (axis := channel_axis(op, index)) is not None:
                 bits[array] = max(bits.get(array, 0), _bits_asked(op, array, axis, mode))
     sizes = {array: _size(array.shape) for array in bits if bits[array] == 4}
-    allowance = SPARED_SHARE * sum(sizes.values())
+    tables = {op.inputs[0] for op in modes if op.spec is ops.GATHER} & sizes.keys()
+    allowance = SPARED_SHARE * sum(sizes.values()) + TABLE_SHARE * sum(sizes[t] for t in tables)
     for array in sorted(sizes, key=sizes.__getitem__):
         allowance -= sizes[array]
         if allowance >= 0:

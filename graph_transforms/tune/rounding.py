@@ -27,7 +27,7 @@ HELD_VALUES = 2**27  # of the layers' inputs at any one time
 WIDEST = 1536  # wider layers are rounded in independent parts
 PANEL = 64  # columns that are rounded between two matrix products
 DAMPING = 0.01
-DOUBT = 0.5
+DOUBT = 0.5  # more damping, in proportion to the columns for each row
 
 
 def round_weights(graph: Graph, probe: Probe, modes: Mapping[Operator, str]) -> None:

@@ -174,3 +174,13 @@ def test_a_float16_source_does_not_double_in_size(tmp_path):
     inputs = onnx_models.seeded_inputs(proto)
     got = onnx_models.run_litert(path.read_bytes(), inputs)["y"]
     np.testing.assert_allclose(got, onnx_models.run_onnxruntime(proto, inputs)["y"], 2e-3, 1e-3)
+
+
+def test_the_smallest_layers_keep_8_bits():
+    ids = placeholder(3, dtype="int32")
+    small = ops.FULLY_CONNECTED(ops.GATHER(normal(256, 64), ids), normal(64, 64))
+    model = compressed(
+        model_of([ids], [ops.FULLY_CONNECTED(small, normal(512, 64))]), "dynamic-int4"
+    )
+    stored = (a for a in next(model.graphs()).arrays() if a.quantization and a.data is not None)
+    assert {a.shape[0]: a.quantization.is_int4 for a in stored} == {256: True, 64: False, 512: True}

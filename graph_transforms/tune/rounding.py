@@ -1,6 +1,7 @@
 """Rounds weights so that their errors cancel on real inputs (GPTQ, in its LDLQ form)."""
 
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -35,7 +36,10 @@ def round_weights(graph: Graph, probe: Probe, modes: Mapping[Operator, str]) -> 
 
     Operands are replaced in place, once every layer has been measured in the graph as it was.
     """
-    bits, samples = code_bits(modes), min(len(probe), MOST_SAMPLES)
+    # Tables are not rounded here, but they count when the bits are shared out.
+    usual = statistics.mode(modes.values()) if modes else ""
+    others = {op: usual for op in graph.operators() if op.spec not in MATRIX_ORDERS}
+    bits, samples = code_bits({**others, **modes}), min(len(probe), MOST_SAMPLES)
     operands: dict[tuple[Operator, int], Array] = {}
     for batch in _batches([w for w in _roundable(modes) if samples and bits[w] in CODES]):
         seen = _sample_rows(graph, probe, [op for w in batch for op in w.consumers], samples)

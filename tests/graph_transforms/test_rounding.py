@@ -119,3 +119,13 @@ def test_it_is_repeatable_and_survives_small_batches(monkeypatch):
     for a, b in zip(one, other, strict=True):
         assert a.inputs[1].trained
         np.testing.assert_array_equal(a.inputs[1].data, b.inputs[1].data)
+
+
+def test_tables_make_room_for_8_bit_layers_even_if_only_layers_are_listed():
+    graph = graph_of(
+        LAYERS["flattening"],
+        lambda x: ops.GATHER(normal(256, 32), ops.CAST(ops.ABS(x), dtype=np.dtype("int32"))),
+    )
+    layer = graph.outputs[0].producer
+    round_weights(graph, Samples(), {layer: "dynamic-int4"})
+    assert layer.inputs[1].num_bits == 8

@@ -10,7 +10,7 @@ from converter.samples import Port, Sample, Samples, open_samples
 from schemas.graph import Graph
 from schemas.quantization import QuantizedType
 
-HELD_OUT_SHARE, JUDGING_SHARE, MOST_HELD_OUT = 10, 5, 16  # one in ten, and one in five
+HELD_OUT, JUDGING = (10, 16), (3, 32)  # one in so many, and at most so many
 
 
 @dataclass(frozen=True)
@@ -59,15 +59,15 @@ def open_datasets(data: Data, graph: Graph, *, calibrates: bool) -> Iterator[Dat
 
 def split_for_tuning(samples: Samples) -> tuple[Samples, Samples]:
     """Those that shape the candidates, and those that judge them. A handful has to do both."""
-    if len(samples) < 2 * JUDGING_SHARE:
+    if len(samples) < 8:
         return samples, samples
-    return hold_out(samples, JUDGING_SHARE)
+    return hold_out(samples, JUDGING)
 
 
-def hold_out(samples: Samples, share: int = HELD_OUT_SHARE) -> tuple[Samples, Samples]:
+def hold_out(samples: Samples, quota: tuple[int, int] = HELD_OUT) -> tuple[Samples, Samples]:
     """Most of the samples, and an evenly spread few."""
     total = len(samples)
-    count = min(max(total // share, 1), MOST_HELD_OUT)
+    count = min(max(total // quota[0], 1), quota[1])
     few = [(2 * index + 1) * total // (2 * count) for index in range(count)]
     return samples.subset(sorted({*range(total)} - {*few})), samples.subset(few)
 

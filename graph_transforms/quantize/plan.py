@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -30,6 +30,10 @@ class Scheme:
     reach: Literal["all", "trained", "none"] = "all"
     precision: Mapping[str, str] = field(default_factory=dict)  # other modes, by glob
     default_range: MinMax | None = None
+
+    def with_float_inputs(self) -> "Scheme":
+        """For measuring on real values. A QUANTIZE then gives the codes that the app would."""
+        return replace(self, input_types={}, input_grids={})
 
     def mode_of(self, op: Operator) -> str:
         return mode_of(op, self.mode, self.precision)

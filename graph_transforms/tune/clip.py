@@ -1,5 +1,6 @@
 """Narrows ranges to where finer steps gain more than clipping the rare extremes loses."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +16,8 @@ from schemas.quantization import MinMax
 
 BINS, MOST_SAMPLES, STEPS = 1024, 48, 255
 SHARES = np.geomspace(1, 1 / 16, 49)  # of each end of a range
-# The samples understate the tails, and a clipped value is often one that matters.
-CLIPPING_WEIGHT = 2.0
+# Against rounding errors. Samples understate the tails, and a clipped value often matters more.
+CLIPPING_WEIGHTS = (2, 8, 40)
 MOVES = (ops.RESHAPE, ops.TRANSPOSE, ops.PAD, ops.SPLIT, ops.SLICE, ops.CONCATENATION)
 MOVES += (ops.RESIZE_NEAREST_NEIGHBOR,)
 
@@ -33,7 +34,8 @@ def saturated(candidate: Candidate) -> Candidate:
     return replace(candidate, ranges=ranges)
 
 
-def clipped(candidate: Candidate, probe: Probe) -> Candidate:
+def clipped(candidate: Candidate, probe: Probe) -> Iterator[Candidate]:
+    """Versions that clip more and less."""
     graph, ranges, heads = candidate.graph, dict(candidate.ranges), _heads(candidate.graph)
     arrays = [
         array
@@ -45,14 +47,20 @@ def clipped(candidate: Candidate, probe: Probe) -> Candidate:
     for values in probe.observe(graph, arrays, MOST_SAMPLES):
         for row, array, x in zip(counts, arrays, values, strict=True):
             row += _histogram(x, ranges[array])
-    ranges |= {a: _best_range(row, ranges[a]) for a, row in zip(arrays, counts, strict=True)}
+    for weight in CLIPPING_WEIGHTS:
+        pairs = zip(arrays, counts, strict=True)
+        narrowed = ranges | {a: _best_range(row, ranges[a], weight) for a, row in pairs}
+        _follow_moves(graph, narrowed)
+        yield replace(candidate, ranges=narrowed, steps=(*candidate.steps, "clipped ranges"))
+
+
+def _follow_moves(graph: Graph, ranges: dict[Array, MinMax]) -> None:
     for op in graph.operators():
         given = [ranges.get(array) for array in real_operands(op).values()]
         if op.spec in MOVES and given and all(given):
             ends = MinMax.of(np.array(given))
             moved = (y for y in op.outputs if y in ranges)
             ranges |= {y: MinMax(*np.clip(ranges[y], *ends).tolist()) for y in moved}
-    return replace(candidate, ranges=ranges, steps=(*candidate.steps, "clipped ranges"))
 
 
 def _heads(graph: Graph) -> set[Array]:
@@ -71,13 +79,13 @@ def _histogram(x: Values, ends: MinMax) -> Values:
     return np.bincount(bins, minlength=BINS + 1)[1:]
 
 
-def _best_range(counts: Values, ends: MinMax) -> MinMax:
+def _best_range(counts: Values, ends: MinMax, weight: float) -> MinMax:
     centres = ends.min + (np.arange(BINS) + 0.5) * (ends.max - ends.min) / BINS
     lows, highs = min(ends.min, 0) * SHARES, max(ends.max, 0) * SHARES
     below = np.square(np.maximum(lows[:, None] - centres, 0)) @ counts
     above = np.square(np.maximum(centres - highs[:, None], 0)) @ counts
     rounded = counts.sum() - counts[0] * (ends.min == 0)  # a ReLU's zeros are exact
     rounding = rounded * np.square((highs - lows[:, None]) / STEPS) / 12
-    errors = rounding + CLIPPING_WEIGHT * (below[:, None] + above)
+    errors = rounding + weight * (below[:, None] + above)
     low, high = np.unravel_index(errors.argmin(), errors.shape)
     return MinMax(float(lows[low]), float(highs[high]))

@@ -1,6 +1,6 @@
 """How close a candidate comes to the float graph, on samples that did not shape it."""
 
-from dataclasses import replace
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,8 @@ from schemas.errors import ConversionError
 from schemas.graph import FLOAT32, Array, Graph, Values
 
 HUGE, BEST_DB = 1e30, 100.0
+# Probabilities show an error only on the rare doubtful sample. Logits show it on every one.
+LOGITS_WEIGHT, LOGITS_DEPTH = 9, 20.0
 
 
 class Score(NamedTuple):
@@ -29,22 +31,42 @@ class Judge:
         self.positions = [i for i, y in enumerate(graph.outputs) if y.dtype == FLOAT32]
         self.names = [graph.output_names[i] for i in self.positions]
         self.seams = [_seams(graph.outputs[i]) for i in self.positions]
-        self.expected = list(probe.observe(graph, [graph.outputs[i] for i in self.positions]))
+        self.expected = self._results(graph)
+
+    def _results(self, graph: Graph) -> list[list[Values]]:
+        """For each sample the outputs, and then the logits of those that are probabilities."""
+        outputs = [graph.outputs[i] for i in self.positions]
+        logits = [array for array in map(_logits, outputs) if array]
+        return [
+            [*row[: len(outputs)], *map(_centred, row[len(outputs) :])]
+            for row in self.probe.observe(graph, outputs + logits)
+        ]
 
     def score(self, candidate: Candidate, scheme: Scheme) -> Score:
         """A candidate that does not run has failed. Inputs stay float, which changes no result."""
         try:
-            graph, _ = candidate.quantized(replace(scheme, input_types={}, input_grids={}))
-            results = list(self.probe.observe(graph, [graph.outputs[i] for i in self.positions]))
+            graph, _ = candidate.quantized(scheme.with_float_inputs())
+            results = self._results(graph)
         except ConversionError:
             return FAILED
-        outputs, parts = {}, []
-        for index, (name, seams) in enumerate(zip(self.names, self.seams, strict=True)):
-            pairs = zip(results, self.expected, strict=True)
-            energies = sum(_energies(got[index], want[index], *seams) for got, want in pairs)
-            outputs[name] = _decibels(*np.sum(energies, 0))
-            parts += [_decibels(signal, noise) for signal, noise in np.asarray(energies) if signal]
-        return Score(outputs, float(np.mean(parts or [0.0])))
+        columns = zip(zip(*results, strict=True), zip(*self.expected, strict=True), strict=False)
+        totals, parts = [], []
+        for (got, want), seams in zip(columns, chain(self.seams, repeat((0, []))), strict=False):
+            energies = np.sum([_energies(*pair, *seams) for pair in zip(got, want, strict=True)], 0)
+            totals.append(_decibels(*energies.sum(0)))
+            found = [_decibels(signal, noise) for signal, noise in energies if signal]
+            parts += found * (1 if len(totals) <= len(self.names) else LOGITS_WEIGHT)
+        return Score(dict(zip(self.names, totals, strict=False)), float(np.mean(parts or [0.0])))
+
+
+def _logits(array: Array) -> Array | None:
+    while op := array.made_by(ops.DEQUANTIZE, ops.QUANTIZE, ops.RESHAPE, ops.TRANSPOSE):
+        array = op.inputs[0]
+    return op.inputs[0] if (op := array.made_by(ops.SOFTMAX)) else None
+
+
+def _centred(logits: Values) -> Values:
+    return np.asarray(np.maximum(logits - logits.max(-1, keepdims=True), -LOGITS_DEPTH))
 
 
 def _seams(array: Array) -> tuple[int, list[int]]:

@@ -1,7 +1,8 @@
 """Tries each way of tuning, and keeps what measures better on samples that did not shape it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 
 from graph_transforms.quantize.plan import Scheme
 from graph_transforms.quantize.weights import is_layer
@@ -13,7 +14,7 @@ from graph_transforms.tune.probe import Probe
 from graph_transforms.tune.rounding import round_weights
 from graph_transforms.tune.scoring import Judge
 
-RECIPES = (Recipe(0.5), Recipe(0.75), Recipe(0.6, through_sigmoid=True))
+RECIPES = [Recipe(strength, sigmoid) for sigmoid in (False, True) for strength in (0.5, 0.75, 1)]
 EXTRA_OP_DB = 0.5  # what a recipe has to gain before it may cost time
 
 
@@ -21,28 +22,28 @@ def tune(
     plain: Candidate, extremes: Extremes, scheme: Scheme, fit: Probe, judge: Judge
 ) -> Candidate:
     """Never worse than `plain` on the judge's samples. `extremes` are by channel."""
-    best, score = plain, judge.score(plain, scheme).mean_db
-    for candidate, handicap in _rescaled(plain, extremes, scheme):
-        if (found := judge.score(candidate, scheme).mean_db) > score + handicap:
-            best, score = candidate, found
-    steps = [clipped] * (scheme.mode in ("int8", "uint8"))
-    for step in [*steps, lambda candidate, probe: _rounded(candidate, probe, scheme)]:
-        candidate = step(best, fit)
-        if (found := judge.score(candidate, scheme).mean_db) > score:
-            best, score = candidate, found
-    return best
+    scores: list[tuple[float, Candidate]] = []
+
+    def best_of(candidates: Iterable[Candidate]) -> Candidate:
+        for candidate in candidates:
+            handicap = EXTRA_OP_DB * (len(candidate.graph.live) > len(plain.graph.live))
+            scores.append((judge.score(candidate, scheme).mean_db - handicap, candidate))
+            scores[:] = [max(scores, key=lambda entry: entry[0])]
+        return scores[0][1]
+
+    has_8_bits = scheme.mode in ("int8", "uint8")
+    rescaled = best_of(chain([plain], _rescaled(plain, extremes, scheme) if has_8_bits else ()))
+    rounded = _rounded(rescaled, fit, scheme)
+    best = best_of([rounded] if rounded.rounded else [])
+    return best_of(clipped(best, fit)) if has_8_bits else best
 
 
-def _rescaled(
-    plain: Candidate, extremes: Extremes, scheme: Scheme
-) -> Iterator[tuple[Candidate, float]]:
-    if scheme.mode not in ("int8", "uint8"):
-        return
+def _rescaled(plain: Candidate, extremes: Extremes, scheme: Scheme) -> Iterator[Candidate]:
     if (trimmed := saturated(plain)).ranges != plain.ranges:
-        yield replace(trimmed, steps=("saturated ranges",)), 0.0
+        yield replace(trimmed, steps=("saturated ranges",))
     for recipe in RECIPES:
         if candidate := equalized(plain, extremes, scheme, recipe):
-            yield saturated(candidate), EXTRA_OP_DB * recipe.through_sigmoid
+            yield saturated(candidate)
 
 
 def _rounded(candidate: Candidate, probe: Probe, scheme: Scheme) -> Candidate:

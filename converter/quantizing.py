@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from converter.accuracy import pins_in_use, rank_layers, wider_precision
 from converter.calibration import LiteRtProbe
 from converter.datasets import split_for_tuning
@@ -19,7 +21,7 @@ from graph_transforms.quantize.modes import INTEGER_MODES, is_match
 from graph_transforms.quantize.plan import Scheme, exact_mode
 from graph_transforms.quantize.settle import Policy, mark_ranges, settle_roundings
 from graph_transforms.tune.candidate import Candidate
-from graph_transforms.tune.extremes import measure_extremes, ranges_of
+from graph_transforms.tune.extremes import Extremes, measure_extremes, ranges_of
 from graph_transforms.tune.scoring import Judge
 from graph_transforms.tune.search import tune
 from schemas.errors import ConversionError, InputError, VerificationError
@@ -130,15 +132,17 @@ def finish(
 
 
 def _measured(graph: Graph, wanted: Quantization, scheme: Scheme, probe: LiteRtProbe) -> Candidate:
-    is_tuned = wanted.effort == "best"
     has_grids = INTEGER_MODES.keys() & {scheme.mode, *scheme.precision.values()}
-    extremes = {}
-    if has_grids or scheme.input_types or scheme.output_types:
-        extremes = measure_extremes(graph, probe, by_channel=is_tuned)
-    plain = Candidate(graph, ranges_of(extremes))
-    if not is_tuned or scheme.mode == "float16":
-        return plain
+
+    def measure(part: LiteRtProbe, by_channel: bool = False) -> Extremes:
+        is_needed = has_grids or scheme.input_types or scheme.output_types
+        return measure_extremes(graph, part, by_channel=by_channel) if is_needed else {}
+
+    if wanted.effort == "fast" or scheme.mode == "float16":
+        return Candidate(graph, ranges_of(measure(probe)))
     fit, judged = (replace(probe, samples=part) for part in split_for_tuning(probe.samples))
+    extremes, others = measure(fit, by_channel=True), measure(judged)
+    plain = Candidate(graph, ranges_of({a: np.hstack([extremes[a], others[a]]) for a in others}))
     return tune(plain, extremes, scheme, fit, Judge(graph, judged))
 
 

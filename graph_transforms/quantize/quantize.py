@@ -1,6 +1,6 @@
 """Quantize: rewrites a float graph to the decided precisions and grids."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 
@@ -26,8 +26,13 @@ TIDYING = Rules()
 TIDYING.on(ops.RESHAPE)(drop_idle_move)
 
 
-def quantize(graph: Graph, measured: Mapping[Array, MinMax], scheme: Scheme) -> Plan:
-    """A requantize is always an op of its own, so no fixed output grid is ever changed."""
+def quantize(
+    graph: Graph, measured: Mapping[Array, MinMax], scheme: Scheme, tuned: Container[Operator] = ()
+) -> Plan:
+    """A requantize is always an op of its own, so no fixed output grid is ever changed.
+
+    The weights of the `tuned` layers have a grid that was chosen here, not trained.
+    """
     plan = plan_precision(graph, measured, scheme)
     grids = Grids(graph, plan, measured, scheme)
     wanted = {
@@ -85,7 +90,7 @@ def quantize(graph: Graph, measured: Mapping[Array, MinMax], scheme: Scheme) -> 
     )
     TIDYING.apply(graph)
     clamp_to_bounds(graph)
-    _report_departures(weights, plan)
+    _report_departures({use: op for use, op in weights.items() if op not in tuned}, plan)
     return plan
 
 

@@ -45,4 +45,4 @@ class Candidate:
         ranges = hardcode_min_max(twin.graph, twin.ranges, exact=scheme.reach == "trained")
         if scheme.default_range:
             ranges = dict.fromkeys(twin.graph.arrays(), scheme.default_range) | ranges
-        return twin.graph, quantize(twin.graph, ranges, scheme)
+        return twin.graph, quantize(twin.graph, ranges, scheme, twin.rounded)

@@ -11,6 +11,7 @@ import numpy as np
 from graph_transforms.fuse.affine import LAYERS, Layer
 from graph_transforms.quantize.plan import real_operands
 from graph_transforms.tune.gates import SelfGate, self_gate
+from graph_transforms.tune.heads import heads_of
 from schemas import ops
 from schemas.graph import FLOAT32, Array, Graph, Operator, Values
 from schemas.ops.reductions import reduced_axes
@@ -37,8 +38,9 @@ class Channels:
             if not (may_change(op) and self._follow(op, may_ungate)):
                 for array in op.inputs:
                     self._pin(array)
+        heads = heads_of(graph)
         for array in list(self._variables):
-            if array.is_root or array.minmax:
+            if array.is_root or array.minmax or array in heads:
                 self._pin(array)
         roots = np.array([self._root(variable) for variable in range(len(self._parents))])
         self.count = len(roots)

@@ -1,6 +1,7 @@
 """Narrows ranges to where finer steps gain more than clipping the rare extremes loses."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from graph_transforms.quantize.plan import real_operands
 from graph_transforms.quantize.weights import is_layer
 from graph_transforms.tune.candidate import Candidate
-from graph_transforms.tune.gates import SIGMOID_REACH, useful_ranges
+from graph_transforms.tune.gates import EVERYTHING, SIGMOID_REACH, useful_ranges
+from graph_transforms.tune.heads import heads_of
 from graph_transforms.tune.probe import Probe
 from schemas import ops
 from schemas.graph import Array, Graph, Values
@@ -18,13 +20,14 @@ BINS, MOST_SAMPLES, STEPS = 1024, 48, 255
 SHARES = np.geomspace(1, 1 / 16, 49)  # of each end of a range
 # Against rounding errors. Samples understate the tails, and a clipped value often matters more.
 CLIPPING_WEIGHTS = (2, 8, 40)
+HIGH_CREST, STEP = 24, "clipped ranges"
 MOVES = (ops.RESHAPE, ops.TRANSPOSE, ops.PAD, ops.SPLIT, ops.SLICE, ops.CONCATENATION)
 MOVES += (ops.RESIZE_NEAREST_NEIGHBOR,)
 
 
 def saturated(candidate: Candidate) -> Candidate:
     """Needs no samples: leaves out only what the readers cannot tell apart."""
-    ranges, heads = dict(candidate.ranges), _heads(candidate.graph)
+    ranges, heads = dict(candidate.ranges), heads_of(candidate.graph, 0)
     for array, useful in useful_ranges(candidate.graph).items():
         if array in ranges:
             low, high = np.clip(ranges[array], *useful).tolist()
@@ -34,24 +37,67 @@ def saturated(candidate: Candidate) -> Candidate:
     return replace(candidate, ranges=ranges)
 
 
-def clipped(candidate: Candidate, probe: Probe) -> Iterator[Candidate]:
-    """Versions that clip more and less."""
-    graph, ranges, heads = candidate.graph, dict(candidate.ranges), _heads(candidate.graph)
-    arrays = [
-        array
+def histograms(candidate: Candidate, probe: Probe) -> dict[Array, Values]:
+    """Over the present range of each array that may be clipped."""
+    graph, ranges, heads = candidate.graph, candidate.ranges, heads_of(candidate.graph)
+    counts = {
+        array: np.zeros(BINS)
         for array, ends in ranges.items()
         if array.producer in graph.live and not array.made_by(*MOVES, ops.LOGISTIC, ops.DEQUANTIZE)
         if array not in heads and not array.minmax and 0 < ends.span < 1e30
-    ]
-    counts = np.zeros((len(arrays), BINS))
-    for values in probe.observe(graph, arrays, MOST_SAMPLES):
-        for row, array, x in zip(counts, arrays, values, strict=True):
-            row += _histogram(x, ranges[array])
+    }
+    for values in probe.observe(graph, list(counts), MOST_SAMPLES):
+        for array, x in zip(counts, values, strict=True):
+            counts[array] += _histogram(x, ranges[array])
+    return counts
+
+
+def clipped(candidate: Candidate, counts: Mapping[Array, Values]) -> Iterator[Candidate]:
+    """Versions that clip more and less, each to the least squared error of every array."""
     for weight in CLIPPING_WEIGHTS:
-        pairs = zip(arrays, counts, strict=True)
-        narrowed = ranges | {a: _best_range(row, ranges[a], weight) for a, row in pairs}
-        _follow_moves(graph, narrowed)
-        yield replace(candidate, ranges=narrowed, steps=(*candidate.steps, "clipped ranges"))
+        best = {a: _best_range(row, candidate.ranges[a], weight) for a, row in counts.items()}
+        yield _narrowed(candidate, best)
+
+
+def coarsest(candidate: Candidate, counts: Mapping[Array, Values]) -> list[list[Array]]:
+    """Layers' results with what is gated from them, those with the coarsest steps first.
+
+    Squared error defends outliers that the outputs may not care about, which only a trial shows.
+    """
+    useful, found = useful_ranges(candidate.graph), []
+    for start in counts:
+        if start.producer and is_layer(start.producer):
+            group = [start]
+            for array in group:
+                products = (op.output for op in array.consumers if op.spec is ops.MUL)
+                unbounded = (y for y in products if useful.get(y, EVERYTHING).max == math.inf)
+                group += [y for y in unbounded if y in counts and y not in group]
+            found.append((max(_crest(counts[a], candidate.ranges[a]) for a in group), group))
+    return [group for crest, group in sorted(found, key=lambda row: -row[0]) if crest > HIGH_CREST]
+
+
+def halved(candidate: Candidate, arrays: list[Array]) -> Candidate:
+    """The longer side of each range is cut in half."""
+    reach = {array: max(map(abs, candidate.ranges[array])) / 2 for array in arrays}
+    cut = {a: MinMax(*np.clip(candidate.ranges[a], -end, end).tolist()) for a, end in reach.items()}
+    return _narrowed(candidate, cut)
+
+
+def _narrowed(candidate: Candidate, changes: dict[Array, MinMax]) -> Candidate:
+    ranges = candidate.ranges | changes
+    _follow_moves(candidate.graph, ranges)
+    return replace(candidate, ranges=ranges, steps=(*dict.fromkeys([*candidate.steps, STEP]),))
+
+
+def _crest(counts: Values, ends: MinMax) -> float:
+    """The range over the mean distance from the median, which outliers hardly change."""
+    centres = _centres(ends)
+    median = centres[np.searchsorted(counts.cumsum(), counts.sum() / 2)]
+    return float(ends.span * counts.sum() / max(np.abs(centres - median) @ counts, 1e-30))
+
+
+def _centres(ends: MinMax) -> Values:
+    return ends.min + (np.arange(BINS) + 0.5) * (ends.max - ends.min) / BINS
 
 
 def _follow_moves(graph: Graph, ranges: dict[Array, MinMax]) -> None:
@@ -63,15 +109,6 @@ def _follow_moves(graph: Graph, ranges: dict[Array, MinMax]) -> None:
             ranges |= {y: MinMax(*np.clip(ranges[y], *ends).tolist()) for y in moved}
 
 
-def _heads(graph: Graph) -> set[Array]:
-    """What reaches an output through no further layer."""
-    heads = set(graph.outputs)
-    for op in reversed(graph.operators()):
-        if not is_layer(op) and not heads.isdisjoint(op.outputs):
-            heads.update(op.inputs)
-    return heads
-
-
 def _histogram(x: Values, ends: MinMax) -> Values:
     """Values below the range are left out: no reader tells them apart."""
     places = (x.ravel() - np.float32(ends.min)) * np.float32(BINS / max(ends.max - ends.min, 1e-30))
@@ -80,7 +117,7 @@ def _histogram(x: Values, ends: MinMax) -> Values:
 
 
 def _best_range(counts: Values, ends: MinMax, weight: float) -> MinMax:
-    centres = ends.min + (np.arange(BINS) + 0.5) * (ends.max - ends.min) / BINS
+    centres = _centres(ends)
     lows, highs = min(ends.min, 0) * SHARES, max(ends.max, 0) * SHARES
     below = np.square(np.maximum(lows[:, None] - centres, 0)) @ counts
     above = np.square(np.maximum(centres - highs[:, None], 0)) @ counts

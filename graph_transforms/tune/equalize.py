@@ -52,7 +52,7 @@ def equalized(
     for layer in channels.layers:
         _rescale(layer, scales)
     graph.relink()
-    scaled = ends | {array: ends[array] * scale for array, scale in scales.items()}
+    scaled = {array: ends[array] * scale for array, scale in scales.items()}
     for x, gated in channels.gates.items():
         if x in scales:
             _unscale_gate(graph, x, gated, scales[x], ends, scaled)

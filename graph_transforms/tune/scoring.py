@@ -1,5 +1,6 @@
 """How close a candidate comes to the float graph, on samples that did not shape it."""
 
+from collections.abc import Iterator
 from itertools import chain, repeat
 from typing import NamedTuple
 
@@ -10,11 +11,12 @@ from graph_transforms.tune.candidate import Candidate
 from graph_transforms.tune.probe import Probe
 from schemas import ops
 from schemas.errors import ConversionError
-from schemas.graph import FLOAT32, Array, Graph, Values
+from schemas.graph import FLOAT32, Array, Graph, Operator, Values
 
 HUGE, BEST_DB = 1e30, 100.0
 # Probabilities show an error only on the rare doubtful sample. Logits show it on every one.
-LOGITS_WEIGHT, LOGITS_DEPTH = 9, 20.0
+LOGITS_WEIGHT, SOFTMAX_DEPTH, SIGMOID_DEPTH = 4, 20.0, 6.0
+MOVES = (ops.DEQUANTIZE, ops.QUANTIZE, ops.RESHAPE, ops.TRANSPOSE, ops.CONCATENATION)
 
 
 class Score(NamedTuple):
@@ -36,10 +38,10 @@ class Judge:
     def _results(self, graph: Graph) -> list[list[Values]]:
         """For each sample the outputs, and then the logits of those that are probabilities."""
         outputs = [graph.outputs[i] for i in self.positions]
-        logits = [array for array in map(_logits, outputs) if array]
+        squashes = [op for output in outputs for op in _squashes(output)]
         return [
-            [*row[: len(outputs)], *map(_centred, row[len(outputs) :])]
-            for row in self.probe.observe(graph, outputs + logits)
+            [*row[: len(outputs)], *map(_telling, squashes, row[len(outputs) :])]
+            for row in self.probe.observe(graph, outputs + [op.inputs[0] for op in squashes])
         ]
 
     def score(self, candidate: Candidate, scheme: Scheme) -> Score:
@@ -59,14 +61,21 @@ class Judge:
         return Score(dict(zip(self.names, totals, strict=False)), float(np.mean(parts or [0.0])))
 
 
-def _logits(array: Array) -> Array | None:
-    while op := array.made_by(ops.DEQUANTIZE, ops.QUANTIZE, ops.RESHAPE, ops.TRANSPOSE):
-        array = op.inputs[0]
-    return op.inputs[0] if (op := array.made_by(ops.SOFTMAX)) else None
+def _squashes(output: Array) -> Iterator[Operator]:
+    """The softmaxes and sigmoids whose results are only moved into the output."""
+    pending = [output]
+    for array in pending:
+        if op := array.made_by(*MOVES):
+            pending += op.spec.data_operands(op.inputs)
+        elif op := array.made_by(ops.SOFTMAX, ops.LOGISTIC):
+            yield op
 
 
-def _centred(logits: Values) -> Values:
-    return np.asarray(np.maximum(logits - logits.max(-1, keepdims=True), -LOGITS_DEPTH))
+def _telling(squash: Operator, logits: Values) -> Values:
+    """Without the differences that the op hides."""
+    if squash.spec is ops.LOGISTIC:
+        return np.asarray(logits.clip(-SIGMOID_DEPTH, SIGMOID_DEPTH) + SIGMOID_DEPTH)
+    return np.asarray(np.maximum(logits - logits.max(-1, keepdims=True), -SOFTMAX_DEPTH))
 
 
 def _seams(array: Array) -> tuple[int, list[int]]:

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain
 
 from graph_transforms.quantize.plan import Scheme
 from graph_transforms.quantize.weights import is_layer
 from graph_transforms.tune.candidate import Candidate
-from graph_transforms.tune.clip import clipped, saturated
+from graph_transforms.tune.clip import clipped, coarsest, halved, histograms, saturated
 from graph_transforms.tune.equalize import Recipe, equalized
 from graph_transforms.tune.extremes import Extremes
 from graph_transforms.tune.probe import Probe
@@ -15,6 +14,7 @@ from graph_transforms.tune.rounding import round_weights
 from graph_transforms.tune.scoring import Judge
 
 RECIPES = [Recipe(strength, sigmoid) for sigmoid in (False, True) for strength in (0.5, 0.75, 1)]
+MOST_SUSPECTS, MOST_HALVINGS = 6, 3
 EXTRA_OP_DB = 0.5  # what a recipe has to gain before it may cost time
 
 
@@ -31,11 +31,18 @@ def tune(
             scores[:] = [max(scores, key=lambda entry: entry[0])]
         return scores[0][1]
 
-    has_8_bits = scheme.mode in ("int8", "uint8")
-    rescaled = best_of(chain([plain], _rescaled(plain, extremes, scheme) if has_8_bits else ()))
-    rounded = _rounded(rescaled, fit, scheme)
-    best = best_of([rounded] if rounded.rounded else [])
-    return best_of(clipped(best, fit)) if has_8_bits else best
+    best = best_of([plain])
+    if scheme.mode in ("int8", "uint8"):
+        best = best_of(_rescaled(plain, extremes, scheme))
+        counts = histograms(best, fit)
+        suspects = coarsest(best, counts)[:MOST_SUSPECTS]
+        best = best_of(clipped(best, counts))
+        for arrays in suspects:
+            for _ in range(MOST_HALVINGS):
+                if (best := best_of([trial := halved(best, arrays)])) is not trial:
+                    break
+    rounded = _rounded(best, fit, scheme)
+    return best_of([rounded] if rounded.rounded else [])
 
 
 def _rescaled(plain: Candidate, extremes: Extremes, scheme: Scheme) -> Iterator[Candidate]:
@@ -50,7 +57,7 @@ def _rounded(candidate: Candidate, probe: Probe, scheme: Scheme) -> Candidate:
     """The rounded constants are kept aside, as a layer that is widened later needs its own."""
     twin = candidate.copy("weights rounded against their inputs")
     layers = {op: list(op.inputs) for op in twin.graph.operators() if is_layer(op)}
-    round_weights(twin.graph, probe, {op: scheme.mode_of(op) for op in layers})
+    round_weights(twin.graph, probe, {op: scheme.mode_of(op) for op in twin.graph.operators()})
     for op, before in layers.items():
         if changed := {i: new for i, new in enumerate(op.inputs) if new not in before}:
             twin.rounded[op], op.inputs = (scheme.mode_of(op), changed), before

@@ -41,6 +41,9 @@ def tune(
             for _ in range(MOST_HALVINGS):
                 if (best := best_of([trial := halved(best, arrays)])) is not trial:
                     break
+    elif scheme.mode == "int16x8":  # only the weights are short of bits
+        recipes = (Recipe(0.25), Recipe(0.5))
+        best = best_of(filter(None, (equalized(plain, extremes, scheme, r) for r in recipes)))
     rounded = _rounded(best, fit, scheme)
     return best_of([rounded] if rounded.rounded else [])
 

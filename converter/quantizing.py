@@ -29,6 +29,7 @@ from schemas.graph import FLOAT32, Array, Graph, Model
 from schemas.quantization import MinMax
 from schemas.rules import check_quantization
 
+SLOW_SAMPLES = 4  # int16 kernels can be 100 times slower than XNNPACK
 POLICIES: dict[str, Policy] = {"all": "approximate", "trained": "exact", "none": "simulate"}
 
 
@@ -143,6 +144,8 @@ def _measured(graph: Graph, wanted: Quantization, scheme: Scheme, probe: LiteRtP
     fit, judged = (replace(probe, samples=part) for part in split_for_tuning(probe.samples))
     extremes, others = measure(fit, by_channel=True), measure(judged)
     plain = Candidate(graph, ranges_of({a: np.hstack([extremes[a], others[a]]) for a in others}))
+    if scheme.mode == "int16x8":
+        judged = replace(judged, samples=judged.samples.subset(range(len(judged))[:SLOW_SAMPLES]))
     return tune(plain, extremes, scheme, fit, Judge(graph, judged))
 
 

@@ -14,6 +14,8 @@ from converter.ports import GRID_TYPES, Ports
 from converter.report import FloatOp, Layer
 from converter.runtimes import Child
 from converter.samples import Samples
+from graph_transforms.integer_forms.masks import clamp_masks
+from graph_transforms.integer_forms.norms import cap_inverse_roots
 from graph_transforms.quantize.ensure_uint8_weights_safe import ensure_uint8_weights_safe
 from graph_transforms.quantize.float16 import widen_float16_weights
 from graph_transforms.quantize.hardcode_min_max import share_concat_ranges
@@ -140,13 +142,27 @@ def _measured(graph: Graph, wanted: Quantization, scheme: Scheme, probe: LiteRtP
         return measure_extremes(graph, part, by_channel=by_channel) if is_needed else {}
 
     if wanted.effort == "fast" or scheme.mode == "float16":
-        return Candidate(graph, ranges_of(measure(probe)))
+        return Candidate(graph, _tamed(graph, ranges_of(measure(probe)), scheme))
     fit, judged = (replace(probe, samples=part) for part in split_for_tuning(probe.samples))
     extremes, others = measure(fit, by_channel=True), measure(judged)
-    plain = Candidate(graph, ranges_of({a: np.hstack([extremes[a], others[a]]) for a in others}))
+    seen = ranges_of({a: np.hstack([extremes[a], others[a]]) for a in others})
+    plain = Candidate(graph, _tamed(graph, seen, scheme))
+    extremes = {
+        array: extremes[array] if seen.get(array) is ends else np.reshape(ends, (2, 1))
+        for array, ends in plain.ranges.items()
+    }
     if scheme.mode == "int16x8":
         judged = replace(judged, samples=judged.samples.subset(range(len(judged))[:SLOW_SAMPLES]))
     return tune(plain, extremes, scheme, fit, Judge(graph, judged))
+
+
+def _tamed(graph: Graph, seen: Mapping[Array, MinMax], scheme: Scheme) -> dict[Array, MinMax]:
+    """The ranges once masks and rows of zeros no longer set them. The graph changes to match."""
+    ranges = dict(seen)
+    if scheme.reach == "all":
+        clamp_masks(graph, ranges, lambda op: scheme.mode_of(op) in INTEGER_MODES)
+        cap_inverse_roots(graph, ranges, scheme.mode_of)
+    return ranges
 
 
 def _require_matches(graph: Graph, wanted: Quantization) -> None:

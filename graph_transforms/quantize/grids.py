@@ -12,6 +12,7 @@ import numpy as np
 from graph_transforms.quantize.modes import INTEGER_MODES
 from graph_transforms.quantize.plan import Plan, Scheme, range_of, real_operands
 from graph_transforms.quantize.weights import is_layer, weight_grid
+from schemas import ops
 from schemas.errors import Finding, InputError
 from schemas.graph import FLOAT32, Array, DType, Graph, Operator
 from schemas.ops.spec import BLENDED
@@ -34,6 +35,7 @@ class Tie:
     readers: int = 0  # that are outside the tie
     narrowest: float = math.inf  # the span that the most demanding member would have alone
     smallest_scale: float = 0.0
+    is_symmetric: bool = False
     parent: Tie | None = None
 
     @property
@@ -82,6 +84,9 @@ class Grids:
         ):
             for name in types.keys() & names:
                 self.at_port(arrays[names.index(name)], types[name])
+        for op, dtype in plan.integer.items():
+            if op.spec is ops.BATCH_MATMUL:  # or XNNPACK declines it
+                self._tie_of(op.inputs[1], dtype).is_symmetric = True
         self._require_ranges()
         for _ in range(RATIO_ROUNDS):
             if not sum(map(self._respect_ratio, plan.integer)):
@@ -95,6 +100,8 @@ class Grids:
         if dtype == INT16 and array.data is None:
             minmax = MinMax(minmax.min * INT16_HEADROOM, minmax.max * INT16_HEADROOM)
         grid = QuantizedType.covering(minmax, dtype)
+        if tie.is_symmetric and grid.zero_point:
+            grid = QuantizedType.of(dtype, max(-minmax.min, minmax.max) / grid.storage_max)
         if grid.scale >= tie.smallest_scale:
             return grid
         return QuantizedType.of(dtype, tie.smallest_scale, grid.zero_point)

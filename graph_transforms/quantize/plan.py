@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from graph_transforms.quantize.modes import INTEGER_MODES, mode_of
+from graph_transforms.quantize.positions import position_arithmetic
 from graph_transforms.quantize.weights import has_exact_form, is_layer
 from schemas import ops
 from schemas.graph import FLOAT32, Array, DType, Graph, Operator
@@ -50,12 +51,15 @@ class Plan:
 def plan_precision(graph: Graph, measured: Mapping[Array, MinMax], scheme: Scheme) -> Plan:
     plan = Plan()
     final = _final_moves(graph, scheme)
+    positions = position_arithmetic(graph) if scheme.reach == "all" else {}
     for op in graph.operators():
         if not real_operands(op):
             if any(array.dtype == FLOAT32 for array in op.outputs):
                 plan.floating[op] = "it has no integer kernel"
         elif reason := _obstacle(op, measured, scheme) or _drawback(op, plan, final, measured):
             plan.floating[op] = reason
+        elif op in positions:
+            plan.floating[op] = positions[op]
         else:
             plan.integer[op] = INTEGER_MODES[scheme.mode_of(op)]
     return plan

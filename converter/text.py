@@ -70,9 +70,11 @@ def _port(port: Port) -> str:
 def _float_ops(ops: Sequence[FloatOp]) -> list[str]:
     groups: dict[tuple[str, str], list[str]] = {}
     for op in ops:
-        groups.setdefault((op.op, op.reason), []).append(op.where)
+        is_pinned = op.reason.startswith("its precision")  # the Precision row tells which they are
+        groups.setdefault(("" if is_pinned else op.op, op.reason), []).append(op.where)
     return [
-        f"{name} of {places[0]}{f' and {len(places) - 1} more' * (len(places) > 1)}: {reason}"
+        f"{name and f'{name} of '}{places[0]}{f' and {len(places) - 1} more' * (len(places) > 1)}"
+        f": {reason}"
         for (name, reason), places in groups.items()
     ]
 

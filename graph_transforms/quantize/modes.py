@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from schemas.graph import Operator
+from schemas.graph import DType, Operator
 
-INTEGER_MODES = {
+INTEGER_MODES: dict[str, DType] = {
     "int8": np.dtype(np.int8),
     "uint8": np.dtype(np.uint8),
     "int16x8": np.dtype(np.int16),

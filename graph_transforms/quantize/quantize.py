@@ -127,7 +127,7 @@ def _converted(array: Array, grid: QuantizedType | None) -> Array:
         return ops.DEQUANTIZE(array)
     if array.data is not None:
         return on_grid(array, grid)
-    if (array.dtype, grid.dtype) == (np.int16, np.uint8):  # no kernel goes there directly
+    if array.dtype == np.int16 and grid.dtype == np.uint8:  # no kernel goes there directly
         array = _converted(array, QuantizedType.of(np.int8, grid.scale, grid.zero_point - 128))
     result = ops.QUANTIZE(array, dtype=grid.dtype)
     result.quantization = grid

@@ -21,8 +21,15 @@ SHARES = np.geomspace(1, 1 / 16, 49)  # of each end of a range
 # Against rounding errors. Samples understate the tails, and a clipped value often matters more.
 CLIPPING_WEIGHTS = (2, 8, 40)
 HIGH_CREST, STEP = 24, "clipped ranges"
-MOVES = (ops.RESHAPE, ops.TRANSPOSE, ops.PAD, ops.SPLIT, ops.SLICE, ops.CONCATENATION)
-MOVES += (ops.RESIZE_NEAREST_NEIGHBOR,)
+MOVES = (
+    ops.RESHAPE,
+    ops.TRANSPOSE,
+    ops.PAD,
+    ops.SPLIT,
+    ops.SLICE,
+    ops.CONCATENATION,
+    ops.RESIZE_NEAREST_NEIGHBOR,
+)
 
 
 def saturated(candidate: Candidate) -> Candidate:
@@ -73,7 +80,12 @@ def coarsest(candidate: Candidate, counts: Mapping[Array, Values]) -> list[list[
                 unbounded = (y for y in products if useful.get(y, EVERYTHING).max == math.inf)
                 group += [y for y in unbounded if y in counts and y not in group]
             found.append((max(_crest(counts[a], candidate.ranges[a]) for a in group), group))
-    return [group for crest, group in sorted(found, key=lambda row: -row[0]) if crest > HIGH_CREST]
+    peaky = [group for crest, group in sorted(found, key=lambda row: -row[0]) if crest > HIGH_CREST]
+    # Normalized layers have alike values, so a wide range is as suspect as a peaky one.
+    wide = sorted(peaky, key=lambda group: -candidate.ranges[group[0]].span)
+    return list(
+        {group[0]: group for pair in zip(wide, peaky, strict=True) for group in pair}.values()
+    )
 
 
 def halved(candidate: Candidate, arrays: list[Array]) -> Candidate:

@@ -11,7 +11,7 @@ from graph_transforms.rewrite import scalar, substitute
 from graph_transforms.tune.candidate import Candidate
 from graph_transforms.tune.channels import PINNED, Channels
 from graph_transforms.tune.extremes import Extremes, ranges_of
-from graph_transforms.tune.gates import EVERYTHING, SelfGate, ramp_of, useful_ranges
+from graph_transforms.tune.gates import EVERYTHING, SelfGate, ramp_of, self_gate, useful_ranges
 from schemas import dims, ops
 from schemas.graph import FLOAT32, Array, Graph, Values, constant
 from schemas.ops.spec import ACTIVATION_BOUNDS
@@ -19,6 +19,9 @@ from schemas.ops.spec import ACTIVATION_BOUNDS
 MOST_HEADROOM = 2.0**10
 # Depthwise weights lose nothing. Stopping short of 1 leaves room for values that no sample had.
 DEPTHWISE_STRENGTH = 0.9
+UNGATED_SHARE = 0.4  # of the values that pass a SiLU; on all, the extra MULs cost a quarter
+FREE_VALUES = 2**14
+SHORT_ROW = 64  # XNNPACK is slow to broadcast a shorter constant
 LEAST_UNDOING = 4  # in 255ths, the steps in which a MUL's constant can undo a scale exactly
 
 
@@ -37,10 +40,11 @@ def equalized(
     pairs = zip(plain.graph.arrays(), graph.arrays(), strict=True)
     ends = {new: extremes[old] for old, new in pairs if old in extremes}
     ends |= {array: ends[array].clip(*useful[array]) for array in useful.keys() & ends.keys()}
+    worthwhile = _most_uneven_gates(ends) if recipe.through_sigmoid else set()
     channels = Channels(
         graph,
         lambda op: scheme.mode_of(op) in INTEGER_MODES,
-        lambda gated: gated.gate.spec is not ops.LOGISTIC or recipe.through_sigmoid,
+        lambda gated: gated.gate.spec is not ops.LOGISTIC or gated in worthwhile,
     )
     is_through_sigmoid = any(g.gate.spec is ops.LOGISTIC for g in channels.gates.values())
     if not channels.variables or recipe.through_sigmoid > is_through_sigmoid:
@@ -57,6 +61,22 @@ def equalized(
         if x in scales:
             _unscale_gate(graph, x, gated, scales[x], ends, scaled)
     return replace(twin, ranges=twin.ranges | ranges_of(scaled))
+
+
+def _most_uneven_gates(ends: Extremes) -> set[SelfGate]:
+    """SiLU bends over a fixed width, so the gain is the noise that is saved, in absolute terms."""
+
+    def saving(x: Array) -> float:
+        return float(np.ptp(ends[x]) ** 2 * np.mean(1 - _headroom(ends[x]) ** -2.0))
+
+    gates = {x: g for x in ends if (g := self_gate(x)) and g.gate.spec is ops.LOGISTIC}
+    total = sum(dims.nominal_size(x.shape) for x in gates)
+    budget, chosen = max(UNGATED_SHARE * total, FREE_VALUES), set()
+    for x in sorted(gates, key=saving, reverse=True):
+        if (size := dims.nominal_size(x.shape)) <= budget:
+            budget -= size
+            chosen.add(gates[x])
+    return chosen
 
 
 def _scales(channels: Channels, ends: Extremes, strength: float) -> Values:
@@ -90,7 +110,7 @@ def _scales(channels: Channels, ends: Extremes, strength: float) -> Values:
             variables = channels.variables[x]
             scales[variables] = 255 / np.ceil(255 / scales[variables]).clip(LEAST_UNDOING, 255)
     scales[PINNED] = 1
-    return scales
+    return np.asarray(scales)
 
 
 def _headroom(ends: Values) -> Values:
@@ -143,7 +163,8 @@ def _unscale_gate(
             x, undo.reshape(1, 1, 1, -1), bias, fused_activation_function=gate.activation
         )
     else:
-        plain = ops.MUL(x, undo)
+        rows = x.shape[-2] if len(undo) < SHORT_ROW and isinstance(x.shape[-2], int) else 1
+        plain = ops.MUL(x, np.tile(undo, (rows, 1)))
         result = gate.spec(plain, *gate.inputs[1:], **gate.options)
         scaled[plain] = ends[x].clip(*(ramp_of(gate) or EVERYTHING))
     scaled[result] = ends[gate.output]

@@ -1,6 +1,7 @@
 """Toucan converts models to verified TFLite files. Only the names listed here are public."""
 
 from converter.api import ConversionWarning, convert
+from converter.validation.api import validate
 from schemas.errors import ConversionError, InputError, UnsupportedError, VerificationError
 
 __all__ = [
@@ -10,4 +11,5 @@ __all__ = [
     "UnsupportedError",
     "VerificationError",
     "convert",
+    "validate",
 ]

@@ -3,7 +3,9 @@
 import click
 
 from converter.cli.convert import convert
+from converter.cli.inspect import inspect
 from converter.cli.toco import toco
+from converter.cli.validate import validate
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -16,4 +18,6 @@ def main() -> None:
 
 
 main.add_command(convert)
+main.add_command(inspect)
+main.add_command(validate)
 main.add_command(toco)

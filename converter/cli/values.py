@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
@@ -17,6 +18,26 @@ def shape(text: str) -> list[int]:
 
 def numbers(text: str) -> list[float]:
     return [float(number) for number in text.strip("[]() ").split(",")]
+
+
+def ending_in(*suffixes: str) -> Callback:
+    """So that a slip of the hand cannot replace a model or its data."""
+
+    def path(text: str) -> Path:
+        if Path(text).suffix.lower() not in suffixes:
+            raise ValueError(text)
+        return Path(text)
+
+    return parsed(path)
+
+
+def byte_count(text: str) -> int:
+    """250000, 250kB or 1.5MiB."""
+    match = re.fullmatch(r"([\d.]+) *(?:([kmg])(i?))?b?", text.strip().lower())
+    if not match:
+        raise ValueError(text)
+    power = " kmg".index(match[2] or " ")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
 def parsed(parse: Callable[[str], Any]) -> Callback:

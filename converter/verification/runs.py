@@ -30,12 +30,16 @@ class Signature:
         if all(map(dims.is_static, shapes.values())):
             self.child.call("allocate", self.key, shapes)
 
-    def run(self, sample: Sample, expected: Sample) -> Sample:
+    def invoke(self, sample: Sample) -> Sample:
         inputs = {
             name: _encoded(name, self._laid_out(name, sample[name]), array)
             for name, array in self._ports().items()
         }
         outputs: Sample = self.child.call("run", self.key, inputs)
+        return outputs
+
+    def run(self, sample: Sample, expected: Sample) -> Sample:
+        outputs = self.invoke(sample)
         for name, array in zip(self.graph.output_names, self.graph.outputs, strict=True):
             if array.quantization and expected[name].dtype.kind == "f":
                 outputs[name] = array.quantization.dequantize(outputs[name])

@@ -65,8 +65,12 @@ class Verifier:
             key: [describe(key, *port) for port in zip(g.output_names, g.outputs, strict=True)]
             for key, g in model.signatures.items()
         }
-        self._float16 = _has_float16(model)
+        self._float16 = has_float16(model)
         self._answers = self._background.submit(self._ask, GraphReference(model), given)
+
+    def answers(self) -> Answers:
+        """Waits for the reference. They can be read until the context ends."""
+        return self._answers.result()
 
     def verify(self, path: Path, model: Model, how: How) -> Verification:
         """Check the file at `path`, which was written from `model`."""
@@ -78,7 +82,7 @@ class Verifier:
         if not self._child.alive:  # the reference crashed it
             self._child.close()
             self._child = Child()
-        how = replace(how, float16=how.float16 or self._float16 or _has_float16(model))
+        how = replace(how, float16=how.float16 or self._float16 or has_float16(model))
         notes, warnings = list(answers.notes), list(answers.warnings)
         fast = self._run_file(XNNPACK, path, model, how, warnings)
         plain = self._run_file(BUILTIN, path, model, how, warnings)
@@ -193,5 +197,5 @@ def _is_repeated(first: Values, second: Values, expected: Values) -> bool:
     return np.array_equal(first, second, equal_nan=True)
 
 
-def _has_float16(model: Model) -> bool:
+def has_float16(model: Model) -> bool:
     return any(array.dtype == np.float16 for graph in model.graphs() for array in graph.arrays())

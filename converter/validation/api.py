@@ -1,0 +1,56 @@
+"""`validate()`: groups the keywords, and hands them to the gate."""
+
+from __future__ import annotations
+
+from os import PathLike
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping, Sequence
+
+    from onnx import ModelProto
+
+    from converter.validation.report import ValidationReport
+
+
+def validate(
+    model: str | PathLike[str] | bytes | Iterable[str | PathLike[str] | bytes],
+    *,
+    against: str | PathLike[str] | ModelProto | None = None,
+    expected: object = None,
+    input_shapes: Mapping[str, Sequence[int | None]] | None = None,
+    samples: object = None,
+    max_samples: int = 500,
+    pixel_mean: float | Sequence[float] = 0,
+    pixel_std: float | Sequence[float] | None = None,
+    resize: str = "stretch",
+    channel_order: str = "rgb",
+    min_sqnr: float | None = None,
+    min_agreement: float | None = None,
+    max_size: int | None = None,
+    max_arena: int | None = None,
+    max_runtime_version: str | None = None,
+    integer_only: bool = False,
+    baseline: str | PathLike[str] | None = None,
+    target: str = "litert",
+    strict: bool = False,
+) -> ValidationReport:
+    """Check one or several .tflite files, from any tool. docs/ci.md explains the keywords.
+
+    A faulty file gives `.findings`, and `.ok` is false. A check that cannot run is an `InputError`.
+    """
+    # Imported here so that `import converter` needs no numpy.
+    from converter.options import Data
+    from converter.samples import Pictures
+    from converter.validation.gate import check_files
+    from converter.validation.options import Accuracy, Budgets, Gate
+
+    gate = Gate(
+        Accuracy(against, expected, input_shapes or {}, min_sqnr, min_agreement),
+        Data(None, samples, max_samples, Pictures(pixel_mean, pixel_std, resize, channel_order)),
+        Budgets(max_size, max_arena, max_runtime_version, integer_only),
+        baseline,
+        target,
+        strict,
+    )
+    return check_files([model] if isinstance(model, str | bytes | PathLike) else [*model], gate)

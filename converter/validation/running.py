@@ -1,0 +1,88 @@
+"""Runs a file from any tool in a child process, on XNNPACK and on the builtin kernels."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from converter.runtimes import Child, Crashed, RuntimeFailure
+from converter.samples import Sample
+from converter.validation.catalogue import finding
+from converter.verification import How, seeded_samples
+from converter.verification.litert import may_have_state
+from converter.verification.runs import Signature
+from converter.verification.seeds import RECIPES
+from converter.verification.verifier import BUILTIN, BUILTIN_MACS, XNNPACK
+from schemas import dims
+from schemas.errors import Finding
+from schemas.graph import Model
+
+MOST_SECONDS = 600  # for one sample, so that an endless loop cannot hold a CI job
+
+
+@contextmanager
+def loaded(path: Path, model: Model, runtime: str) -> Iterator[Child]:
+    with Child() as child:
+        child.call("load_litert", str(path.absolute()), runtime == XNNPACK, may_have_state(model))
+        for key, graph in model.signatures.items():
+            child.call("name_ports", key, graph.input_names, graph.output_names)
+        yield child
+
+
+def run_once(signature: Signature, sample: Sample) -> Sample:
+    """The outputs as the file gives them."""
+    watchdog = threading.Timer(MOST_SECONDS, signature.child.kill)
+    watchdog.start()
+    try:
+        return signature.invoke(sample)
+    finally:
+        watchdog.cancel()
+
+
+def as_finding(runtime: str, error: RuntimeFailure) -> Finding:
+    rule = "runtime-crash" if isinstance(error, Crashed) else "runtime-error"
+    return finding(rule, f"LiteRT with {runtime}", " ".join(str(error).split()))
+
+
+def check_runs(
+    path: Path, model: Model, given: Sequence[Sample], notes: list[str]
+) -> list[Finding]:
+    """`given` is for the first signature, and in the file's layout."""
+    findings: list[Finding] = []
+    for runtime in (XNNPACK, BUILTIN):
+        try:
+            with loaded(path, model, runtime) as child:
+                for position, (key, graph) in enumerate(model.signatures.items()):
+                    signature = Signature(child, key, graph, How())
+                    findings += _try(runtime, signature, () if position else given, notes)
+        except RuntimeFailure as error:
+            findings.append(as_finding(runtime, error))
+    return findings
+
+
+def _try(
+    runtime: str, signature: Signature, given: Sequence[Sample], notes: list[str]
+) -> list[Finding]:
+    graph, place = signature.graph, f"signature {signature.key!r}"
+    signature.allocate(None)
+    if any(x.dtype.kind not in "biuf" for x in graph.inputs + graph.outputs):
+        notes.append(f"The {place} was loaded but not run, as a port holds no real numbers.")
+        return []
+    failures = []
+    seeded = ([each] for recipe in RECIPES for each in seeded_samples(graph, recipe))
+    for samples in [given] if given else seeded:
+        try:
+            for sample in samples if runtime == XNNPACK else samples[:1]:
+                if runtime == BUILTIN and signature.macs(sample) > BUILTIN_MACS:
+                    signature.allocate(sample)
+                    notes.append(f"The {BUILTIN} loaded {place}, which is too slow to run on them.")
+                else:
+                    run_once(signature, sample)
+            return []
+        except Crashed:
+            raise
+        except RuntimeFailure as error:
+            failures.append(error)
+    if given or all(dims.is_static(x.shape) for x in graph.inputs):
+        raise failures[0]
+    return [finding("not-run", place, f"on {runtime}, no seeded size suits it ({failures[0]})")]

@@ -1,0 +1,119 @@
+"""The checks that need no run. They also read ops that fit no row, which is where faults hide."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from converter.importers.tflite.options import options_of
+from converter.importers.tflite.tensors import may_lack_rank
+from converter.validation.catalogue import finding
+from graph_transforms.quantize.ensure_uint8_weights_safe import describe, unsafe_zeros
+from schemas import dims, ops
+from schemas.errors import Finding
+from schemas.graph import INT32, INT64, Model, Operator
+from schemas.ops.opaque import Opaque
+from schemas.ops.spec import ACTIVATION_BOUNDS, TABLE
+from schemas.ops.versions import version_of
+from schemas.rules import check_quantization
+
+ALIGNMENT = 16
+FINEST_SOFTMAX_STEP = 2.0**-26  # of beta times the input's scale
+
+Faults = Iterator[tuple[str, str]]  # a rule's id, and the message
+
+
+def check_model(model: Model) -> list[Finding]:
+    findings = [*_alignment(model), *check_quantization(model)]
+    for op in model.operators():
+        faults = list(_as_stored(op))
+        if not isinstance(op.spec, Opaque):
+            faults += [*_declarations(op), *_options(op), *_constants(op)]
+        findings += [finding(rule, op.place, message) for rule, message in faults]
+    return findings
+
+
+def _alignment(model: Model) -> Iterator[Finding]:
+    """Constants are views of the mapped file, which starts on a page."""
+    arrays = (array for graph in model.graphs() for array in graph.arrays())
+    odd = [
+        x for x in arrays if x.data is not None and x.data.size and x.data.ctypes.data % ALIGNMENT
+    ]
+    if odd:
+        message = f"it is not aligned to {ALIGNMENT} bytes ({len(odd)} such constants in all)"
+        yield finding("alignment", f"tensor {odd[0].name!r}", message)
+
+
+def _as_stored(op: Operator) -> Faults:
+    if not op.stored or (name := op.stored.builtin) not in TABLE:
+        return
+    if name in ("CONV_2D", "DEPTHWISE_CONV_2D") and len(op.inputs) == 2:
+        yield "missing-bias", f"{name} has no bias"
+    if name == "TRANSPOSE" and any(x.dtype == INT64 for x in op.inputs[1:]):
+        yield "int64-permutation", "its permutation is int64"
+    fused = options_of(op.stored).get("fused_activation_function", "NONE")
+    if fused != "NONE" and (fused not in ACTIVATION_BOUNDS or name == "CONCATENATION"):
+        yield "fused-activation", f"{name} does not apply a fused {fused}"
+
+
+def _declarations(op: Operator) -> Faults:
+    if op.stored and op.stored.version < (needed := version_of(op).number):
+        yield "op-version", f"it declares version {op.stored.version}, and needs {needed}"
+    if (rank := max(x.rank for x in op.inputs + op.outputs)) > op.spec.max_rank:
+        yield "rank", f"it has {rank} axes, and {op.spec.max_rank} are safe"
+    is_known = all(dims.is_static(x.shape) and not may_lack_rank(x) for x in op.inputs + op.outputs)
+    if is_known and not op.subgraphs:
+        options = {k: v for k, v in op.options.items() if k != "fused_activation_function"}
+        shapes = op.spec.infer(*(replace(x, producer=None) for x in op.inputs), **options)
+        listed = shapes if isinstance(shapes, list) else [shapes]
+        for result, shape in zip(op.outputs, listed, strict=True):
+            if all(isinstance(size, int) for size in shape) and tuple(shape) != result.shape:
+                yield "result-shape", f"it gives {list(shape)}, but the file says {result}"
+
+
+def _options(op: Operator) -> Faults:
+    if op.spec is ops.SOFTMAX:
+        grid, beta = op.inputs[0].quantization, op.options["beta"]
+        if not beta:
+            yield "softmax-beta", "beta is 0, so all results are equal"
+        elif grid and grid.dtype.itemsize == 1 and beta * grid.scale <= FINEST_SOFTMAX_STEP:
+            yield "softmax-beta", f"beta times the input's scale is {beta * grid.scale:.3g}"
+    elif op.spec is ops.DEPTHWISE_CONV_2D:
+        stated, channels = op.options["depth_multiplier"], op.inputs[0].shape[-1]
+        if isinstance(channels, int) and stated * channels != op.inputs[1].shape[-1]:
+            yield "depth-multiplier", f"it is {stated}, for {op.inputs[0]} and {op.inputs[1]}"
+    elif op.spec is ops.RESIZE_BILINEAR:
+        if op.options["align_corners"] and op.options["half_pixel_centers"]:
+            yield "resize-flags", "it has both align_corners and half_pixel_centers"
+    elif op.spec is ops.SCATTER_ND and (grid := op.output.quantization) and grid.zero_point:
+        yield "scatter-zero-point", f"its zero point is {grid.zero_point}"
+
+
+def _constants(op: Operator) -> Faults:
+    if found := unsafe_zeros(op):
+        yield "uint8-zeros", describe(op, found)
+    if op.spec in (ops.GATHER, ops.GATHER_ND):
+        indices = op.inputs[1].data
+        if indices is not None and indices.min(initial=0) < 0:
+            yield "negative-index", f"it has the index {indices.min()}"
+    if _may_wrap(op):
+        yield "bias-overflow", "on some inputs, the sum of a channel passes 2^31"
+
+
+def _may_wrap(op: Operator) -> bool:
+    for index, bias in enumerate(op.inputs):
+        factors = op.spec.operand(index).accumulates
+        if not factors or bias.data is None or bias.dtype != INT32:
+            continue
+        x, w = (op.inputs[i] for i in factors)
+        axis = op.spec.operand(factors[1]).channel_axis or 0
+        if not (x.quantization and w.quantization) or w.data is None or x.dtype.itemsize > 1:
+            continue
+        if w.shape[axis] != bias.data.size:
+            continue
+        grid = x.quantization
+        largest = max(grid.storage_max - grid.zero_point, grid.zero_point - grid.storage_min)
+        steps = np.abs(w.data.astype(np.int32) - w.quantization.zero_point)
+        sums = steps.sum(tuple(i for i in range(w.rank) if i != axis), dtype=np.int64)
+        return bool((np.abs(bias.data.astype(np.int64).ravel()) + largest * sums > 2**31).any())
+    return False

@@ -3,7 +3,7 @@
 import os
 import secrets
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -39,6 +39,13 @@ class Draft:
         with _explained(self.destination or self.path):
             self.path.write_text(text, "utf-8")
 
+    def publish_text(self, parts: Iterable[str]) -> None:
+        assert self.destination
+        with _explained(self.destination):
+            with self.path.open("w", encoding="utf-8", newline="\n") as file:
+                file.writelines(parts)
+            self.path.replace(self.destination)
+
     def publish(self, report: Report) -> Result:
         if self.destination is None:
             content = self.path.read_bytes()
@@ -63,7 +70,7 @@ def draft_for(destination: Path | None, source: Path | None) -> Iterator[Draft]:
         if source and destination.exists() and _belongs_to_saved_model(destination, source):
             raise InputError(f"{destination} is part of the source. Choose another destination.")
         if destination.exists() and not destination.is_file():
-            raise InputError(f"{destination} is not a file. Give the path of a .tflite file.")
+            raise InputError(f"{destination} is not a file. Give the path of a file.")
         target = Path(os.path.realpath(destination))  # a link keeps pointing at the new file
         path = target.with_name(f".toucan-{secrets.token_hex(6)}.tmp")
         path.touch(exist_ok=False)

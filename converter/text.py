@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import shlex
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from converter.report import FloatOp, Layer, Port, Report
+    from converter.report import FloatOp, Layer, Port, Report, Signature
     from converter.verification.results import OutputFigures, Verification
 
 WIDTH, MARGIN, MOST_ROWS, WORST_LAYERS = 100, 12, 6, 3
 
 
 def render(report: Report, *, warnings: bool = True) -> str:
-    sections = [*_sections(report), ("Warning", _cut(report.warnings) if warnings else [])]
+    return laid_out([*_sections(report), ("Warning", _cut(report.warnings) if warnings else [])])
+
+
+def laid_out(sections: Iterable[tuple[str, Sequence[str]]]) -> str:
     lines = [
         textwrap.fill(
             printable(row),
@@ -47,19 +50,24 @@ def _sections(report: Report) -> Iterator[tuple[str, Sequence[str]]]:
         mode += f", calibrated on {report.calibration_samples} samples"
     yield "Source", [f"{report.source or 'in memory'}, {size(report.source_bytes)}"]
     yield "Result", [f"{report.destination or 'in memory'}, {size(report.file_bytes)}, {mode}"]
-    for signature in report.signatures:
-        if len(report.signatures) > 1:
-            yield "Signature", [signature.name]
-        yield "Inputs", _cut(list(map(_port, signature.inputs)))
-        yield "Outputs", _cut(list(map(_port, signature.outputs)))
-    counts = ", ".join(f"{name}({count})" for name, count in report.op_counts.items())
-    total, runtime = sum(report.op_counts.values()), report.min_runtime_version
-    yield "Operators", [f"{total}, for runtime {runtime} or later: {counts or 'none'}"]
+    yield from model_sections(report.signatures, report.op_counts, report.min_runtime_version)
     yield "Float ops", _cut(_float_ops(report.float_ops))
     yield "Precision", _flags(report.precision)
     yield "Noisiest", [_layer(each) for each in report.layers[:WORST_LAYERS] if each.error_share]
-    yield "Verified", _verification(report.verification)
+    yield "Verified", verification_rows(report.verification)
     yield "Note", _cut(report.notes)
+
+
+def model_sections(
+    signatures: Sequence[Signature], op_counts: Mapping[str, int], runtime: str
+) -> Iterator[tuple[str, Sequence[str]]]:
+    for signature in signatures:
+        if len(signatures) > 1:
+            yield "Signature", [signature.name]
+        yield "Inputs", _cut(list(map(_port, signature.inputs)))
+        yield "Outputs", _cut(list(map(_port, signature.outputs)))
+    counts = ", ".join(f"{name}({count})" for name, count in op_counts.items()) or "none"
+    yield "Operators", [f"{sum(op_counts.values())}, for runtime {runtime} or later: {counts}"]
 
 
 def _port(port: Port) -> str:
@@ -89,7 +97,7 @@ def _layer(layer: Layer) -> str:
     return f"{layer.op_type} {layer.node!r}: {layer.sqnr_db:.1f} dB by itself, in {layer.mode}"
 
 
-def _verification(done: Verification | None) -> list[str]:
+def verification_rows(done: Verification | None) -> list[str]:
     if done is None:
         return ["not verified: verification was turned off"]
     if not done.verified:

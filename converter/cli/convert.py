@@ -1,13 +1,15 @@
 """`toucan convert`: the keywords of `convert()` as flags."""
 # fmt: off
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from converter.cli.running import convert_and_print
-from converter.cli.values import by_name, numbers, parsed, shape
+from converter import ConversionError, InputError
+from converter.cli.running import convert_quietly, exit_on_error, print_report, report_option
+from converter.cli.values import by_name, ending_in, numbers, parsed, shape
 
 FOR_ALL_OR_ONE: dict[str, Any] = {"multiple": True, "callback": by_name(str, or_for_all=True)}
 
@@ -58,15 +60,43 @@ FOR_ALL_OR_ONE: dict[str, Any] = {"multiple": True, "callback": by_name(str, or_
 @click.option("--output-type", metavar="[NAME=]TYPE", **FOR_ALL_OR_ONE, help="Likewise.")
 @click.option("--io-layout", metavar="[NAME=]nhwc", **FOR_ALL_OR_ONE,
               help="Make NCHW inputs and outputs NHWC. Repeatable.")
+@click.option("--target", metavar="TARGET", help="litert (default), micro, gpu or ethos-u.")
+@click.option("--fallback", metavar="cpu", help="Leave what the accelerator lacks to the CPU.")
+@click.option("--max-runtime-version", metavar="X.Y", help="Avoid ops that need a newer runtime.")
+@click.option("--per-channel-dense", is_flag=True,
+              help="Keep FULLY_CONNECTED's scales by channel on micro.")
 @click.option("--verify/--no-verify", default=True,
               help="Run the file and compare it with the source. Default: on.")
 @click.option("--samples", metavar="PATH", help="Inputs to verify on.")
+@click.option("--attach", multiple=True, metavar="FILE",
+              help="Pack labels or the like into a zip archive after the model. Repeatable.")
+@click.option("--c-array", metavar="FILE.c", callback=ending_in(".c", ".cc", ".cpp"),
+              help="Also write the file as C source, with a header beside it.")
+@report_option
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
-def convert(model: str, output: str | None, as_json: bool, **flags: Any) -> None:
+def convert(model: str, output: str | None, as_json: bool, c_array: Path | None,
+            report_path: Path | None, **flags: Any) -> None:
     """Convert MODEL to a .tflite file, and verify it."""
+    from converter import page, side_files
+
     keywords = {name: value for name, value in flags.items() if value not in (None, ())}
     suffix = f"_{flags['quantize']}" if flags["quantize"] else ""
     path = Path(model).resolve()
     stem = path.name if path.is_dir() else path.parent.name if path.stem == "saved_model" else None
     destination = output or f"{stem or Path(model).stem}{suffix}.tflite"
-    convert_and_print(model, destination, as_json, **keywords)
+    header = c_array and c_array.with_suffix(".h")
+    others = [model, destination, *flags["attach"]]
+    with exit_on_error(), side_files.side_drafts([c_array, header, report_path], others) as drafts:
+        try:
+            report = convert_quietly(model, destination, **keywords)
+        except ConversionError as error:
+            if report_path and not isinstance(error, InputError):
+                drafts[report_path].publish_text([page.failure_page(model, error)])
+            raise
+        file = Path(destination)
+        if c_array and header:
+            warnings = side_files.write_c_array(file, c_array.stem, drafts[c_array], drafts[header])
+            report = replace(report, warnings=(*report.warnings, *warnings))
+        if report_path:
+            drafts[report_path].publish_text([page.conversion_page(report, file)])
+    print_report(report, as_json)

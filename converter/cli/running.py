@@ -12,10 +12,19 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from converter import ConversionError, ConversionWarning, convert
+from converter.cli.values import ending_in
 from converter.text import printable, render
 
 if TYPE_CHECKING:
     from converter.report import Report
+
+report_option = click.option(
+    "--report",
+    "report_path",
+    metavar="FILE.html",
+    callback=ending_in(".html", ".htm"),
+    help="Also write the report as a page with charts.",
+)
 
 
 @contextmanager
@@ -25,12 +34,6 @@ def exit_on_error() -> Iterator[None]:
     except ConversionError as error:
         click.echo("\n".join(map(printable, f"Error: {error}".split("\n"))), err=True)
         sys.exit(error.exit_status)
-
-
-def convert_and_print(source: str, destination: str, as_json: bool, **keywords: Any) -> None:
-    with exit_on_error():
-        report = convert_quietly(source, destination, **keywords)
-    print_report(report, as_json)
 
 
 def convert_quietly(source: str | Path, destination: str | Path, **keywords: Any) -> Report:

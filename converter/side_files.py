@@ -1,0 +1,43 @@
+"""Files that a command writes beside its main result."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from converter import c_array
+from converter.destination import Draft, draft_for
+from schemas.errors import InputError
+
+
+@contextmanager
+def side_drafts(
+    paths: Sequence[Path | None], others: Iterable[str | Path | None]
+) -> Iterator[dict[Path, Draft]]:
+    """Fails at once if one cannot be written, or is a file that the command reads or writes."""
+    taken = [Path(other) for other in others if other]
+    with ExitStack() as stack:
+        drafts = {}
+        for path in filter(None, paths):
+            if any(_is_same(path, other) for other in taken):
+                raise InputError(f"{path} has another use in this command. Choose another name.")
+            drafts[path] = stack.enter_context(draft_for(path, None))
+            taken.append(path)
+        yield drafts
+
+
+def write_c_array(file: Path, name: str, source: Draft, header: Draft) -> list[str]:
+    """Returns the warnings."""
+    content, ops, name = file.read_bytes(), c_array.ops_in(file), c_array.identifier(name)
+    source.publish_text(c_array.source(name, content))
+    header.publish_text([c_array.header(name, len(content), ops)])
+    missing = ", ".join(op for op in ops if not c_array.method_for(op))
+    advice = "Convert with --target micro, or register your own."
+    return [f"TFLite Micro has no kernel for {missing}. {advice}"] if missing else []
+
+
+def _is_same(a: Path, b: Path) -> bool:
+    try:
+        return a.samefile(b)
+    except OSError:
+        return os.path.realpath(a) == os.path.realpath(b)

@@ -14,7 +14,7 @@ from graph_transforms.quantize.plan import Scheme
 from graph_transforms.tune.blame import blame
 from graph_transforms.tune.candidate import Candidate
 from graph_transforms.tune.scoring import Judge
-from graph_transforms.tune.widen import LADDERS, widen, worst_db
+from graph_transforms.tune.widen import FIRMWARE_LADDERS, LADDERS, widen, worst_db
 from schemas.errors import InputError, VerificationError
 from schemas.graph import Graph
 
@@ -62,7 +62,8 @@ def wider_precision(
     reached = worst_db(judge.score(candidate, scheme))
     if reached >= wanted.min_sqnr + MARGIN_DB / 2:
         return None
-    goal, ladder = wanted.min_sqnr + MARGIN_DB, LADDERS[scheme.mode]
+    ladders = FIRMWARE_LADDERS if scheme.target.is_firmware else LADDERS
+    goal, ladder = wanted.min_sqnr + MARGIN_DB, ladders[scheme.mode]
     precision, score = widen(candidate, scheme, judge, goal, ladder, wanted.precision)
     if (best := max(worst_db(score), reached)) < wanted.min_sqnr:
         figure = f"the best is {best:.1f} dB" if math.isfinite(best) else "none of them runs"

@@ -48,6 +48,11 @@ def convert(
     input_type: str | Mapping[str, str] | None = None,
     output_type: str | Mapping[str, str] | None = None,
     io_layout: str | Mapping[str, str] | None = None,
+    attach: Sequence[str | PathLike[str]] = (),
+    target: str = "litert",
+    fallback: str | None = None,
+    max_runtime_version: str | None = None,
+    per_channel_dense: bool = False,
     verify: bool = True,
     samples: object = None,
     progress: bool = False,
@@ -59,6 +64,7 @@ def convert(
     """
     # Imported here so that `import converter` and `toucan --help` need neither numpy nor onnx.
     from converter import options, pipeline
+    from converter.attachments import read_attachments
     from converter.importers.interface import Selection
     from converter.samples import Pictures
 
@@ -93,6 +99,8 @@ def convert(
                 Pictures(pixel_mean, pixel_std, resize, channel_order),
             ),
             options.Interface(io_type, input_type, output_type, io_layout),
+            options.Deployment(target, fallback, max_runtime_version, per_channel_dense),
+            attachments=read_attachments(attach),
             verify=verify,
             progress=progress,
         ),

@@ -1,6 +1,7 @@
 """The keywords of `convert()` in groups, checked as far as that can be done without the model."""
 
 import math
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
@@ -9,6 +10,7 @@ from converter.importers.interface import Selection
 from converter.samples import Pictures
 from graph_transforms.quantize.modes import MODES
 from schemas.errors import InputError
+from schemas.targets import Target, target_named
 
 PerPort = str | Mapping[str, str] | None
 
@@ -64,11 +66,46 @@ class Interface:
 
 
 @dataclass(frozen=True)
+class Deployment:
+    """Where the file has to run."""
+
+    target: str = "litert"
+    fallback: str | None = None
+    max_runtime_version: str | None = None
+    per_channel_dense: bool = False
+
+    def __post_init__(self) -> None:
+        has_host, version = self.profile.host, self.max_runtime_version
+        if (
+            self.fallback is not None
+            and choose("fallback", self.fallback, ["cpu"])
+            and not has_host
+        ):
+            raise InputError(f"{self.target} is a CPU already. `fallback` is for gpu and ethos-u.")
+        is_version = isinstance(version, str) and re.fullmatch(r"\d{1,9}(\.\d{1,9}){1,2}", version)
+        if version is not None and not is_version:
+            raise InputError(
+                f'max_runtime_version cannot be {version!r}. Give text such as "2.14".'
+            )
+
+    @property
+    def profile(self) -> Target:
+        return target_named(self.target)
+
+    @property
+    def runtime(self) -> tuple[int, ...] | None:
+        version = self.max_runtime_version
+        return (*map(int, version.split(".")), 0)[:3] if version else None
+
+
+@dataclass(frozen=True)
 class Options:
     selection: Selection = field(default_factory=Selection)
     quantization: Quantization = field(default_factory=Quantization)
     data: Data = field(default_factory=Data)
     interface: Interface = field(default_factory=Interface)
+    deployment: Deployment = field(default_factory=Deployment)
+    attachments: dict[str, bytes] = field(default_factory=dict)
     verify: bool = True
     progress: bool = False
 

@@ -8,15 +8,17 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from converter import quantizing
+from converter import quantizing, targeting
 from converter.accuracy import require_sqnr
+from converter.attachments import with_attachments
 from converter.datasets import channels_last, dequantized, open_datasets
 from converter.destination import Result, draft_for
 from converter.exporter import min_runtime_version
 from converter.importers.interface import Imported
-from converter.options import Options
+from converter.options import Deployment, Options
 from converter.ports import Ports, resolve_ports
 from converter.report import Report, count_ops, signatures_of
+from converter.runtimes.targets import TargetRun
 from converter.samples import Samples
 from converter.sources import Source
 from converter.verification import How, Verifier
@@ -46,6 +48,7 @@ def run(
     given: str | PathLike[str] | ModelProto, destination: str | PathLike[str] | None, job: Options
 ) -> Result:
     source, wanted = Source.of(given, job.selection), job.quantization
+    source, pinned = targeting.pin_batch(source, job.deployment)
     with ExitStack() as stack:
         target = None if destination is None else Path(destination)
         draft = stack.enter_context(draft_for(target, source.path))
@@ -74,10 +77,20 @@ def run(
             scheme = scheme and replace(scheme, precision=tried[-1])
             outcome = _transform(imported, ports, scheme, samples, job)
         model, notes, warnings = imported.model, imported.notes, imported.warnings
+        model.archive = with_attachments(model.archive, job.attachments)
+        left = targeting.require_support(model, job.deployment)
         draft.write(model)
         verification = verifier.verify(draft.path, model, how) if verifier else None
         require_sqnr(verification, wanted.min_sqnr)
+        trial = TargetRun()
+        if job.verify:
+            trial = targeting.try_on_target(draft.path, model, job.deployment)
+        # The target's own compiler knows better than the rules.
+        left = [finding for finding in trial.findings if finding.rule == "target-cpu"] or left
 
+        notes += [*pinned, *trial.notes]
+        notes += [f"Left to the CPU: {finding.where}: {finding.message}." for finding in left]
+        warnings += [str(finding) for finding in trial.findings if finding not in left]
         notes += [*data.notes, *outcome.notes, *(verification.notes if verification else ())]
         warnings += [*data.warnings, *outcome.warnings]
         warnings += verification.warnings if verification else ()
@@ -94,6 +107,9 @@ def run(
             calibration_samples=len(samples or ()),
             layers=tuple(outcome.layers),
             precision=dict(tried[-1]),
+            target=job.deployment.target,
+            arena_bytes=trial.arena_bytes,
+            cpu_fallback=tuple(left),
             verification=verification,
             notes=(*notes, *_advice_on_shapes(model)),
             warnings=tuple(warnings),
@@ -109,8 +125,10 @@ def _load(source: Source, job: Options) -> tuple[Imported, Ports, Scheme | None]
         for graph in model.graphs():
             settle_roundings(graph, "drop")
     ports = resolve_ports(model, job.interface)
+    ports = targeting.narrow_ports(model, ports, job.deployment, imported.notes)
     scheme = quantizing.scheme_for(imported, wanted, ports)
     if scheme:
+        scheme = targeting.fit_scheme(scheme, job.deployment)
         quantizing.mark_given_ranges(imported, wanted)
     return imported, ports, scheme
 
@@ -123,7 +141,7 @@ def _transform(
     entry, wanted, outcome = next(model.graphs()), job.quantization, quantizing.Outcome()
     scheme = settle_codes(entry, scheme)
     warnings += quantizing.prepare(imported, wanted, scheme)
-    warnings += rewrite(model, ports, scheme if samples else None)
+    warnings += rewrite(model, ports, scheme if samples else None, job.deployment)
     if scheme:
         samples = samples and channels_last(samples, ports.nhwc)
         samples = samples and dequantized(samples, scheme.input_grids)
@@ -135,7 +153,9 @@ def _transform(
     return outcome
 
 
-def rewrite(model: Model, ports: Ports, scheme: Scheme | None = None) -> list[str]:
+def rewrite(
+    model: Model, ports: Ports, scheme: Scheme | None = None, deployment: Deployment | None = None
+) -> list[str]:
     """`scheme` is given if the model will be calibrated, as integer forms have new arrays."""
     for graph in model.entries():
         use_channels_last(graph, ports.nhwc)
@@ -149,8 +169,10 @@ def rewrite(model: Model, ports: Ports, scheme: Scheme | None = None) -> list[st
         optimize_layout(graph)
         fuse(graph)
         if scheme and graph is model.entries()[0]:
-            use_integer_forms(graph, scheme.mode_of)
+            use_integer_forms(graph, scheme.mode_of, scheme.target.is_firmware)
         drop_fake_quant(graph)
+        if deployment:
+            targeting.fit_graph(graph, deployment, scheme)
     return legalize(model)
 
 

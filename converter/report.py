@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 
 from converter.verification.results import Verification
+from schemas.errors import Finding
 from schemas.graph import Array, Model
 
 FORMAT_VERSION = 1
@@ -70,6 +71,9 @@ class Report:
     calibration_samples: int
     layers: tuple[Layer, ...] = ()  # the worst first
     precision: dict[str, str] = field(default_factory=dict)
+    target: str = "litert"
+    arena_bytes: int | None = None  # if the file ran in tflite-micro
+    cpu_fallback: tuple[Finding, ...] = ()  # what leaves the accelerator
     verification: Verification | None  # None if it was turned off
     notes: tuple[str, ...]
     warnings: tuple[str, ...]

@@ -24,8 +24,9 @@ class Target:
     is_firmware: bool = False  # memory is scarce, and there is no XNNPACK
     host: str | None = None  # the target that runs what an accelerator leaves
 
-    def has(self, name: str) -> bool:
-        return self.types is None or name in self.types
+    def takes(self, name: str, *codes: str) -> bool:
+        """Whether it has the op for one of these types."""
+        return self.types is None or not {"any", *codes}.isdisjoint(self.types.get(name, ()))
 
 
 def _by_op(groups: Mapping[str, str]) -> dict[str, list[str]]:
@@ -159,10 +160,12 @@ ETHOS_U = Target(  # the U55 and U65; Vela knows their finer limits
         {
             "qi8 qu8 qi16": f"""{_LAYERS} BATCH_MATMUL MAX_POOL_2D AVERAGE_POOL_2D MEAN LOGISTIC
                 TANH SOFTMAX RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1 LEAKY_RELU PRELU HARD_SWISH ABS EXP
-                LOG GELU RSQRT MAXIMUM MINIMUM SQUARED_DIFFERENCE ARG_MAX QUANTIZE RESIZE_BILINEAR
+                LOG GELU ELU NEG SUM REDUCE_MAX REDUCE_MIN RSQRT
+                MAXIMUM MINIMUM SQUARED_DIFFERENCE ARG_MAX QUANTIZE RESIZE_BILINEAR
                 RESIZE_NEAREST_NEIGHBOR UNIDIRECTIONAL_SEQUENCE_LSTM""",
             "qi8 qu8 qi16 i32": """ADD SUB MUL RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE PACK UNPACK
-                SPLIT SPLIT_V CONCATENATION SLICE STRIDED_SLICE PAD PADV2 MIRROR_PAD""",
+                SPLIT SPLIT_V CONCATENATION SLICE STRIDED_SLICE PAD PADV2 MIRROR_PAD TILE
+                REVERSE_V2""",
         }
     ),
     type_remedy='Convert with `quantize="int8"` and `io_type="int8"`.',
@@ -176,7 +179,8 @@ ETHOS_U = Target(  # the U55 and U65; Vela knows their finer limits
     host="micro",
 )
 
-TARGETS = {target.name: target for target in (Target(name="litert"), MICRO, GPU, ETHOS_U)}
+LITERT = Target(name="litert")
+TARGETS = {target.name: target for target in (LITERT, MICRO, GPU, ETHOS_U)}
 
 
 def target_named(name: str) -> Target:
@@ -229,8 +233,7 @@ def check_operator(op: Operator, target: Target) -> Iterator[Finding]:
     if is_opaque and name in f"{_COMPARISONS} ARG_MAX ARG_MIN QUANTIZE DEQUANTIZE".split():
         typed = op.inputs[:1]
     for x in typed + op.outputs * (name == "CAST"):
-        codes = {"any", type_code(x.dtype), type_code(x.dtype, quantized=True)}
-        if codes.isdisjoint(target.types[name]):
+        if not target.takes(name, type_code(x.dtype), type_code(x.dtype, quantized=True)):
             message = f"{target.name} has no {name} for {x.dtype}"
             yield Finding("target-type", op.place, message, target.type_remedy)
     rank, most = (

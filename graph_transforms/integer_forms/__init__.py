@@ -18,9 +18,13 @@ RULES_AND_MODES = (
     (delegated.RULES, EIGHT_BIT_MODES),
     (hard_swish.RULES, INTEGER_MODES),
 )
+# With no XNNPACK to please, more ops only cost memory. HARD_SWISH has no int16 kernel, though.
+FOR_FIRMWARE = (*RULES_AND_MODES[:2], (hard_swish.RULES, ("int16x8",)))
 
 
-def use_integer_forms(graph: Graph, mode_of: Callable[[Operator], str]) -> None:
+def use_integer_forms(
+    graph: Graph, mode_of: Callable[[Operator], str], is_firmware: bool = False
+) -> None:
     """Only ops in an integer mode are rewritten, and none whose result has a given range."""
 
     def guarded(rule: Rule, modes: Container[str], op: Operator) -> Array | list[Array] | None:
@@ -32,7 +36,7 @@ def use_integer_forms(graph: Graph, mode_of: Callable[[Operator], str]) -> None:
         return None if any(x.trained for x in op.inputs) or is_rounded_soon(y) else rule(op)
 
     chosen = Rules()
-    for rules, modes in RULES_AND_MODES:
+    for rules, modes in FOR_FIRMWARE if is_firmware else RULES_AND_MODES:
         for spec, each in rules.by_spec.items():
             chosen.by_spec[spec] += [partial(guarded, rule, modes) for rule in each]
     chosen.apply(graph)

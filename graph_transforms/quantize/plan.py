@@ -12,8 +12,9 @@ from graph_transforms.quantize.positions import position_arithmetic
 from graph_transforms.quantize.weights import has_exact_form, is_layer
 from schemas import ops
 from schemas.graph import FLOAT32, Array, DType, Graph, Operator
-from schemas.ops.spec import DATA, SAME_SCALE, type_code
+from schemas.ops.spec import DATA, SAME_SCALE, OpSpec, type_code
 from schemas.quantization import MinMax, QuantizedType
+from schemas.targets import LITERT, Target
 
 UNLIKE_SPANS = 8  # sharing a grid would cost the narrower part three of its eight bits
 
@@ -31,6 +32,8 @@ class Scheme:
     reach: Literal["all", "trained", "none"] = "all"
     precision: Mapping[str, str] = field(default_factory=dict)  # other modes, by glob
     default_range: MinMax | None = None
+    target: Target = LITERT
+    per_tensor: tuple[OpSpec, ...] = ()  # layers whose weights get a single scale
 
     def with_float_inputs(self) -> "Scheme":
         """For measuring on real values. A QUANTIZE then gives the codes that the app would."""
@@ -100,6 +103,9 @@ def _obstacle(op: Operator, measured: Mapping[Array, MinMax], scheme: Scheme) ->
         return f"its precision is {mode}"
     if not op.spec.supports(type_code(activations, quantized=True)):
         return "it has no reliable integer kernel"
+    name, target = op.spec.name, scheme.target
+    if target.takes(name, "f32") and not target.takes(name, type_code(activations, quantized=True)):
+        return f"{target.name} has only a float kernel for it"
     roles = (op.spec.operand(index).role for index in range(len(op.inputs)))
     if any(
         r in ("weight", "bias") and a.data is None for r, a in zip(roles, op.inputs, strict=True)

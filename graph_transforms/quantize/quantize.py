@@ -77,7 +77,7 @@ def quantize(
         needs = wanted.get(op, {})
         if needs and is_layer(op):
             (x,) = needs.values()
-            needs[1] = weight_grid(op, x)
+            needs[1] = weight_grid(op, x, op.spec in scheme.per_tensor)
             weights.setdefault((op.inputs[1], needs[1]), op)
             if bias_of(op):
                 needs[len(op.inputs) - 1] = bias_grid(x, needs[1])

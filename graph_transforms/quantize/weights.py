@@ -13,11 +13,16 @@ def is_layer(op: Operator) -> bool:
     return op.spec.operand(1).role == "weight"
 
 
-def weight_grid(op: Operator, x: QuantizedType) -> QuantizedType:
+def weight_grid(op: Operator, x: QuantizedType, per_tensor: bool = False) -> QuantizedType:
     """The trained grid as far as the scheme has it. A scale widens until its bias fits."""
     bias = bias_of(op) if x.dtype.itemsize == 1 else None
     least = np.abs(_data(bias)) / (x.scale * LARGEST_BIAS) if bias else np.zeros(1)
-    return _asymmetric(op.inputs[1], least.max()) if x.dtype == np.uint8 else _symmetric(op, least)
+    if x.dtype == np.uint8:
+        return _asymmetric(op.inputs[1], least.max())
+    grid = _symmetric(op, least)
+    return (
+        QuantizedType.of(np.int8, max(grid.scales), 0, None, WEIGHT_BOUNDS) if per_tensor else grid
+    )
 
 
 def has_exact_form(op: Operator, activations: DType) -> bool:

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from graph_transforms.tune.probe import Probe
 from schemas import ops
 from schemas.graph import FLOAT32, Array, Graph, Operator, Values, constant
 from schemas.ops.spatial import padded_windows
+from schemas.ops.spec import OpSpec
 from schemas.trained import Trained
 
 # The order of the weights' axes that gives a row for each sum, with a channel's taps side by side.
@@ -31,7 +32,9 @@ DAMPING = 0.01
 DOUBT = 0.5  # more damping, in proportion to the columns for each row
 
 
-def round_weights(graph: Graph, probe: Probe, modes: Mapping[Operator, str]) -> None:
+def round_weights(
+    graph: Graph, probe: Probe, modes: Mapping[Operator, str], per_tensor: Container[OpSpec] = ()
+) -> None:
     """Weights become float constants that lie on their `trained` grid, and biases make up for it.
 
     Operands are replaced in place, once every layer has been measured in the graph as it was.
@@ -46,7 +49,7 @@ def round_weights(graph: Graph, probe: Probe, modes: Mapping[Operator, str]) -> 
         for weights in batch:
             rows = {op: np.concatenate(seen.pop(op)) for op in weights.consumers}
             if all(len(x) and np.isfinite(x).all() for x in rows.values()):
-                operands |= _rounded_operands(weights, rows, bits[weights])
+                operands |= _rounded_operands(weights, rows, bits[weights], per_tensor)
     for (op, index), array in operands.items():
         op.inputs[index] = array
     graph.relink()
@@ -126,7 +129,7 @@ def _sample_rows(
 
 
 def _rounded_operands(
-    weights: Array, rows: Mapping[Operator, Values], bits: int
+    weights: Array, rows: Mapping[Operator, Values], bits: int, per_tensor: Container[OpSpec]
 ) -> dict[tuple[Operator, int], Array]:
     assert weights.data is not None
     spec, (groups, width) = next(iter(rows)).spec, _row_shape(next(iter(rows)))
@@ -141,9 +144,8 @@ def _rounded_operands(
 
     energy = np.einsum("rgw,rgw->gw", x, x)[:, None]
     importance = np.broadcast_to(energy + DAMPING * energy.mean(), matrix.shape)
-    steps = best_steps(
-        matrix.reshape(len(arranged), -1), bits, importance.reshape(len(arranged), -1)
-    )
+    scales = 1 if spec in per_tensor else len(arranged)
+    steps = best_steps(matrix.reshape(scales, -1), bits, importance.reshape(scales, -1))
     row_steps = steps.repeat(matrix[..., 0].size // len(steps)).reshape(groups, -1, 1)
     parts = math.ceil(width / WIDEST)
     pairs = zip(

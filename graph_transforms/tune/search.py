@@ -60,7 +60,8 @@ def _rounded(candidate: Candidate, probe: Probe, scheme: Scheme) -> Candidate:
     """The rounded constants are kept aside, as a layer that is widened later needs its own."""
     twin = candidate.copy("weights rounded against their inputs")
     layers = {op: list(op.inputs) for op in twin.graph.operators() if is_layer(op)}
-    round_weights(twin.graph, probe, {op: scheme.mode_of(op) for op in twin.graph.operators()})
+    modes = {op: scheme.mode_of(op) for op in twin.graph.operators()}
+    round_weights(twin.graph, probe, modes, scheme.per_tensor)
     for op, before in layers.items():
         if changed := {i: new for i, new in enumerate(op.inputs) if new not in before}:
             twin.rounded[op], op.inputs = (scheme.mode_of(op), changed), before

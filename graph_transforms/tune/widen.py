@@ -28,6 +28,7 @@ LADDERS = {  # for targets that have float kernels
     "dynamic-int8": ("dynamic-int8", "float32"),
     "float16": ("float16", "float32"),
 }
+FIRMWARE_LADDERS = LADDERS | {"int8": ("int8", "int16x8"), "int16x8": ("int16x8",)}
 STRETCHES, RETREATS = 10, 6  # each takes one score, and the bisection at most nine
 NOISE_PRICES = np.logspace(-3, 6, 250)  # of the allowed noise, in sizes and times of the model
 STEP_COST, BORDER_COST = 0.05, 0.5  # in average nodes; they keep the choice small and in one piece

@@ -1,0 +1,142 @@
+"""Spells what a target or an older runtime lacks with ops that it has."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+from graph_transforms.rewrite import Rule, Rules, scalar
+from schemas import builder as b
+from schemas import dims, ops
+from schemas.graph import FLOAT32, INT32, Array, Graph, Operator, upstream
+from schemas.ops.spec import like
+
+RULES = Rules()
+MOST_JOINED, HIGHEST_POWER = 10, 8
+
+
+def use_substitutes(
+    graph: Graph, lacks: Callable[[Operator], bool], is_coarse: Callable[[Operator], bool]
+) -> None:
+    """`is_coarse` tells the ops that will run in 8 bits."""
+
+    def guarded(rule: Rule, op: Operator) -> Array | None:
+        if not lacks(op) or not isinstance(result := rule(op), Array):
+            return None
+        built = (new for new in upstream([result], graph.live) if new.spec is not ops.ERF)
+        return None if any(map(lacks, built)) else result
+
+    chosen = Rules()
+    chosen.on(ops.GELU)(partial(guarded, lambda op: _coarse_gelu(op) if is_coarse(op) else None))
+    for spec, rules in RULES.by_spec.items():
+        chosen.by_spec[spec] += [partial(guarded, rule) for rule in rules]
+    chosen.apply(graph)
+
+
+def _coarse_gelu(op: Operator) -> Array:
+    """Within 0.021, which is less than the roundings of a longer form would cost."""
+    return ops.MUL(op.inputs[0], ops.LOGISTIC(ops.MUL(op.inputs[0], 1.702)))
+
+
+@RULES.on(ops.GELU)
+def spell_out_gelu(op: Operator) -> Array:
+    (x,) = op.inputs
+    if not op.options["approximate"]:
+        return ops.MUL(x, ops.ADD(ops.MUL(ops.ERF(ops.MUL(x, math.sqrt(0.5))), 0.5), 0.5))
+    gain = math.sqrt(8 / math.pi)
+    return ops.MUL(
+        x, ops.LOGISTIC(ops.MUL(x, ops.ADD(ops.MUL(ops.MUL(x, x), gain * 0.044715), gain)))
+    )
+
+
+@RULES.on(ops.TILE)
+def tile_by_broadcasting(op: Operator) -> Array | None:
+    x, repeats = op.inputs
+    if repeats.data is None:
+        return None
+    shape = list(x.shape)
+    for axis, count in enumerate(repeats.data.tolist()):
+        if count != 1:
+            outer, inner = dims.product(shape[:axis]), dims.product(shape[axis:])
+            x = b.broadcast_to(b.reshape(x, (outer, 1, inner)), (outer, count, inner))
+            shape[axis] *= count
+    return b.reshape(x, shape)
+
+
+@RULES.on(ops.BROADCAST_TO)
+def broadcast_by_tiling(op: Operator) -> Array | None:
+    x, shape = b.with_rank(op.inputs[0], op.output.rank), op.output.shape
+    if not dims.is_static(x.shape + shape):
+        return None
+    return b.tile(x, [new if old == 1 else 1 for old, new in zip(x.shape, shape, strict=True)])
+
+
+@RULES.on(ops.RELU_N1_TO_1, ops.RELU_0_TO_1)
+def clamp_by_extremes(op: Operator) -> Array:
+    return ops.MINIMUM(ops.MAXIMUM(op.inputs[0], 0 if op.spec is ops.RELU_0_TO_1 else -1), 1)
+
+
+@RULES.on(ops.POW)
+def power_by_multiplying(op: Operator) -> Array | None:
+    x, power = op.inputs[0], scalar(op.inputs[1])
+    if power is None or power not in range(2, HIGHEST_POWER + 1) or x.shape != op.output.shape:
+        return None
+    return reduce(ops.MUL, [x] * int(power))
+
+
+@RULES.on(ops.SIGN)
+def sign_by_comparing(op: Operator) -> Array:
+    (x,) = op.inputs
+    return ops.SUB(b.cast(ops.GREATER(x, 0), x.dtype), b.cast(ops.LESS(x, 0), x.dtype))
+
+
+@RULES.on(ops.SELECT_V2)
+def select_by_multiplying(op: Operator) -> Array | None:
+    condition, yes, no = op.inputs
+    if op.output.dtype != INT32:
+        return None
+    chosen = b.cast(condition, INT32)
+    return ops.ADD(ops.MUL(yes, chosen), ops.MUL(no, ops.ADD(ops.MUL(chosen, -1), 1)))
+
+
+@RULES.on(ops.REDUCE_ANY)
+def any_by_all(op: Operator) -> Array:
+    x, axes = op.inputs
+    return ops.LOGICAL_NOT(ops.REDUCE_ALL(ops.LOGICAL_NOT(x), axes, **op.options))
+
+
+@RULES.on(ops.LOG_SOFTMAX)
+def spell_out_log_softmax(op: Operator) -> Array | None:
+    (x,) = op.inputs
+    if x.dtype != FLOAT32:
+        return None
+    x = ops.SUB(x, b.reduce_axes(ops.REDUCE_MAX, x, [x.rank - 1], True))
+    return ops.SUB(x, ops.LOG(b.reduce_axes(ops.SUM, ops.EXP(x), [x.rank - 1], True)))
+
+
+@RULES.on(ops.CONCATENATION)
+def join_in_stages(op: Operator) -> Array | None:
+    parts = op.inputs
+    if len(parts) <= MOST_JOINED or op.activation:
+        return None
+    while len(parts) > 1:
+        starts = range(0, len(parts), MOST_JOINED)
+        parts = [b.concat(parts[i : i + MOST_JOINED], op.options["axis"]) for i in starts]
+    return parts[0]
+
+
+@RULES.on(ops.GATHER)
+def gather_with_flat_indices(op: Operator) -> Array | None:
+    x, indices = op.inputs
+    if indices.rank == 1 or op.options["batch_dims"]:
+        return None
+    flat = b.reshape(indices, [dims.product(indices.shape)])
+    return b.reshape(like(op, x, flat), op.output.shape)
+
+
+@RULES.on(ops.SLICE)
+def slice_with_four_axes(op: Operator) -> Array | None:
+    x, begin, size = op.inputs
+    if begin.data is None or size.data is None or (added := 4 - x.rank) <= 0:
+        return None
+    block = ops.SLICE(b.with_rank(x, 4), [0] * added + [*begin.data], [1] * added + [*size.data])
+    return b.reshape(block, op.output.shape)

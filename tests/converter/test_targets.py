@@ -1,0 +1,163 @@
+"""Conversions for a target, run in the target's own tools where they are installed."""
+
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+import tflite
+
+from converter import InputError, UnsupportedError, convert
+from converter.importers.tflite.reader import read_model
+from converter.runtimes.targets import run_on_target
+from schemas.targets import check_target
+from tests.onnx_models import model, run_litert, run_onnxruntime, seeded_inputs
+
+pytestmark = pytest.mark.filterwarnings("ignore::converter.ConversionWarning")
+needs_micro = pytest.mark.skipif(not find_spec("tflite_micro"), reason="needs the micro extra")
+needs_vela = pytest.mark.skipif(not find_spec("ethosu"), reason="needs the ethos-u extra")
+
+RANDOM = np.random.default_rng(0)
+DENSE = model(
+    "(float[N,16] x) => (float[N,8] y) { h = MatMul(x, w) r = Relu(h) y = MatMul(r, v) }",
+    w=RANDOM.normal(size=(16, 32)),
+    v=RANDOM.normal(size=(32, 8)),
+)
+INT8 = {"quantize": "int8", "calibration": {"x": RANDOM.normal(size=(64, 16)).astype("float32")}}
+GELU = model("(float[1,16] x) => (float[1,16] y) { y = Gelu(x) }", 20)
+
+
+def unary(body, result="float[2,3]", **constants):
+    return model(f"(float[2,3] x) => ({result} y) {{ {body} }}", 20, **constants)
+
+
+REWRITES = {
+    "gelu": ("micro", GELU),
+    "tanh gelu": ("micro", unary('y = Gelu<approximate="tanh">(x)')),
+    "tile": ("micro", unary("y = Tile(x, k)", "float[4,9]", k=[2, 3])),
+    "sign": ("micro", unary("y = Sign(x)")),
+    "power": ("micro", unary("y = Pow(x, k)", k=5.0)),
+    "clip": ("micro", unary("y = Clip(x, a, b)", a=-1.0, b=1.0)),
+    "concat": (
+        "micro",
+        unary(f"n = Neg(x) y = Concat<axis=0>({','.join('xn' * 6)})", "float[24,3]"),
+    ),
+    "argmax": ("micro", unary("y = ArgMax<axis=1>(x)", "int64[2,1]")),
+    "indices": (
+        "micro",
+        model("(float[6,3] x, int64[2] i) => (float[2,3] y) { y = Gather(x, i) }"),
+    ),
+    "expand": ("gpu", unary("y = Expand(x, k)", "float[4,2,3]", k=[4, 2, 3])),
+    "log softmax": ("gpu", unary("y = LogSoftmax(x)")),
+    "slice": ("gpu", unary("y = Slice(x, a, b)", "float[1,2]", a=[1, 1], b=[2, 3])),
+    "gather": ("gpu", unary("y = Gather(x, k)", "float[2,2,3]", k=[[1, 0], [1, 1]])),
+    "rank": (
+        "gpu",
+        unary(
+            "r = Reshape(x, k) s = Mul(r, c) y = ReduceSum<keepdims=0>(s, a)",
+            k=[2, 3, 1, 1, 1],
+            c=RANDOM.normal(size=(2, 2, 2)),
+            a=[2, 3, 4],
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", REWRITES)
+def test_what_a_target_lacks_is_rewritten(name, tmp_path):
+    (target, proto), path = REWRITES[name], tmp_path / "m.tflite"
+    convert(proto, path, verify=False)
+    assert check_target(read_model(path), target)
+    result = convert(proto, path, target=target, verify=False)
+    assert not check_target(read_model(path), target)
+    assert not run_on_target(path, read_model(path), target).findings
+    inputs = seeded_inputs(proto)
+    narrow = {key: x.astype("int32") if x.dtype == "int64" else x for key, x in inputs.items()}
+    wanted = run_onnxruntime(proto, inputs)["y"]
+    np.testing.assert_allclose(run_litert(result.model, narrow)["y"], wanted, 1e-5, 1e-5)
+
+
+def test_a_missing_op_is_refused_with_the_findings_of_the_check(tmp_path):
+    proto, path = unary("y = ReduceProd(x)", "float[1,1]"), tmp_path / "m.tflite"
+    with pytest.raises(UnsupportedError) as caught:
+        convert(proto, path, target="micro")
+    assert not path.exists()
+    convert(proto, path, verify=False)
+    for findings in (caught.value.findings, check_target(read_model(path), "micro")):
+        assert [(f.rule, f.message) for f in findings] == [
+            ("target-op", "micro has no REDUCE_PROD")
+        ]
+
+
+@needs_micro
+def test_tflite_micro_refuses_what_it_lacks(tmp_path):
+    convert(GELU, path := tmp_path / "m.tflite", verify=False)
+    (finding,) = run_on_target(path, read_model(path), "micro").findings
+    assert finding.rule == "target-run"
+    assert "GELU" in finding.message
+
+
+@pytest.mark.parametrize(("asked", "scales"), [(False, 1), (True, 32)])
+def test_dense_weights_on_micro(asked, scales):
+    result = convert(DENSE, target="micro", per_channel_dense=asked, **INT8)
+    graph = tflite.Model.GetRootAs(result.model).Subgraphs(0)
+    grids = (graph.Tensors(i).Quantization() for i in range(graph.TensorsLength()))
+    assert max(grid.ScaleLength() for grid in grids if grid) == scales
+    assert result.report.verification.outputs[0].sqnr_db > 30
+    assert result.report.signatures[0].inputs[0].shape == (1, 16)
+    assert any("pinned to 1" in note for note in result.report.notes)
+    assert bool(result.report.arena_bytes) == bool(find_spec("tflite_micro"))
+
+
+def test_int8_gelu_on_micro():
+    report = convert(GELU, target="micro", **INT8).report
+    assert not report.float_ops
+    assert report.verification.outputs[0].sqnr_db > 28
+
+
+def test_min_sqnr_widens_to_int16_on_micro():
+    plain = convert(DENSE, target="micro", **INT8).report.verification.outputs[0].sqnr_db
+    report = convert(DENSE, target="micro", min_sqnr=plain + 1.5, **INT8).report
+    assert set(report.precision.values()) == {"int16x8"}
+
+
+def test_float_on_ethos_u_needs_the_fallback():
+    with pytest.raises(UnsupportedError, match=r'float32.*quantize="int8"'):
+        convert(DENSE, target="ethos-u")
+    assert len(convert(DENSE, target="ethos-u", fallback="cpu").report.cpu_fallback) == 2
+
+
+@needs_vela
+def test_vela_takes_all_of_an_integer_model():
+    report = convert(DENSE, target="ethos-u", io_type="int8", **INT8).report
+    assert any("0 ops left on the CPU" in note for note in report.notes)
+
+
+def test_gpu_is_checked_by_rules_only():
+    assert any("rules only" in note for note in convert(DENSE, target="gpu").report.notes)
+
+
+def test_max_runtime_version():
+    assert "GELU" in convert(GELU, max_runtime_version="2.9", verify=False).report.op_counts
+    assert "GELU" not in convert(GELU, max_runtime_version="2.8").report.op_counts
+    with pytest.raises(UnsupportedError, match="CUMSUM"):
+        convert(unary("y = CumSum(x, k)", k=1), max_runtime_version="2.3")
+
+
+@pytest.mark.parametrize(
+    "keywords", [{"target": "tpu"}, {"fallback": "cpu"}, {"max_runtime_version": 2.1}]
+)
+def test_bad_keywords(keywords):
+    with pytest.raises(InputError, match=next(iter(keywords))):
+        convert(DENSE, **keywords)
+
+
+@pytest.mark.parametrize("keywords", [{}, INT8])
+def test_files_run_as_compiled_models(keywords, tmp_path):
+    compiled = pytest.importorskip("ai_edge_litert.compiled_model")
+    result = convert(DENSE, path := tmp_path / "m.tflite", verify=False, **keywords)
+    x, loaded = INT8["calibration"]["x"][:1], compiled.CompiledModel.from_file(str(path))
+    inputs, outputs = loaded.create_input_buffers(0), loaded.create_output_buffers(0)
+    inputs[0].write(x)
+    loaded.run_by_index(0, inputs, outputs)
+    wanted = run_litert(result.model, {"x": x})["y"].ravel()
+    np.testing.assert_allclose(outputs[0].read(8, np.float32), wanted, 1e-4, 1e-4)

@@ -104,6 +104,7 @@ def _describe(grid: QuantizedType) -> str:
 
 @_rule("no-kernel", "Run it in float32, between DEQUANTIZE and QUANTIZE.")
 def _has_kernel(op: Operator) -> Iterator[str]:
+    """The op has no reliable kernel for this quantized type."""
     if not op.spec.supports(code := _data_code(op)):
         yield f"{op.spec.name} has no reliable kernel for {code}"
     elif op.spec is ops.QUANTIZE and (code, _code(op.output)) == ("qi16", "qu8"):
@@ -112,6 +113,7 @@ def _has_kernel(op: Operator) -> Iterator[str]:
 
 @_rule("mixed-types", "Convert the odd one with QUANTIZE or DEQUANTIZE.")
 def _types_agree(op: Operator) -> Iterator[str]:
+    """An op's data has several types."""
     codes = sorted({_code(array) for array in _activations(op)})
     if len(codes) > 1 and op.spec is not ops.QUANTIZE and not _has_dynamic_range_matrix(op):
         yield f"{op.spec.name} mixes {' and '.join(codes)}"
@@ -119,6 +121,7 @@ def _types_agree(op: Operator) -> Iterator[str]:
 
 @_rule("bad-scale", "Give it a positive scale of at least 1e-15.")
 def _scales_are_normal(op: Operator) -> Iterator[str]:
+    """A scale is 0, subnormal, negative or not finite."""
     for array, grid in _grids(op.inputs + op.outputs):
         scales = np.array(grid.scales)
         if (bad := scales[~np.isfinite(scales) | (scales < np.finfo(np.float32).tiny)]).size:
@@ -127,6 +130,7 @@ def _scales_are_normal(op: Operator) -> Iterator[str]:
 
 @_rule("zero-point", "Choose a zero point within the type, and 0 for int16 and for biases.")
 def _zero_points_fit(op: Operator) -> Iterator[str]:
+    """A zero point is not one that the type allows."""
     for array, grid in _grids(op.inputs + op.outputs):
         limits = np.iinfo(grid.dtype)
         low, high = (limits.min, limits.max) if limits.bits == 8 else (0, 0)
@@ -136,6 +140,7 @@ def _zero_points_fit(op: Operator) -> Iterator[str]:
 
 @_rule("scale-count", "Give it one scale, or one for each index along its axis.")
 def _scales_fit_axis(op: Operator) -> Iterator[str]:
+    """The number of scales does not fit the axis."""
     for array, grid in _grids(op.inputs + op.outputs):
         count = len(grid.scales)
         if count > 1 and dict(enumerate(array.shape)).get(grid.axis or 0) != count:
@@ -144,6 +149,7 @@ def _scales_fit_axis(op: Operator) -> Iterator[str]:
 
 @_rule("per-axis", "Give it a single scale.")
 def _data_has_one_scale(op: Operator) -> Iterator[str]:
+    """Data has several scales, and the kernel reads one."""
     if op.spec is not ops.DEQUANTIZE and not _has_dynamic_range_matrix(op):
         for array, grid in _grids(_activations(op)):
             if len(grid.scales) > 1:
@@ -152,6 +158,7 @@ def _data_has_one_scale(op: Operator) -> Iterator[str]:
 
 @_rule("same-scale", "Give them one grid, or put a QUANTIZE between them.")
 def _grids_are_tied(op: Operator) -> Iterator[str]:
+    """An op that cannot rescale has several grids."""
     rescales = op.spec is ops.CONCATENATION and _data_code(op) == "qu8"
     if op.spec.result.kind == "same" and not rescales:
         grids = dict.fromkeys(_describe(grid) for _, grid in _grids(_activations(op)))
@@ -161,6 +168,7 @@ def _grids_are_tied(op: Operator) -> Iterator[str]:
 
 @_rule("fixed-output", "Write that grid, and a separate QUANTIZE after it if another is needed.")
 def _output_is_fixed(op: Operator) -> Iterator[str]:
+    """The result is not on the one grid that the kernel produces."""
     grid, fixed = op.output.quantization, op.spec.result.fixed_grid(op.output.dtype)
     if grid and fixed and _describe(grid) != _describe(fixed):
         yield f"{op.spec.name} produces {_describe(fixed)}, not {_describe(grid)}"
@@ -168,6 +176,7 @@ def _output_is_fixed(op: Operator) -> Iterator[str]:
 
 @_rule("weight-type", "Quantize the weights to uint8 for uint8 data, and to int8 otherwise.")
 def _weights_have_their_type(op: Operator) -> Iterator[str]:
+    """The weights' type does not suit the data's."""
     code = _data_code(op)
     for weights in _operands(op, "weight").values():
         if _code(weights) not in WEIGHT_TYPES.get(code, []):
@@ -176,6 +185,7 @@ def _weights_have_their_type(op: Operator) -> Iterator[str]:
 
 @_rule("weight-range", "Quantize them to [-127, 127]; ARM kernels overflow on -128.")
 def _weights_are_narrow(op: Operator) -> Iterator[str]:
+    """int8 weights hold -128."""
     for weights, _ in _weights(op):
         if weights.dtype == np.int8 and weights.data is not None and (weights.data == -128).any():
             yield f"{weights} holds -128"
@@ -183,6 +193,7 @@ def _weights_are_narrow(op: Operator) -> Iterator[str]:
 
 @_rule("weight-symmetry", "Quantize them symmetrically.")
 def _weights_are_symmetric(op: Operator) -> Iterator[str]:
+    """int8 weights have a zero point."""
     for weights, grid in _grids(op.inputs[1:]) if _has_dynamic_range_matrix(op) else _weights(op):
         if weights.dtype == np.int8 and any(grid.zero_points):
             yield f"{weights} has a zero point other than 0"
@@ -190,6 +201,7 @@ def _weights_are_symmetric(op: Operator) -> Iterator[str]:
 
 @_rule("weight-axis", "Give int8 weights a scale for each output channel, and uint8 weights one.")
 def _weights_have_their_axis(op: Operator) -> Iterator[str]:
+    """The weights' scales are not along the axis that the kernel reads."""
     for index, weights in _operands(op, "weight").items():
         if not (grid := weights.quantization):
             continue
@@ -207,6 +219,7 @@ def _is_grouped_hybrid(op: Operator) -> bool:
 
 @_rule("bias-type", "Use int32 with 8-bit data, int64 with int16 data and float32 with float data.")
 def _bias_has_its_type(op: Operator) -> Iterator[str]:
+    """The bias's type does not suit the data's."""
     code = _data_code(op)
     allowed = BIAS_TYPES.get(code, ["float32"])
     if op.spec is ops.DEPTHWISE_CONV_2D:
@@ -218,6 +231,7 @@ def _bias_has_its_type(op: Operator) -> Iterator[str]:
 
 @_rule("bias-scale", "Quantize it at the data's scale times each of the weights' scales.")
 def _bias_has_accumulator_scale(op: Operator) -> Iterator[str]:
+    """The bias is not at the scale of the products."""
     for index, bias in _operands(op, "bias").items():
         x, w = (op.inputs[i].quantization for i in op.spec.operand(index).accumulates or ())
         if not (x and w):
@@ -232,6 +246,7 @@ def _bias_has_accumulator_scale(op: Operator) -> Iterator[str]:
 
 @_rule("scale-ratio", "Widen the range of the result.")
 def _result_is_not_too_fine(op: Operator) -> Iterator[str]:
+    """The result's scale is too fine for the kernel."""
     scales = [max(a.quantization.scales) if a.quantization else None for a in op.inputs]
     grid, limit = (
         op.output.quantization,

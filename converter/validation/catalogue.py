@@ -39,8 +39,6 @@ GROUPS = {
         "int64-permutation": Entry("The builtin TRANSPOSE misreads int64", "Write it as int32."),
         "negative-index": Entry("A gather has a constant index below 0",
                                 "Add the length of the axis to it."),
-        "scatter-zero-point": Entry("SCATTER_ND fills with code 0, which is not real 0",
-                                    "Give it the zero point 0, or run it in float32."),
         "bias-overflow": Entry("A bias and its products can wrap around in int32",
                                "Raise the scale of that channel's weights.", "warning"),
         "rank": Entry("An op has more axes than some kernels take", "Merge adjacent axes.",
@@ -94,6 +92,17 @@ GROUPS = {
         "integer-only": Entry("An op reads or writes floats, despite --integer-only",
                               "Convert with --quantize int8 --io-type int8."),
     },
+}
+# The targets word their own remedies, which depend on the target.
+TARGET_RULES = {
+    "target-op": "The target has no such op",
+    "target-type": "The target has no kernel for this type",
+    "target-rank": "An op has more axes than the target takes",
+    "target-shape": "The target needs static shapes",
+    "target-limit": "An option or an operand is past what the target's kernel takes",
+    "target-run": "tflite-micro or Vela refuses the file",
+    "target-mismatch": "tflite-micro differs from LiteRT's reference kernels",
+    "target-cpu": "Vela leaves an op on the CPU",
 }
 CATALOGUE = {rule: entry for group in GROUPS.values() for rule, entry in group.items()}
 

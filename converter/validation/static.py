@@ -85,8 +85,6 @@ def _options(op: Operator) -> Faults:
     elif op.spec is ops.RESIZE_BILINEAR:
         if op.options["align_corners"] and op.options["half_pixel_centers"]:
             yield "resize-flags", "it has both align_corners and half_pixel_centers"
-    elif op.spec is ops.SCATTER_ND and (grid := op.output.quantization) and grid.zero_point:
-        yield "scatter-zero-point", f"its zero point is {grid.zero_point}"
 
 
 def _constants(op: Operator) -> Faults:

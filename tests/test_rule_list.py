@@ -1,0 +1,16 @@
+"""The page of rules says what the code does."""
+
+import re
+
+from converter.validation.catalogue import TARGET_RULES
+from tools.make_rule_list import PAGE, page
+
+
+def test_the_page_is_current():
+    assert PAGE.read_text() == page(), "Run `python tools/make_rule_list.py`."
+
+
+def test_every_rule_of_a_target_is_listed():
+    files = ("schemas/targets.py", "converter/runtimes/targets.py")
+    code = "".join((PAGE.parents[1] / name).read_text() for name in files)
+    assert set(re.findall(r'"(target-[a-z]+)"', code)) == TARGET_RULES.keys()

@@ -11,7 +11,7 @@ from schemas.graph import FLOAT32, INT32, Array, Graph, Operator, upstream
 from schemas.ops.spec import like
 
 RULES = Rules()
-MOST_JOINED, HIGHEST_POWER = 10, 8
+HIGHEST_POWER = 8
 
 
 def use_substitutes(
@@ -111,17 +111,6 @@ def spell_out_log_softmax(op: Operator) -> Array | None:
         return None
     x = ops.SUB(x, b.reduce_axes(ops.REDUCE_MAX, x, [x.rank - 1], True))
     return ops.SUB(x, ops.LOG(b.reduce_axes(ops.SUM, ops.EXP(x), [x.rank - 1], True)))
-
-
-@RULES.on(ops.CONCATENATION)
-def join_in_stages(op: Operator) -> Array | None:
-    parts = op.inputs
-    if len(parts) <= MOST_JOINED or op.activation:
-        return None
-    while len(parts) > 1:
-        starts = range(0, len(parts), MOST_JOINED)
-        parts = [b.concat(parts[i : i + MOST_JOINED], op.options["axis"]) for i in starts]
-    return parts[0]
 
 
 @RULES.on(ops.GATHER)

@@ -37,10 +37,6 @@ REWRITES = {
     "sign": ("micro", unary("y = Sign(x)")),
     "power": ("micro", unary("y = Pow(x, k)", k=5.0)),
     "clip": ("micro", unary("y = Clip(x, a, b)", a=-1.0, b=1.0)),
-    "concat": (
-        "micro",
-        unary(f"n = Neg(x) y = Concat<axis=0>({','.join('xn' * 6)})", "float[24,3]"),
-    ),
     "argmax": ("micro", unary("y = ArgMax<axis=1>(x)", "int64[2,1]")),
     "indices": (
         "micro",

@@ -18,6 +18,7 @@ from schemas.ops.versions import version_of
 from schemas.rules import check_quantization
 
 ALIGNMENT = 16
+RESIZE_FLAGS = ("align_corners", "half_pixel_centers")
 FINEST_SOFTMAX_STEP = 2.0**-26  # of beta times the input's scale
 
 Faults = Iterator[tuple[str, str]]  # a rule's id, and the message
@@ -82,9 +83,8 @@ def _options(op: Operator) -> Faults:
         stated, channels = op.options["depth_multiplier"], op.inputs[0].shape[-1]
         if isinstance(channels, int) and stated * channels != op.inputs[1].shape[-1]:
             yield "depth-multiplier", f"it is {stated}, for {op.inputs[0]} and {op.inputs[1]}"
-    elif op.spec is ops.RESIZE_BILINEAR:
-        if op.options["align_corners"] and op.options["half_pixel_centers"]:
-            yield "resize-flags", "it has both align_corners and half_pixel_centers"
+    elif op.spec is ops.RESIZE_BILINEAR and all(map(op.options.get, RESIZE_FLAGS)):
+        yield "resize-flags", "it has both align_corners and half_pixel_centers"
 
 
 def _constants(op: Operator) -> Faults:

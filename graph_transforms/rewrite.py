@@ -65,8 +65,11 @@ def substitute(graph: Graph, op: Operator, results: list[Array]) -> list[Operato
         added += more
         removed += fewer
     origins = dict.fromkeys(origin for each in [*reversed(removed), op] for origin in each.origins)
+    # An op is named after the one that it continues, not after what it absorbed.
+    namesakes = {each.spec: each.origins[:1] for each in [*reversed(removed), op]}
     for each in added:
-        each.origins = each.origins or tuple(origins)[:MOST_ORIGINS]
+        ordered = dict.fromkeys([*namesakes.get(each.spec, ()), *origins])
+        each.origins = each.origins or tuple(ordered)[:MOST_ORIGINS]
     return added
 
 

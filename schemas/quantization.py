@@ -74,7 +74,9 @@ class QuantizedType:
     ) -> QuantizedType:
         """The per-tensor grid over a range, on which real zero is exact. int16 is symmetric."""
         if np.dtype(dtype) == np.int16:
-            return cls.of(dtype, max(-minmax.min, minmax.max, SMALLEST_SCALE * 2**15) / (2**15 - 1))
+            bounds = storage_bounds(dtype, narrow_range=narrow_range)
+            scale = max(max(-minmax.min, minmax.max) / bounds[1], SMALLEST_SCALE)
+            return cls.of(dtype, scale, bounds=bounds)
         low, high = storage_bounds(dtype, narrow_range=narrow_range)
         high = min(high, low - narrow_range + 2**num_bits - 1)
         scale = max(minmax.span / (high - low), SMALLEST_SCALE)

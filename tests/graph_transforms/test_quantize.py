@@ -82,3 +82,9 @@ def test_every_array_without_a_range_is_listed():
     with pytest.raises(InputError, match="calibration") as error:
         convert(model(text), quantize="int8", ranges={"x": (-1, 1)}, verify=False)
     assert [finding.where for finding in error.value.findings] == ["'h'", "'y'"]
+
+
+def test_a_layer_keeps_its_name_when_it_absorbs_the_op_before_it():
+    text = "(float[1,8] x) => (float[1,8] y) { [half] h = Mul(x, k) [dense] y = MatMul(h, w) }"
+    result = quantized(model(text, k=0.5, w=normal(8, 8)), effort="best")
+    assert [layer.node for layer in result.report.layers] == ["dense"]

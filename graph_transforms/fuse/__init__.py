@@ -1,7 +1,7 @@
 """Folds scales, biases, padding and activations into the ops beside them."""
 
 from graph_transforms import simplify
-from graph_transforms.fuse import activations, affine, dilation, padding, products
+from graph_transforms.fuse import activations, affine, dilation, float_speed, padding, products
 from graph_transforms.rewrite import Rules
 from schemas.graph import Graph
 
@@ -12,3 +12,8 @@ RULES = Rules(
 
 def fuse(graph: Graph) -> None:
     RULES.apply(graph)
+
+
+def speed_up_float(graph: Graph) -> None:
+    """After `fuse`, whose rules would undo some of these."""
+    float_speed.RULES.apply(graph)

@@ -3,10 +3,10 @@ from functools import partial
 import numpy as np
 import pytest
 
-from graph_transforms.fuse import fuse
+from graph_transforms.fuse import fuse, speed_up_float
 from schemas import builder as b
 from schemas import ops as o
-from tests.graph_transforms.checks import ROUNDER, assert_rewrites, noise
+from tests.graph_transforms.checks import ROUNDER, assert_rewrites, build, noise, rewritten
 from tests.graphs import placeholder
 
 X, K = [(2, 4, 4, 4)], noise(4)
@@ -45,6 +45,14 @@ def flat(x, order, width):
 def blocked(x, layer, padding=2, crop=0, block=(2, 2)):
     y = layer(b.space_to_batch(x, (2, 2), [(padding, padding)] * 2))
     return b.batch_to_space(y, block, [(crop, 0)] * 2)
+
+
+def one_hot(ids, classes=range(4)):
+    return b.cast(o.EQUAL(ids, np.array(classes, "i")), "float32")
+
+
+def looked_up(ids):
+    return o.GATHER(noise(4, 3), o.MINIMUM(o.MAXIMUM(ids, 0), 3))
 
 
 def heads(x):
@@ -118,6 +126,27 @@ CASES = {
     "integer sum": (
         lambda x: o.MAXIMUM(o.ADD(x, x), 0), [partial(placeholder, 4, dtype="int32")], None),
 }
+IDS, GATED = [partial(placeholder, 2, 4, 1, dtype="int32")], [*X, (2, 1, 1, 4)]
+FLOAT_CASES = {
+    "one-hot of other classes": (lambda x: dense(one_hot(x, [0, 2, 1, 3])), IDS, None),
+    "activated table": (lambda x: o.TANH(looked_up(x)), IDS, "MAXIMUM MINIMUM GATHER"),
+    "shared rows": (lambda x: [y := looked_up(x), o.TANH(y)], IDS, None),
+    "residual gate": (lambda x, g: o.ADD(x, o.MUL(g, x), **RELU), GATED, "ADD MUL"),
+    "gate of full size": (lambda x, g: o.ADD(x, o.MUL(x, g)), X * 2, None),
+    "clamped gating": (lambda x, g: o.ADD(x, o.MUL(x, g, **RELU)), GATED, None),
+    "norm, padded": (lambda x: conv(pad(norm(x), 1, 1), groups=2), X, "ADD PAD CONV_2D"),
+    "norm, shared": (
+        lambda x: [conv(y := norm(x), padding="SAME"), conv(y, 1)], X, "ADD CONV_2D CONV_2D"),
+    "norm, also pooled": (lambda x: [conv(y := norm(x)), pool(y)], X, None),
+    "norm, other fill": (lambda x: conv(pad(norm(x), 1, 1, 2)), X, None),
+    "norm, zero gain": (lambda x: conv(o.ADD(o.MUL(x, K * (K > 0)), K), padding="SAME"), X, None),
+    "linear pair": (lambda x: conv(conv(x, padding="SAME"), 1, **RELU), X, "CONV_2D"),
+    "pair with activation": (lambda x: conv(conv(x, **RELU), 1), X, None),
+    "pair with stride": (lambda x: conv(conv(x), 1, **STRIDED), X, None),
+    "pair with groups": (lambda x: conv(conv(x, groups=2), 1), X, None),
+    "bottleneck": (
+        lambda x: o.CONV_2D(o.CONV_2D(x, noise(1, 1, 1, 4), K[:1]), noise(4, 1, 1, 1), K), X, None),
+}
 # fmt: on
 
 
@@ -130,3 +159,14 @@ def test_rule(name):
 def test_a_layer_absorbs_what_is_around_it(name):
     before = partial(o.MUL, K) if name == "TRANSPOSE_CONV" else norm
     assert_rewrites(fuse, lambda x: o.RELU6(norm(LAYERS[name](before(x)))), X, name)
+
+
+@pytest.mark.parametrize("name", FLOAT_CASES)
+def test_float_rule(name):
+    assert_rewrites(speed_up_float, *FLOAT_CASES[name])
+
+
+def test_a_one_hot_product_is_a_lookup_even_for_ids_out_of_range():
+    model = build(lambda x: o.FULLY_CONNECTED(one_hot(x), noise(4, 4), K, keep_num_dims=True), IDS)
+    ids = np.array([-(2**31), -1, 0, 1, 2, 3, 4, 2**31 - 1], "i").reshape(2, 4, 1)
+    assert rewritten(speed_up_float, model, [ids]) == "MAXIMUM MINIMUM ADD RESHAPE GATHER"

@@ -13,6 +13,7 @@ from converter.exporter import write_model
 from converter.report import Report
 from schemas.errors import InputError
 from schemas.graph import Model
+from schemas.targets import LITERT, Target
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,9 @@ class Draft:
     path: Path
     destination: Path | None
 
-    def write(self, model: Model) -> None:
+    def write(self, model: Model, target: Target = LITERT) -> None:
         with _explained(self.destination or self.path), self.path.open("wb") as file:
-            write_model(model, file)
+            write_model(model, file, target)
 
     def write_text(self, text: str) -> None:
         with _explained(self.destination or self.path):

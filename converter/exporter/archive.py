@@ -2,11 +2,19 @@
 
 import struct
 
+from schemas.errors import UnsupportedError
+
 ENTRY_BYTES = 46  # of a directory entry, before its name, extra field and comment
+LARGEST_FILE = 2**32 - 2  # that a plain zip's offsets reach
 
 
 def relocated(archive: bytes, start: int) -> bytearray:
     """The archive for a place in a file. Its offsets count from the file's start, not its own."""
+    if start + len(archive) > LARGEST_FILE:
+        raise UnsupportedError(
+            f"The model takes {start / 2**30:.1f} GiB, and attached files must end within 4 GiB. "
+            "Ship them beside the model, or make it smaller with `quantize`."
+        )
     result = bytearray(archive)
     end = archive.rindex(b"PK\5\6")
     size, directory = struct.unpack_from("<II", archive, end + 12)

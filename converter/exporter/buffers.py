@@ -6,11 +6,11 @@ from typing import BinaryIO
 
 import numpy as np
 
-from schemas.errors import UnsupportedError
 from schemas.graph import Values
 
 ALIGNMENT = 16
-LARGEST_FILE = 2**31 - 1
+LARGEST_FLATBUFFER = 2**31 - 1
+PIECE_BYTES = 2**24
 
 
 class Buffers:
@@ -34,30 +34,47 @@ class Buffers:
         candidates.append(len(self.contents))
         return len(self.contents)
 
-    def write(self, file: BinaryIO, tables: bytearray, slots: list[int]) -> int:
-        """`slots` has, for each buffer, where in `tables` its offset goes. Returns the size."""
+    def fit_after(self, tables: bytearray) -> bool:
+        """Whether all of them can be part of the flatbuffer."""
+        return self._places(tables)[1] <= LARGEST_FLATBUFFER
+
+    def write(self, file: BinaryIO, tables: bytearray, slots: list[int], outside: bool) -> int:
+        """`slots` has, for each buffer, where in `tables` its offset goes. Returns the size.
+
+        A buffer `outside` the flatbuffer has a 64-bit offset, which counts from the file's start.
+        """
+        starts = self._places(tables)[0]
+        for slot, start in zip(slots, starts, strict=True):
+            form, offset = ("<Q", start) if outside else ("<I", start - 4 - slot)
+            struct.pack_into(form, tables, slot, offset)
+        position = file.write(tables)
+        for data, start in zip(self.contents, starts, strict=True):
+            length = struct.pack("<I", 0 if outside else data.nbytes)
+            file.write(bytes(start - 4 - position) + length)
+            position = start + sum(file.write(_bytes(piece).data) for piece in _pieces(data))
+        return position
+
+    def _places(self, tables: bytearray) -> tuple[list[int], int]:
+        """Where each buffer starts, and where the last one ends."""
         starts, end = [], len(tables)
         for data in self.contents:
             starts.append(end + 4 + -(end + 4) % ALIGNMENT)  # the length comes just before
             end = starts[-1] + data.nbytes
-        if end > LARGEST_FILE:
-            raise UnsupportedError(
-                f"The file would take {end / 2**30:.1f} GiB, and the limit is 2 GiB. "
-                "Convert the model in parts, with `inputs` and `outputs`."
-            )
-        for slot, start in zip(slots, starts, strict=True):
-            struct.pack_into("<I", tables, slot, start - 4 - slot)
-        position = file.write(tables)
-        for data, start in zip(self.contents, starts, strict=True):
-            file.write(bytes(start - 4 - position) + struct.pack("<I", data.nbytes))
-            position = start + file.write(_bytes(data).data)
-        return position
+        return starts, end
 
 
 def nibbles(codes: Values) -> Values:
     """An even number of 4-bit codes, two to a byte, with the first in the low half."""
     pairs = _bytes(codes).reshape(-1, 2)
     return np.asarray(pairs[:, 0] & 15 | pairs[:, 1] << 4)
+
+
+def _pieces(data: Values) -> list[Values]:
+    """A view, such as transposed weights, is copied to be written, so it goes a part at a time."""
+    if data.nbytes <= PIECE_BYTES or data.flags.c_contiguous:
+        return [data]
+    rows = np.squeeze(data)
+    return np.array_split(rows, min(len(rows), data.nbytes // PIECE_BYTES + 1))
 
 
 def _bytes(data: Values) -> Values:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any, BinaryIO
 
 import flatbuffers
@@ -22,32 +23,65 @@ from converter.flatbuffer import (
     snake_case,
 )
 from schemas import dims
+from schemas.errors import UnsupportedError
 from schemas.graph import Array, Graph, Model, Operator
 from schemas.ops.versions import version_of
 from schemas.stored import StoredOperator
+from schemas.targets import LITERT, Target
+
+BUFFER_LOCATION, OUTSIDE = "buffer_location", b"outside flatbuffers"
 
 
-def write_model(model: Model, file: BinaryIO) -> None:
+def write_model(model: Model, file: BinaryIO, target: Target = LITERT) -> None:
+    buffers, tables, slots = _serialized(model, outside=False)
+    if outside := not buffers.fit_after(tables):
+        if target.is_firmware:
+            raise UnsupportedError(
+                f"The file would pass 2 GiB, and {target.name} cannot read weights that lie "
+                "outside the flatbuffer. Make the model smaller with `quantize`, or convert it in "
+                "parts, with `inputs` and `outputs`."
+            )
+        buffers, tables, slots = _serialized(model, outside=True)
+    size = buffers.write(file, tables, slots, outside)
+    if model.archive:
+        size += file.write(bytes(-size % ALIGNMENT))
+        file.write(relocated(model.archive, size))
+
+
+def _serialized(model: Model, outside: bool) -> tuple[Buffers, bytearray, list[int]]:
+    """The data, the tables, and the places in them that have to point at the data."""
     writer = _Writer(model)
     builder = writer.builder
     subgraphs = [writer.subgraph(graph) for graph in writer.graphs]
     signatures = [writer.signature(key, graph) for key, graph in model.signatures.items()]
     codes = [writer.operator_code(*code) for code in writer.codes]
     notes = {**model.metadata, MIN_RUNTIME: min_runtime_version(model).encode().ljust(16, b"\0")}
+    notes.pop(BUFFER_LOCATION, None)
+    if outside:  # readers of metadata know no offsets, so it stays in the flatbuffer
+        notes[BUFFER_LOCATION] = OUTSIDE
+    first_note = len(writer.buffers.contents) + 1
     metadata = [
         writer.table(
             "Metadata",
             name=builder.CreateString(name),
-            buffer=writer.buffers.add(np.frombuffer(content, np.uint8)),
+            buffer=index if outside else writer.buffers.add(np.frombuffer(content, np.uint8)),
         )
-        for name, content in notes.items()
+        for index, (name, content) in enumerate(notes.items(), first_note)
     ]
     buffers, slots = [writer.table("Buffer")], []
-    for _ in writer.buffers.contents:
+    for data in writer.buffers.contents:
         schema.BufferStart(builder)
-        builder.PrependUint32Slot(0, 1, 0)  # `data`: patched once the tables' size is known
+        # `offset` or `data` is patched once the tables' size is known.
+        if outside:
+            schema.BufferAddSize(builder, data.nbytes)
+            schema.BufferAddOffset(builder, 1)
+        else:
+            builder.PrependUint32Slot(0, 1, 0)
         slots.append(builder.Offset())
         buffers.append(schema.BufferEnd(builder))
+    for content in notes.values() if outside else ():
+        builder.Prep(ALIGNMENT, len(content))
+        buffers.append(writer.table("Buffer", data=builder.CreateByteVector(content)))
     root = writer.table(
         "Model",
         version=SCHEMA_VERSION,
@@ -60,10 +94,7 @@ def write_model(model: Model, file: BinaryIO) -> None:
     )
     builder.Finish(root, file_identifier=IDENTIFIER)
     tables = builder.Output()
-    size = writer.buffers.write(file, tables, [len(tables) - slot for slot in slots])
-    if model.archive:
-        size += file.write(bytes(-size % ALIGNMENT))
-        file.write(relocated(model.archive, size))
+    return writer.buffers, tables, [len(tables) - slot for slot in slots]
 
 
 class _Writer:
@@ -79,7 +110,7 @@ class _Writer:
         getattr(schema, f"{kind}Start")(self.builder)
         for name, value in fields.items():
             if value is not None:
-                getattr(schema, f"{kind}Add{name.title().replace('_', '')}")(self.builder, value)
+                _adder(kind, name)(self.builder, value)
         return int(self.builder.EndObject())
 
     def tables(self, offsets: list[int]) -> int:
@@ -206,6 +237,12 @@ class _Writer:
         )
 
 
+@cache
+def _adder(kind: str, field: str) -> Any:
+    return getattr(schema, f"{kind}Add{field.title().replace('_', '')}")
+
+
+@cache
 def _tensor_type(dtype: np.dtype[Any]) -> int:
     return int(getattr(schema.TensorType, dtype.name.upper()))
 

@@ -15,7 +15,7 @@ from converter.runtimes.targets import run_on_target
 from converter.samples import Samples
 from converter.validation.accuracy import Audit
 from converter.validation.catalogue import finding
-from converter.validation.limits import FILE, check_baseline, check_budgets
+from converter.validation.limits import FILE, check_baseline, check_budgets, check_flatbuffer_size
 from converter.validation.options import Gate
 from converter.validation.pairing import inputs_of
 from converter.validation.references import open_for, source_truth, stored_truth
@@ -64,6 +64,7 @@ def _check_file(path: Path, baseline: Model | None, gate: Gate) -> FileReport:
         return replace(report, findings=(finding("container", FILE, cause),))
 
     findings = [*check_model(model), *check_target(model, gate.target)]
+    findings += check_flatbuffer_size(size - len(model.archive), gate.target)
     notes: list[str] = []
     verification = _run(path, model, gate, findings, notes)
     on_target = run_on_target(path, model, gate.target)

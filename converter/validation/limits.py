@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from converter.exporter import min_runtime_version
+from converter.exporter import buffers, min_runtime_version
 from converter.report import Port, count_ops, signatures_of
 from converter.validation.catalogue import finding
 from converter.validation.options import Budgets
 from schemas.errors import Finding
 from schemas.graph import Model
+from schemas.targets import target_named
 
 FILE = "the file"
 
@@ -24,6 +25,12 @@ def check_budgets(
     for op in model.operators() if budgets.integer_only else ():
         if floats := [x for x in op.inputs + op.outputs if x.dtype.kind in "fc"]:
             yield finding("integer-only", op.place, f"it works on {floats[0]}")
+
+
+def check_flatbuffer_size(size: int, target: str) -> Iterator[Finding]:
+    if size > buffers.LARGEST_FLATBUFFER and target_named(target).is_firmware:
+        message = f"it passes 2 GiB, and {target} cannot read weights outside the flatbuffer"
+        yield Finding("target-limit", FILE, message, "Make the model smaller.")
 
 
 def check_baseline(model: Model, baseline: Model) -> Iterator[Finding]:

@@ -1,9 +1,12 @@
+import zipfile
+
 import numpy as np
 import pytest
 import tflite
 from ai_edge_litert.interpreter import Interpreter
 
-from converter.exporter import buffers, min_runtime_version
+from converter import convert, validate
+from converter.exporter import archive, buffers, min_runtime_version
 from schemas import dims, ops
 from schemas.errors import UnsupportedError
 from schemas.graph import Graph, Model, constant
@@ -121,7 +124,52 @@ def test_the_same_model_gives_the_same_bytes():
     assert to_bytes(first) == to_bytes(second) == to_bytes(first.copy())
 
 
-def test_a_file_past_the_size_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(buffers, "LARGEST_FILE", 1000)
-    with pytest.raises(UnsupportedError, match="limit is 2 GiB"):
-        to_bytes(holding(np.zeros(1000, np.float32)))
+@pytest.fixture
+def large_source(monkeypatch, tmp_path):
+    """A file, and its weights, which pass the lowered limit."""
+    x, weights = placeholder(1, 40), np.random.default_rng(0).random((30, 40), np.float32)
+    source = tmp_path / "source.tflite"
+    source.write_bytes(to_bytes(model_of([x], [ops.FULLY_CONNECTED(x, constant(weights))])))
+    monkeypatch.setattr(buffers, "LARGEST_FLATBUFFER", 4000)
+    return source, weights
+
+
+def test_weights_past_the_limit_follow_the_flatbuffer(large_source, tmp_path, monkeypatch):
+    (source, weights), large, labels = large_source, tmp_path / "large.tflite", tmp_path / "l.txt"
+    labels.write_text("cat")
+    content = convert(source, large, attach=[labels]).model
+    file = tflite.Model.GetRootAs(content)
+    buffer = file.Buffers(1)
+    assert buffer.DataIsNone() and buffer.Offset() % 16 == 0
+    assert content[buffer.Offset() :][: buffer.Size()] == weights.tobytes()
+    assert file.Buffers(file.Metadata(1).Buffer()).DataAsNumpy().tobytes() == b"outside flatbuffers"
+    with zipfile.ZipFile(large) as members:
+        assert members.read("l.txt") == b"cat"
+    run = Interpreter(str(large)).get_signature_runner()
+    (result,) = run(**dict.fromkeys(run.get_input_details(), np.ones((1, 40), "f4"))).values()
+    np.testing.assert_allclose(result[0], weights.sum(1), rtol=1e-5)
+    assert not validate(large).findings
+    monkeypatch.undo()
+    assert convert(large, verify=False).model == convert(source, attach=labels, verify=False).model
+
+
+def test_firmware_refuses_weights_past_the_limit(large_source):
+    with pytest.raises(UnsupportedError, match="micro cannot read weights that lie outside"):
+        convert(large_source[0], target="micro", verify=False)
+    findings = validate(large_source[0], target="micro").findings
+    assert any("passes 2 GiB" in finding.message for finding in findings)
+
+
+def test_an_archive_past_the_reach_of_its_offsets_is_refused():
+    with pytest.raises(UnsupportedError, match="within 4 GiB"):
+        archive.relocated(b"PK", 2**32)
+
+
+def test_empty_buffers_and_views_in_pieces_lie_outside_too(monkeypatch):
+    monkeypatch.setattr(buffers, "LARGEST_FLATBUFFER", 0)
+    monkeypatch.setattr(buffers, "PIECE_BYTES", 16)
+    x, view = placeholder(1, 1), np.arange(35, dtype=np.int32).reshape(5, 7, 1).T
+    model = model_of([x], [ops.RESHAPE(x, []), constant(view)])
+    one, result = run_litert(model, [np.ones((1, 1), np.float32)])
+    assert one.shape == () and one == 1
+    np.testing.assert_array_equal(result, view, strict=True)

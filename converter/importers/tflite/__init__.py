@@ -41,11 +41,10 @@ def import_tflite(path: Path, selection: Selection) -> Imported:
         raise unknown_name("input_shapes", min(unused_shapes), "input", input_names)
 
     stale = [name for name in POSITIONAL_METADATA if name in source.metadata]
-    dropped = (*stale, "buffer_location")  # all buffers are written inside the tables
     model = replace(
         source,
         signatures=signatures,
-        metadata={name: data for name, data in source.metadata.items() if name not in dropped},
+        metadata={name: data for name, data in source.metadata.items() if name not in stale},
         uncalled=[] if is_cut else list(map(rebuilt, source.uncalled)),
     )
     rounds = any(is_quantized(array) for graph in model.graphs() for array in graph.arrays())

@@ -156,15 +156,19 @@ def upstream(arrays: Iterable[Array], known: Container[Operator] = ()) -> list[O
     """The operators that compute the arrays, producers first, going no further than `known`."""
     order: list[Operator] = []
     seen: set[Operator] = set()
-    stack = [(array.producer, False) for array in reversed(list(arrays))]
-    while stack:
-        op, expanded = stack.pop()
-        if op is not None and expanded:
-            order.append(op)
-        elif op is not None and op not in seen and op not in known:
-            seen.add(op)
-            stack.append((op, True))
-            stack.extend((array.producer, False) for array in reversed(op.inputs))
+    path: list[Operator] = []
+    unvisited = [iter(arrays)]  # the operands that are left, for the caller and along the path
+    while unvisited:
+        for array in unvisited[-1]:
+            if (op := array.producer) is not None and op not in seen and op not in known:
+                seen.add(op)
+                path.append(op)
+                unvisited.append(iter(op.inputs))
+                break
+        else:
+            unvisited.pop()
+            if path:
+                order.append(path.pop())
     return order
 
 

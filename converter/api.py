@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -63,48 +64,52 @@ def convert(
     `ConversionError`, and leaves the destination as it was. docs/usage.md explains the keywords.
     """
     # Imported here so that `import converter` and `toucan --help` need neither numpy nor onnx.
-    from converter import options, pipeline
-    from converter.attachments import read_attachments
-    from converter.importers.interface import Selection
-    from converter.samples import Pictures
+    from converter.runtimes import Child
 
-    result = pipeline.run(
-        source,
-        destination,
-        options.Options(
-            Selection(
-                options.names(inputs),
-                options.names(outputs),
-                input_shapes or {},
-                signature,
-                options.names(tags) or (),
-                allow_custom_ops,
-                pad_nms,
+    with Child() if verify else nullcontext() as child:  # first, so that it starts up meanwhile
+        from converter import options, pipeline
+        from converter.attachments import read_attachments
+        from converter.importers.interface import Selection
+        from converter.samples import Pictures
+
+        result = pipeline.run(
+            source,
+            destination,
+            options.Options(
+                Selection(
+                    options.names(inputs),
+                    options.names(outputs),
+                    input_shapes or {},
+                    signature,
+                    options.names(tags) or (),
+                    allow_custom_ops,
+                    pad_nms,
+                ),
+                options.Quantization(
+                    quantize,
+                    ranges or {},
+                    default_range,
+                    drop_fake_quant,
+                    nudge_weights,
+                    share_concat_ranges,
+                    effort,
+                    min_sqnr,
+                    precision or {},
+                ),
+                options.Data(
+                    calibration,
+                    samples,
+                    max_samples,
+                    Pictures(pixel_mean, pixel_std, resize, channel_order),
+                ),
+                options.Interface(io_type, input_type, output_type, io_layout),
+                options.Deployment(target, fallback, max_runtime_version, per_channel_dense),
+                attachments=read_attachments(attach),
+                verify=verify,
+                progress=progress,
             ),
-            options.Quantization(
-                quantize,
-                ranges or {},
-                default_range,
-                drop_fake_quant,
-                nudge_weights,
-                share_concat_ranges,
-                effort,
-                min_sqnr,
-                precision or {},
-            ),
-            options.Data(
-                calibration,
-                samples,
-                max_samples,
-                Pictures(pixel_mean, pixel_std, resize, channel_order),
-            ),
-            options.Interface(io_type, input_type, output_type, io_layout),
-            options.Deployment(target, fallback, max_runtime_version, per_channel_dense),
-            attachments=read_attachments(attach),
-            verify=verify,
-            progress=progress,
-        ),
-    )
+            child,
+        )
     for warning in result.report.warnings:
         warnings.warn(warning, ConversionWarning, stacklevel=2)
     return result

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from converter import quantizing, targeting
 from converter.accuracy import require_sqnr
 from converter.attachments import with_attachments
+from converter.collector import rare_collections
 from converter.datasets import channels_last, dequantized, open_datasets
 from converter.destination import Result, draft_for
 from converter.exporter import min_runtime_version
@@ -18,11 +19,12 @@ from converter.importers.interface import Imported
 from converter.options import Deployment, Options
 from converter.ports import Ports, resolve_ports
 from converter.report import Report, count_ops, signatures_of
+from converter.runtimes import Child
 from converter.runtimes.targets import TargetRun
 from converter.samples import Samples
 from converter.sources import Source
 from converter.verification import How, Verifier
-from graph_transforms.fuse import fuse
+from graph_transforms.fuse import fuse, speed_up_float
 from graph_transforms.integer_forms import use_integer_forms
 from graph_transforms.layout import optimize_layout
 from graph_transforms.legalize import legalize
@@ -45,17 +47,22 @@ MOST_ATTEMPTS = 6
 
 
 def run(
-    given: str | PathLike[str] | ModelProto, destination: str | PathLike[str] | None, job: Options
+    given: str | PathLike[str] | ModelProto,
+    destination: str | PathLike[str] | None,
+    job: Options,
+    child: Child | None = None,
 ) -> Result:
+    """`child` is for the verification, if the caller has started one."""
     source, wanted = Source.of(given, job.selection), job.quantization
     source, pinned = targeting.pin_batch(source, job.deployment)
     with ExitStack() as stack:
         target = None if destination is None else Path(destination)
         draft = stack.enter_context(draft_for(target, source.path))
-        verifier = stack.enter_context(Verifier(source.reference())) if job.verify else None
+        verifier = stack.enter_context(Verifier(source.reference(), child)) if job.verify else None
 
         imported, ports, scheme = _load(source, job)
         model = imported.model
+        stack.enter_context(rare_collections(model))
         how = How(ports.nhwc, rounds=bool(scheme or imported.rounds or has_roundings(model)))
         entry, calibrates = next(model.graphs()), wanted.mode is not None
         data = stack.enter_context(open_datasets(job.data, entry, calibrates=calibrates))
@@ -79,7 +86,8 @@ def run(
         model, notes, warnings = imported.model, imported.notes, imported.warnings
         model.archive = with_attachments(model.archive, job.attachments)
         left = targeting.require_support(model, job.deployment)
-        draft.write(model)
+        draft.write(model, job.deployment.profile)
+        imported.release()
         verification = verifier.verify(draft.path, model, how) if verifier else None
         require_sqnr(verification, wanted.min_sqnr)
         trial = TargetRun()
@@ -141,7 +149,10 @@ def _transform(
     entry, wanted, outcome = next(model.graphs()), job.quantization, quantizing.Outcome()
     scheme = settle_codes(entry, scheme)
     warnings += quantizing.prepare(imported, wanted, scheme)
-    warnings += rewrite(model, ports, scheme if samples else None, job.deployment)
+    stays_float = not scheme and not any(op.spec is ops.FAKE_QUANT for op in model.operators())
+    is_for_cpu = stays_float and job.deployment == Deployment()
+    warnings += rewrite(model, ports, scheme if samples else None, job.deployment, is_for_cpu)
+    imported.release()
     if scheme:
         samples = samples and channels_last(samples, ports.nhwc)
         samples = samples and dequantized(samples, scheme.input_grids)
@@ -154,7 +165,11 @@ def _transform(
 
 
 def rewrite(
-    model: Model, ports: Ports, scheme: Scheme | None = None, deployment: Deployment | None = None
+    model: Model,
+    ports: Ports,
+    scheme: Scheme | None = None,
+    deployment: Deployment | None = None,
+    is_float_for_cpu: bool = False,
 ) -> list[str]:
     """`scheme` is given if the model will be calibrated, as integer forms have new arrays."""
     for graph in model.entries():
@@ -168,6 +183,8 @@ def rewrite(
         simplify(graph)
         optimize_layout(graph)
         fuse(graph)
+        if is_float_for_cpu:
+            speed_up_float(graph)
         if scheme and graph is model.entries()[0]:
             use_integer_forms(graph, scheme.mode_of, scheme.target.is_firmware)
         drop_fake_quant(graph)

@@ -1,13 +1,17 @@
 """Files that a command writes beside its main result."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from converter import c_array
-from converter.destination import Draft, draft_for
 from schemas.errors import InputError
+
+if TYPE_CHECKING:
+    from converter.destination import Draft
 
 
 @contextmanager
@@ -19,6 +23,8 @@ def side_drafts(
     with ExitStack() as stack:
         drafts = {}
         for path in filter(None, paths):
+            from converter.destination import draft_for  # slow, and most commands have no side file
+
             if any(_is_same(path, other) for other in taken):
                 raise InputError(f"{path} has another use in this command. Choose another name.")
             drafts[path] = stack.enter_context(draft_for(path, None))
@@ -28,6 +34,8 @@ def side_drafts(
 
 def write_c_array(file: Path, name: str, source: Draft, header: Draft) -> list[str]:
     """Returns the warnings."""
+    from converter import c_array
+
     content, ops, name = file.read_bytes(), c_array.ops_in(file), c_array.identifier(name)
     source.publish_text(c_array.source(name, content))
     header.publish_text([c_array.header(name, len(content), ops)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 # Far below any useful scale, yet products of two stay normal float32 numbers, as XNNPACK needs.
 SMALLEST_SCALE = 1e-15
+PIECE_SIZE = 2**13
 LARGEST_CODE = 2**63 - 1024  # as a float64, the largest int64 rounds up and then wraps
 
 
@@ -99,14 +101,31 @@ class QuantizedType:
 
     def quantize(self, values: NDArray[Any]) -> NDArray[Any]:
         """Ties go away from zero, and codes are clamped to the storage bounds."""
-        scales, zero_points = self._spread(values.ndim)
-        codes = round_half_away(values / scales) + zero_points
-        highest = min(self.storage_max, LARGEST_CODE)
-        return np.asarray(np.clip(codes, self.storage_min, highest)).astype(self.dtype)
+        bounds = self.storage_min, min(self.storage_max, LARGEST_CODE)
+        return self._mapped(
+            values,
+            self.dtype,
+            lambda x, scale, zero: np.clip(round_half_away(x / scale) + zero, *bounds),
+        )
 
     def dequantize(self, codes: NDArray[Any]) -> NDArray[np.float32]:
-        scales, zero_points = self._spread(codes.ndim)
-        return np.asarray((codes - zero_points) * scales, np.float32)
+        return self._mapped(codes, np.float32, lambda x, scale, zero: (x - zero) * scale)
+
+    def _mapped(
+        self, values: NDArray[Any], dtype: DTypeLike, compute: Callable[..., Any]
+    ) -> NDArray[Any]:
+        """Large arrays go a piece at a time, as the steps in float64 take many times their room."""
+        operands = [values, *self._spread(values.ndim)]
+        if values.size <= PIECE_SIZE:
+            return np.asarray(compute(*operands)).astype(dtype)
+        result = np.empty_like(values, dtype)
+        modes: Any = [["writeonly"], *[["readonly"]] * len(operands)]
+        with np.nditer(
+            [result, *operands], ["external_loop", "buffered"], modes, buffersize=PIECE_SIZE
+        ) as pieces:
+            for target, *piece in pieces:
+                target[...] = compute(*piece)
+        return result
 
     def _spread(self, rank: int) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
         shape = [-1 if axis == self.axis else 1 for axis in range(rank)]

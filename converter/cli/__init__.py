@@ -1,5 +1,8 @@
 """The `toucan` command. Heavy imports wait until a command runs, so that --help is quick."""
 
+import atexit
+import gc
+
 import click
 
 from converter.cli.convert import convert
@@ -15,6 +18,8 @@ def main() -> None:
 
     Exit status: 0 done, 1 a check failed, 2 bad usage or input, 3 not expressible in TFLite.
     """
+    # The process ends anyway, so a last search for garbage would be time lost.
+    atexit.register(gc.freeze)
 
 
 main.add_command(convert)

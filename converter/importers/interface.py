@@ -1,7 +1,7 @@
 """What every importer is asked, and what it answers."""
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from schemas.errors import InputError
@@ -32,6 +32,7 @@ class Imported:
     rounds: bool = False  # the source itself is quantized
     has_float16_weights: bool = False  # most of them are stored so
     keeps_grids: bool = False  # its grids are meant for integer ops, even without `quantize`
+    release: Callable[[], None] = lambda: None  # frees the memory of weights that are mapped
 
 
 def unknown_name(option: str, name: str, kind: str, candidates: Iterable[str]) -> InputError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import os
 import pickle
@@ -40,6 +41,17 @@ class Worker:
         self.unload()
         self.session = OnnxRuntime(source, data_folder)
 
+    def takes(self, shapes: Mapping[str, Sequence[int | None]]) -> bool:
+        """Whether the ONNX model's inputs, as declared, allow these shapes. None is any size."""
+        declared = {x.name: x.shape for x in self.session.session.get_inputs()}
+        return declared.keys() == shapes.keys() and all(
+            len(sizes) == len(shapes[name])
+            and all(
+                a == b or not isinstance(a, int) for a, b in zip(sizes, shapes[name], strict=True)
+            )
+            for name, sizes in declared.items()
+        )
+
     def load_onnx_part(
         self, source: str | bytes, data_folder: str, inputs: Mapping[str, str], outputs: list[str]
     ) -> None:
@@ -52,7 +64,8 @@ class Worker:
         return dict(self.session.run(signature, inputs))
 
     def extremes(self, signature: str, inputs: Tensors, by_channel: bool) -> Tensors:
-        return {name: _extremes(x, by_channel) for name, x in self.session.run(signature, inputs)}
+        views = self.session.run(signature, inputs, copy=False)
+        return {name: _extremes(x, by_channel) for name, x in views}
 
 
 class LiteRT:
@@ -99,8 +112,13 @@ class LiteRT:
         self.wrapper.AllocateTensors(graph)
         return graph
 
-    def run(self, signature: str, inputs: Tensors) -> Iterator[tuple[str, NDArray[Any]]]:
-        """A model with state starts afresh and takes two steps, so that the state shows."""
+    def run(
+        self, signature: str, inputs: Tensors, copy: bool = True
+    ) -> Iterator[tuple[str, NDArray[Any]]]:
+        """A model with state starts afresh and takes two steps, so that the state shows.
+
+        Without `copy`, the outputs are views that last until the next run.
+        """
         if self.stateful:
             self.interpreter = self.load()
         graph = self.allocate(signature, {name: x.shape for name, x in inputs.items()})
@@ -111,10 +129,12 @@ class LiteRT:
             self.wrapper.Invoke(graph)
         for name, index in self.ports[signature]["outputs"].items():
             shape = self.wrapper.TensorSize(index, graph)
-            if shape.all():
+            if not shape.all():
+                yield name, np.empty(shape, self.wrapper.TensorType(index, graph))
+            elif copy:
                 yield name, self.wrapper.GetTensor(index, graph)
             else:
-                yield name, np.empty(shape, self.wrapper.TensorType(index, graph))
+                yield name, self.wrapper.tensor(self.wrapper, index, graph)
 
 
 class OnnxRuntime:
@@ -204,6 +224,7 @@ def serve() -> None:
     threading.Thread(target=_listen, args=(sys.stdin.buffer, requests), daemon=True).start()
     threading.Thread(target=_watch, args=(os.getppid(),), daemon=True).start()
     worker = Worker()
+    gc.freeze()  # the modules hold no garbage
     while True:
         request, arguments = requests.get()
         try:

@@ -36,20 +36,28 @@ class OnnxReference:
     def __init__(self, source: Path | ModelProto, selection: Selection) -> None:
         self._source = source.absolute() if isinstance(source, Path) else source
         self._pads_nms = selection.pad_nms
-        self._is_whole = not (selection.inputs or selection.outputs or selection.input_shapes)
+        self._is_whole = not (selection.inputs or selection.outputs)
+        self._is_pinned = bool(selection.input_shapes)
 
     def prepare(self, child: Child, model: Model | None) -> None:
         specs = {op.spec for op in model.operators()} if model and self._pads_nms else ()
         if NON_MAX_SUPPRESSION_V4 in specs:
             raise Unavailable("it has no padded NonMaxSuppression")
         try:
-            if model is None and self._is_whole:
-                child.call("load_onnx", *self._location())
-            elif model is not None and not self._is_whole:  # only the import knows a cut's types
-                graph = next(model.graphs())
-                ports = zip(graph.input_names, graph.inputs, strict=True)
-                types = {name: array.dtype.name for name, array in ports}
-                child.call("load_onnx_part", *self._location(), types, graph.output_names)
+            if model is None:
+                self._load_whole(child)
+                return
+            graph = next(model.graphs())
+            ports = dict(zip(graph.input_names, graph.inputs, strict=True))
+            self._part = {name: x.dtype.name for name, x in ports.items()}, graph.output_names[:]
+            if self._is_whole and self._is_pinned:
+                shapes = {
+                    name: [dim if isinstance(dim, int) else None for dim in array.shape]
+                    for name, array in ports.items()
+                }
+                self._is_whole = child.call("takes", shapes)
+            if not self._is_whole:  # only the import knows a cut's types
+                child.call("load_onnx_part", *self._location(), *self._part)
         except RuntimeFailure as error:
             raise Unavailable(error) from None
 
@@ -59,7 +67,24 @@ class OnnxReference:
         except RuntimeFailure as error:
             if isinstance(error, Crashed) or "NOT_IMPLEMENTED" in str(error):
                 raise Unavailable(error) from None
-            raise
+            if not (self._is_whole and self._is_pinned):
+                raise
+        self._is_whole = False  # the shapes that the model declares inside may be the obstacle
+        try:
+            child.call("load_onnx_part", *self._location(), *self._part)
+        except RuntimeFailure as error:
+            raise Unavailable(error) from None
+        return self.run(child, signature, sample)
+
+    def _load_whole(self, child: Child) -> None:
+        """Pinned shapes mostly suit the model as it is, which spares writing it anew."""
+        try:
+            if self._is_whole:
+                child.call("load_onnx", *self._location())
+        except RuntimeFailure as error:
+            if isinstance(error, Crashed) or not self._is_pinned:
+                raise
+            self._is_whole = False
 
     def _location(self) -> tuple[str | bytes, str]:
         if isinstance(self._source, Path):

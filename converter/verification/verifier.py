@@ -34,13 +34,13 @@ class Verifier:
 
     _answers: Future[Answers]
 
-    def __init__(self, reference: Reference | None = None) -> None:
-        self._reference = reference
+    def __init__(self, reference: Reference | None = None, child: Child | None = None) -> None:
+        self._reference, self._given_child = reference, child
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self._spool = Spool(stack.enter_context(tempfile.TemporaryFile()))
-            self._child = Child()
+            self._child = self._given_child or Child()
             stack.callback(lambda: self._child.close())
             self._background = stack.enter_context(ThreadPoolExecutor(1))
             stack.callback(lambda: self._child.kill())  # first, as the thread may be waiting for it

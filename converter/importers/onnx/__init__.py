@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import onnx
-
 from converter.importers.interface import Imported, Selection
 
 # Importing these fills the table of lowerings.
@@ -32,14 +30,17 @@ from converter.importers.onnx import (  # noqa: F401
     unique,
 )
 from converter.importers.onnx.boundary import Boundary, widened
+from converter.importers.onnx.protos import ModelProto, TensorProto
 from converter.importers.onnx.scope import Scope
 from converter.importers.onnx.storage import FLOATS, Storage
 from schemas import ops
 from schemas.errors import InputError, UnsupportedError
 from schemas.graph import Array, Graph, Model
 
+KNOWN_OPSET = 23  # by every version of onnx that Toucan accepts
 
-def import_onnx(source: Path | onnx.ModelProto, selection: Selection) -> Imported:
+
+def import_onnx(source: Path | ModelProto, selection: Selection) -> Imported:
     storage = Storage(source)
     boundary = Boundary(storage, selection)
     inputs = boundary.inputs()
@@ -54,16 +55,20 @@ def import_onnx(source: Path | onnx.ModelProto, selection: Selection) -> Importe
         raise UnsupportedError("The model cannot be converted:", findings)
 
     warnings = list(dict.fromkeys(boundary.warnings + scope.warnings))
-    if onnx.TensorProto.DOUBLE in storage.types_seen:
+    if TensorProto.DOUBLE in storage.types_seen:
         warnings.append("The model's float64 values are computed in float32.")
-    if (opset := scope.opsets.get("", 0)) > (newest := onnx.defs.onnx_opset_version()):
-        warnings.append(f"Opset {opset} is read as opset {newest}, the newest that onnx knows.")
+    if (opset := scope.opsets.get("", 0)) > KNOWN_OPSET:
+        from onnx import defs
+
+        if opset > (newest := defs.onnx_opset_version()):
+            warnings.append(f"Opset {opset} is read as opset {newest}, the newest that onnx knows.")
     graph = Graph({name: x for name, x in inputs.items() if x}, outputs, storage.model.graph.name)
     tensors = {name: array for name, array in scope.values.items() if isinstance(array, Array)}
     model = Model({"serving_default": graph})
     imported = Imported(model, tensors, storage.total_bytes, warnings=warnings)
+    imported.release = storage.release
     floats = [storage.values_read[code] for code in FLOATS]
-    imported.has_float16_weights = storage.values_read[onnx.TensorProto.FLOAT16] > 0.9 * sum(floats)
+    imported.has_float16_weights = storage.values_read[TensorProto.FLOAT16] > 0.9 * sum(floats)
     operators = graph.operators()
     imported.rounds = any(op.spec is ops.ENCODE for op in operators)
     imported.keeps_grids = any(

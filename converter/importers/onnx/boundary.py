@@ -4,11 +4,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 
-import onnx
-from onnx import TensorProto
-
 from converter.importers.interface import Selection, unknown_name
 from converter.importers.obstacles import CUT
+from converter.importers.onnx.protos import TensorProto, TensorShapeProto, TypeProto
 from converter.importers.onnx.scope import Scope
 from converter.importers.onnx.storage import FLOATS, Storage, stored_type
 from converter.importers.onnx.values import Value
@@ -112,17 +110,19 @@ class Boundary:
             return size
         return self.symbols.setdefault(size, dims.symbol(str(size)))
 
-    def _type(self, name: str) -> onnx.TypeProto:
+    def _type(self, name: str) -> TypeProto:
         return self.declared[name] if name in self.declared else self._inferred[name]
 
     @cached_property
-    def _inferred(self) -> Mapping[str, onnx.TypeProto]:
+    def _inferred(self) -> Mapping[str, TypeProto]:
         """Only cuts need ONNX's own inference, which copies the model."""
+        from onnx import shape_inference
+
         try:
-            graph = onnx.shape_inference.infer_shapes(self.storage.model).graph
-        except onnx.shape_inference.InferenceError:
+            graph = shape_inference.infer_shapes(self.storage.model.SerializeToString()).graph
+        except shape_inference.InferenceError:
             graph = self.storage.model.graph
-        return defaultdict(onnx.TypeProto, {value.name: value.type for value in graph.value_info})
+        return defaultdict(TypeProto, {value.name: value.type for value in graph.value_info})
 
 
 def widened(inputs: Mapping[str, Array | None]) -> dict[str, Array | None]:
@@ -130,13 +130,13 @@ def widened(inputs: Mapping[str, Array | None]) -> dict[str, Array | None]:
     return {name: x and in_float32(x) for name, x in inputs.items()}
 
 
-def _sizes(declared: onnx.TypeProto) -> Sizes | None:
+def _sizes(declared: TypeProto) -> Sizes | None:
     if not declared.tensor_type.HasField("shape"):
         return None
     return [_size(dim) for dim in declared.tensor_type.shape.dim]
 
 
-def _size(dim: onnx.TensorShapeProto.Dimension) -> Hashable:
+def _size(dim: TensorShapeProto.Dimension) -> Hashable:
     if dim.HasField("dim_value") and dim.dim_value >= 0:
         return dim.dim_value
     return None if dim.dim_param in PLACEHOLDERS else dim.dim_param

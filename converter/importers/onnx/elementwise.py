@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable
 from functools import partial, reduce
 
-from onnx import TensorProto
-
 from converter.importers.lowering import binary, choice, unary
+from converter.importers.onnx.protos import TensorProto
 from converter.importers.onnx.registry import lowers
 from converter.importers.onnx.storage import computed_type, stored_type
 from schemas import builder as b

@@ -3,33 +3,34 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import onnx
-
+from converter.importers.onnx.protos import FunctionProto, NodeProto, OperatorSetIdProto, TypeProto
 from converter.importers.onnx.values import Value, arrays_in
 from schemas.errors import Inexpressible
 from schemas.graph import Array
 
 
-def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {domain_of(entry): entry.version for entry in imports}
 
 
-def domain_of(owner: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
+def domain_of(owner: NodeProto | OperatorSetIdProto) -> str:
     return "" if owner.domain == "ai.onnx" else owner.domain
 
 
-def defining_schema(node: onnx.NodeProto, opset: int) -> Any:
+def defining_schema(node: NodeProto, opset: int) -> Any:
     """The op's schema, if that has a body."""
+    from onnx import defs
+
     try:
-        schema: Any = onnx.defs.get_schema(node.op_type, opset, domain_of(node))
-    except onnx.defs.SchemaError:
+        schema: Any = defs.get_schema(node.op_type, opset, domain_of(node))
+    except defs.SchemaError:
         return None
     return schema if schema.has_function or schema.has_context_dependent_function else None
 
 
 def schema_body(
-    schema: Any, node: onnx.NodeProto, inputs: Sequence[Value | None], opset: int
-) -> onnx.FunctionProto:
+    schema: Any, node: NodeProto, inputs: Sequence[Value | None], opset: int
+) -> FunctionProto:
     for attribute in node.attribute:
         if attribute.name not in schema.attributes:
             raise Inexpressible(f"the attribute {attribute.name!r} is not supported")
@@ -42,7 +43,7 @@ def schema_body(
         body = schema.get_context_dependent_function_with_opset_version(
             version, node.SerializeToString(), types
         )
-    function = onnx.FunctionProto.FromString(body)
+    function = FunctionProto.FromString(body)
     if not function.node:
         raise Inexpressible("ONNX defines no body for these inputs and attributes")
     defaults = (attribute.default_value for attribute in schema.attributes.values())
@@ -55,13 +56,15 @@ def _nearest(versions: Sequence[int], opset: int) -> int:
     return max((version for version in versions if version <= opset), default=min(versions))
 
 
-def _type_of(array: Value | None) -> onnx.TypeProto:
+def _type_of(array: Value | None) -> TypeProto:
+    from onnx import helper
+
     if not isinstance(array, Array):
         if not (item := next(arrays_in([array]), None)):
-            return onnx.TypeProto()
+            return TypeProto()
         element = _type_of(item)
         element.tensor_type.ClearField("shape")
-        return onnx.helper.make_sequence_type_proto(element)
+        return helper.make_sequence_type_proto(element)
     shape = [dim if isinstance(dim, int) else None for dim in array.shape]
-    code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-    return onnx.helper.make_tensor_type_proto(code, shape)
+    code = helper.np_dtype_to_tensor_dtype(array.dtype)
+    return helper.make_tensor_type_proto(code, shape)

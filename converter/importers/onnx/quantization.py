@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import TensorProto
 
+from converter.importers.onnx.protos import TensorProto
 from converter.importers.onnx.registry import lowers
 from converter.importers.onnx.storage import code_type
 from schemas import builder as b

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import TensorProto
 
+from converter.importers.onnx.protos import TensorProto
 from converter.importers.onnx.registry import lowers
 from converter.importers.onnx.storage import computed_type
 from schemas import builder as b

@@ -7,12 +7,16 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-import onnx
-from onnx import AttributeProto, FunctionProto, NodeProto
-
 from converter.importers.lowering import Lowering
 from converter.importers.obstacles import DEEPEST_CALL, finding_of
 from converter.importers.onnx.functions import defining_schema, domain_of, opsets_of, schema_body
+from converter.importers.onnx.protos import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    TensorProto,
+)
 from converter.importers.onnx.registry import find_lowering
 from converter.importers.onnx.storage import Storage
 from converter.importers.onnx.subgraphs import Blocked, Subgraph, names_read, outer_names
@@ -33,7 +37,7 @@ class Scope:
     functions: Mapping[tuple[str, str, str], FunctionProto]
     values: dict[str, Value | None]  # None where an obstacle is in the way
     findings: list[Finding]
-    initializers: Mapping[str, onnx.TensorProto] = field(default_factory=dict)
+    initializers: Mapping[str, TensorProto] = field(default_factory=dict)
     pad_nms: bool = False
     warnings: list[str] = field(default_factory=list)
     # The rest describes the call, inside a function.
@@ -182,7 +186,9 @@ class Scope:
         if not self.callers:
             return node
         inputs = ["" if name in self.omitted else name for name in node.input]
-        called = onnx.helper.make_node(node.op_type, inputs, node.output, domain=node.domain)
+        called = NodeProto(
+            op_type=node.op_type, input=inputs, output=node.output, domain=node.domain
+        )
         for attribute in node.attribute:
             reference = attribute.ref_attr_name
             if given := self.arguments.get(reference) if reference else attribute:
@@ -209,7 +215,7 @@ class Scope:
 
     def _enter(
         self,
-        graph: onnx.GraphProto,
+        graph: GraphProto,
         constants: dict[str, Value | None],
         arguments: Sequence[Value | None],
         names: Sequence[str],
@@ -243,4 +249,14 @@ class Scope:
                 return attribute.s.decode(errors="replace")
             case AttributeProto.STRINGS:
                 return [text.decode(errors="replace") for text in attribute.strings]
-        return onnx.helper.get_attribute_value(attribute)
+            case AttributeProto.INT:
+                return attribute.i
+            case AttributeProto.FLOAT:
+                return attribute.f
+            case AttributeProto.INTS:
+                return list(attribute.ints)
+            case AttributeProto.FLOATS:
+                return list(attribute.floats)
+        from onnx import helper
+
+        return helper.get_attribute_value(attribute)

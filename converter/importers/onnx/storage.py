@@ -1,26 +1,46 @@
 """Reads a model's file and the tensors in it or beside it."""
 
 import math
+import mmap
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
-from onnx import TensorProto
 
+from converter.importers.onnx.protos import ModelProto, TensorProto
+from converter.importers.onnx.wire import IN_OWN_FILE, without_weights
 from schemas.errors import Inexpressible, InputError
 from schemas.graph import FLOAT32, Array, DType, Values, constant
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 # Several share a byte. They are read as bytes, with `num_bits` set.
 PACKED = {"INT4": ("int8", 4), "UINT4": ("uint8", 4), "INT2": ("int8", 2), "UINT2": ("uint8", 2)}
+PLAIN = {
+    TensorProto.DataType.Value(name): np.dtype("float32" if name == "FLOAT" else name.lower())
+    for name in (
+        *("FLOAT", "FLOAT16", "DOUBLE", "BOOL"),
+        *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)),
+    )
+}
+# Where a tensor without `raw_data` lists its values just as they are, and in which type.
+LISTS: dict[int, tuple[str, type]] = {
+    TensorProto.FLOAT: ("float_data", np.float32),
+    TensorProto.INT64: ("int64_data", np.int64),
+    **dict.fromkeys(
+        (TensorProto.INT32, TensorProto.INT8, TensorProto.UINT8), ("int32_data", np.int32)
+    ),
+}
 
 
 def stored_type(code: int) -> DType:
-    if code not in onnx.helper.get_all_tensor_dtypes():
+    if code in PLAIN:
+        return PLAIN[code]
+    from onnx import helper
+
+    if code not in helper.get_all_tensor_dtypes():
         raise Inexpressible(f"the element type {code} is unknown")
-    dtype: DType = onnx.helper.tensor_dtype_to_np_dtype(code)
+    dtype: DType = helper.tensor_dtype_to_np_dtype(code)
     if code not in FLOATS and dtype.kind not in "biu":
         raise Inexpressible(f"the type {TensorProto.DataType.Name(code).lower()} is not supported")
     return dtype
@@ -42,16 +62,16 @@ def code_type(code: int) -> tuple[DType, int | None]:
 class Storage:
     """A parsed model, whose tensors are decoded only when they are asked for."""
 
-    def __init__(self, source: Path | onnx.ModelProto) -> None:
+    def __init__(self, source: Path | ModelProto) -> None:
         self.folder: Path | None = None
         self.mapped: dict[Path, Values] = {}
         self.types_seen: set[int] = set()
         self.values_read: Counter[int] = Counter()  # by type
-        if isinstance(source, onnx.ModelProto):
-            self.model, self.own_bytes = source, source.ByteSize()
+        if isinstance(source, Path):
+            self.model, self._file = _parse(source)
+            self.own_bytes, self.folder = len(self._file), source.parent.resolve()
         else:
-            self.model, self.own_bytes = _parse(source), source.stat().st_size
-            self.folder = source.parent.resolve()
+            self.model, self._file, self.own_bytes = source, memoryview(b""), source.ByteSize()
         if not self.model.graph.output:
             name = "The model" if self.folder is None else source
             raise InputError(f"{name} holds no ONNX graph with outputs. Export it again.")
@@ -60,14 +80,18 @@ class Storage:
     def total_bytes(self) -> int:
         return self.own_bytes + sum(file.size for file in self.mapped.values())
 
+    def release(self) -> None:
+        """Gives back the memory of mapped weights. They are read again when they are needed."""
+        for file in (self._file.obj, *(values.base for values in self.mapped.values())):
+            if isinstance(file, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+                file.madvise(mmap.MADV_DONTNEED)
+
     def constant(self, tensor: TensorProto) -> Array:
         self.types_seen.add(tensor.data_type)
         dtype, bits = code_type(tensor.data_type)
         try:
             is_external = tensor.data_location == TensorProto.EXTERNAL
-            data = (
-                self._external(tensor, bits) if is_external else onnx.numpy_helper.to_array(tensor)
-            )
+            data = self._external(tensor, bits) if is_external else self._inline(tensor)
         except ValueError as error:
             raise InputError(
                 f"The data of tensor {tensor.name!r} is damaged or cut short ({error}). "
@@ -78,14 +102,26 @@ class Storage:
         array.num_bits = bits
         return array
 
+    def _inline(self, tensor: TensorProto) -> Values:
+        for entry in tensor.external_data:
+            if entry.key == IN_OWN_FILE:
+                start, end = map(int, entry.value.split(":"))
+                return _decoded(tensor, self._file[start:end])
+        if tensor.HasField("raw_data"):
+            return _decoded(tensor, tensor.raw_data)
+        if tensor.data_type in LISTS:
+            field, dtype = LISTS[tensor.data_type]
+            return np.asarray(getattr(tensor, field), dtype).reshape(tensor.dims)
+        return _decoded_by_onnx(tensor)
+
     def _external(self, tensor: TensorProto, bits: int | None) -> Values:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         start, count = int(entries.get("offset", 0)), math.prod(tensor.dims)
         file = self._map(entries.get("location", ""), tensor.name)
         if bits:
-            packed = np.frombuffer(file, np.uint8, -(-count * bits // 8), start).tobytes()
-            inline = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=packed)
-            return onnx.numpy_helper.to_array(inline)
+            return _decoded(
+                tensor, np.frombuffer(file, np.uint8, -(-count * bits // 8), start).data
+            )
         return np.frombuffer(file, stored_type(tensor.data_type), count, start).reshape(tensor.dims)
 
     def _map(self, location: str, tensor: str) -> Values:
@@ -107,9 +143,31 @@ class Storage:
         return self.mapped[path]
 
 
-def _parse(path: Path) -> onnx.ModelProto:
+def _decoded(tensor: TensorProto, raw: bytes | memoryview) -> Values:
+    if tensor.data_type in PLAIN:
+        return np.frombuffer(raw, PLAIN[tensor.data_type]).reshape(tensor.dims)
+    return _decoded_by_onnx(
+        TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(raw))
+    )
+
+
+def _decoded_by_onnx(tensor: TensorProto) -> Values:
+    from onnx import numpy_helper
+
+    return numpy_helper.to_array(tensor)
+
+
+def _parse(path: Path) -> tuple[ModelProto, memoryview]:
+    """The model without its large weights, and the file that holds them."""
     try:
-        return onnx.load_model(path, "protobuf", load_external_data=False)
+        with path.open("rb") as opened:
+            is_mappable = path.stat().st_size > 0
+            file = memoryview(
+                mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
+                if is_mappable
+                else opened.read()
+            )
+        return ModelProto.FromString(without_weights(file, 0, len(file))), file
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     except DecodeError as error:

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from onnx import GraphProto, NodeProto
-
+from converter.importers.onnx.protos import GraphProto, NodeProto
 from converter.importers.onnx.values import Value
 from schemas.errors import Finding, InvalidOperands
 

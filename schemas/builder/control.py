@@ -93,9 +93,14 @@ def scan(
     ):
         history = [samples]
         for index in range(1, count):
+            older = _Before(_now())
             after, rows = step(constant(first - index if reverse else index, INT32), after)
+            # The first step's products fold away if the state starts as a constant.
+            if index == 1 and not _is_small(upstream(after + rows, older) * count):
+                break
             history.append(rows)
-        return after, list(map(stack, zip(*history[:: -1 if reverse else 1], strict=True)))
+        else:
+            return after, list(map(stack, zip(*history[:: -1 if reverse else 1], strict=True)))
     for sample in samples:
         require_known_before(sample, start)
 

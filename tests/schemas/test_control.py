@@ -59,6 +59,18 @@ def test_only_short_fixed_loops_are_unrolled(steps, is_unrolled):
     assert ("WHILE" in names) == ("DYNAMIC_UPDATE_SLICE" in names) == (not is_unrolled)
 
 
+@pytest.mark.parametrize(("most", "is_unrolled"), [(12, True), (11, False)])
+def test_weights_count_even_if_the_first_step_folds(monkeypatch, most, is_unrolled):
+    monkeypatch.setattr("schemas.builder.control.MOST_UNROLLED_WEIGHTS", most)
+    x, doubling = placeholder(1, 2), 2 * np.eye(2, dtype="f")
+
+    def step(_, state):
+        return [ops.ADD(ops.FULLY_CONNECTED(state[0], doubling), x)], []
+
+    final, _ = b.scan(step, [constant(np.zeros((1, 2), "f"))], 3)
+    assert ("WHILE" not in check([x], final, ([[[1, 2]]], [[[7, 14]]]))) == is_unrolled
+
+
 def test_weights_that_ride_along_in_the_state_stay_constant():
     x, n = placeholder(1, 2), placeholder(dtype="int32")
     y, _ = counted(n, lambda i, h, w: (b.matmul(h, w), w), x, constant([[1.0, 1], [1, 0]]))

@@ -65,8 +65,10 @@ def convert(
     """
     # Imported here so that `import converter` and `toucan --help` need neither numpy nor onnx.
     from converter.runtimes import Child
+    from converter.scratch import full_disk_explained
 
-    with Child() if verify else nullcontext() as child:  # first, so that it starts up meanwhile
+    # The child comes first, so that it starts up meanwhile.
+    with full_disk_explained(), Child() if verify else nullcontext() as child:
         from converter import options, pipeline
         from converter.attachments import read_attachments
         from converter.importers.interface import Selection

@@ -1,6 +1,7 @@
 """Keeps Python's cycle collector from walking a large graph over and over."""
 
 import gc
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,16 +10,27 @@ from schemas.graph import Model
 MANY_OPERATORS = 2000
 OBJECTS_PER_OPERATOR = 20
 
+# The threshold belongs to the process, so conversions in threads share it.
+_lock = threading.Lock()
+_thresholds: list[int] = []  # the usual one, then one for each conversion under way
+
 
 @contextmanager
 def rare_collections(model: Model) -> Iterator[None]:
     """A small graph keeps the usual pace, at which its dead copies give their weights back."""
-    usual, count = gc.get_threshold(), sum(len(graph.live) for graph in model.graphs())
-    if count < MANY_OPERATORS or not usual[0]:
+    count = sum(len(graph.live) for graph in model.graphs())
+    if count < MANY_OPERATORS or not gc.get_threshold()[0]:
         yield
         return
-    gc.set_threshold(max(usual[0], OBJECTS_PER_OPERATOR * count))
+    wanted = OBJECTS_PER_OPERATOR * count
+    with _lock:
+        if len(_thresholds) < 2:
+            _thresholds[:] = gc.get_threshold()[:1]
+        _thresholds.append(wanted)
+        gc.set_threshold(max(_thresholds))
     try:
         yield
     finally:
-        gc.set_threshold(*usual)
+        with _lock:
+            del _thresholds[_thresholds.index(wanted, 1)]
+            gc.set_threshold(max(_thresholds))

@@ -32,6 +32,10 @@ class Draft:
     path: Path
     destination: Path | None
 
+    def spare(self, source_files: Iterable[Path]) -> None:
+        if self.destination and self.destination.exists():
+            _refuse_part(self.destination, any(map(self.destination.samefile, source_files)))
+
     def write(self, model: Model, target: Target = LITERT) -> None:
         with _explained(self.destination or self.path), self.path.open("wb") as file:
             write_model(model, file, target)
@@ -68,18 +72,26 @@ def draft_for(destination: Path | None, source: Path | None) -> Iterator[Draft]:
     with _explained(destination):
         if source and source.exists() and destination.exists() and destination.samefile(source):
             raise InputError(f"{destination} is the source. Choose another destination.")
-        if source and destination.exists() and _belongs_to_saved_model(destination, source):
-            raise InputError(f"{destination} is part of the source. Choose another destination.")
+        if source and destination.exists():
+            _refuse_part(destination, _belongs_to_saved_model(destination, source))
         if destination.exists() and not destination.is_file():
             raise InputError(f"{destination} is not a file. Give the path of a file.")
+        if destination.exists() and not os.access(destination, os.W_OK):
+            raise InputError(f"{destination} is read-only. Choose another destination.")
         target = Path(os.path.realpath(destination))  # a link keeps pointing at the new file
         path = target.with_name(f".toucan-{secrets.token_hex(6)}.tmp")
         path.touch(exist_ok=False)
+        path.unlink()  # until it is written, a kill leaves nothing behind
     try:
         yield Draft(path, target)
     finally:
         with suppress(OSError):
             path.unlink()
+
+
+def _refuse_part(destination: Path, is_part: bool) -> None:
+    if is_part:
+        raise InputError(f"{destination} is part of the source. Choose another destination.")
 
 
 def _belongs_to_saved_model(file: Path, source: Path) -> bool:

@@ -22,6 +22,7 @@ from converter.report import Report, count_ops, signatures_of
 from converter.runtimes import Child
 from converter.runtimes.targets import TargetRun
 from converter.samples import Samples
+from converter.source_checks import refuse_nan_weights
 from converter.sources import Source
 from converter.verification import How, Verifier
 from graph_transforms.fuse import fuse, speed_up_float
@@ -61,6 +62,8 @@ def run(
         verifier = stack.enter_context(Verifier(source.reference(), child)) if job.verify else None
 
         imported, ports, scheme = _load(source, job)
+        draft.spare(imported.data_files)
+        refuse_nan_weights(imported)
         model = imported.model
         stack.enter_context(rare_collections(model))
         how = How(ports.nhwc, rounds=bool(scheme or imported.rounds or has_roundings(model)))

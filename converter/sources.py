@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from converter.importers.interface import Imported, Selection, unknown_name
+from converter.source_checks import refuse_stand_in
 from converter.verification import OnnxReference, Reference, TfliteReference
 from schemas.errors import InputError
 
@@ -67,10 +68,22 @@ class Source:
         return imported
 
 
+def _files_of(path: Path) -> list[Path]:
+    if not path.is_dir() and path.stem != "saved_model":
+        return [path]
+    folder = path if path.is_dir() else path.parent
+    return [path, *folder.glob("saved_model.pb"), *folder.glob("variables/variables.index")]
+
+
 def _format_of(path: Path) -> Format:
     suffix = path.suffix.lower()
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Check the path of the model.")
+    try:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Check the path of the model.")
+        for file in filter(Path.is_file, _files_of(path)):
+            refuse_stand_in(file)
+    except OSError as error:
+        raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
     if path.is_dir():
         return TENSORFLOW
     if suffix in EXPORT_FIRST:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +15,7 @@ import click
 
 from converter import ConversionError, ConversionWarning, convert
 from converter.cli.values import ending_in
+from converter.scratch import full_disk_explained
 from converter.text import printable, render
 
 if TYPE_CHECKING:
@@ -28,9 +31,22 @@ report_option = click.option(
 
 
 @contextmanager
+def _exit_on_signals() -> Iterator[None]:
+    """Unwinding removes temporary files and ends child processes. The status is the shell's."""
+    with ExitStack() as stack:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            is_ignored = signal.getsignal(number) in (signal.SIG_IGN, None)
+            if threading.current_thread() is threading.main_thread() and not is_ignored:
+                usual = signal.signal(number, lambda received, _: sys.exit(128 + received))
+                stack.callback(signal.signal, number, usual)
+        yield
+
+
+@contextmanager
 def exit_on_error() -> Iterator[None]:
     try:
-        yield
+        with _exit_on_signals(), full_disk_explained():
+            yield
     except ConversionError as error:
         click.echo("\n".join(map(printable, f"Error: {error}".split("\n"))), err=True)
         sys.exit(error.exit_status)

@@ -12,7 +12,7 @@ Callback = Callable[[click.Context, click.Parameter, Any], Any]
 
 def shape(text: str) -> list[int]:
     """1,3,224,224 or 1x3x224x224 or [1, 3, 224, 224]. Nothing at all is a scalar."""
-    sizes = re.split(r"[x,\s]+", text.strip("[]() ").lower())
+    sizes = re.split(r"[x\u00d7,\s]+", text.strip("[]() ").lower())
     return [-1 if size in ("?", "none") else int(size) for size in sizes if size]
 
 

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from schemas.errors import InputError
 from schemas.graph import Array, Model
@@ -29,6 +30,7 @@ class Imported:
     source_bytes: int  # with external data
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    data_files: Sequence[Path] = ()  # that hold its external weights
     rounds: bool = False  # the source itself is quantized
     has_float16_weights: bool = False  # most of them are stored so
     keeps_grids: bool = False  # its grids are meant for integer ops, even without `quantize`

@@ -6,10 +6,14 @@ import pickle
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 from typing import Any, Self
 
+from schemas import limits
+
 WORKER = Path(__file__).with_name("worker.py")
+PYTHON = (sys.executable, "-P", str(Path(__file__).with_name("tether.py")))
 QUOTED_BYTES = 600  # of the child's output, after a crash
 
 
@@ -30,7 +34,7 @@ class Child:
         with contextlib.ExitStack() as stack:
             self._log = stack.enter_context(tempfile.TemporaryFile())
             self._process = subprocess.Popen(
-                [sys.executable, "-P", str(WORKER)],
+                [*PYTHON, str(WORKER)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
@@ -63,10 +67,26 @@ class Child:
     def receive(self) -> Any:
         """The answer to the oldest request that has had none."""
         assert self._process.stdout
+        is_late = threading.Event()
+
+        def give_up() -> None:
+            is_late.set()
+            self.kill()
+
+        watchdog = threading.Timer(limits.MOST_RUN_SECONDS, give_up)
+        watchdog.daemon = True
+        watchdog.start()
         try:
             failure, answer = pickle.load(self._process.stdout)
         except (EOFError, pickle.UnpicklingError):
+            if is_late.is_set():
+                raise limits.LimitError(
+                    f"The model did not finish one run in {limits.MOST_RUN_SECONDS} seconds, so "
+                    "a loop in it may never end. Check its loops and the samples."
+                ) from None
             raise self._crash() from None
+        finally:
+            watchdog.cancel()
         if failure:
             raise RuntimeFailure(failure)
         return answer

@@ -3,7 +3,6 @@
 import pickle
 import re
 import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -15,7 +14,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from converter.flatbuffer import names_in
 from converter.importers.tflite.storage import Storage, listed, text
-from converter.runtimes.child import QUOTED_BYTES, RuntimeFailure
+from converter.runtimes.child import PYTHON, QUOTED_BYTES, RuntimeFailure
 from schemas import dims
 from schemas.errors import Finding
 from schemas.graph import Array, Model, Values
@@ -133,7 +132,7 @@ def _ops_on_cpu(path: Path) -> list[tuple[str, str]]:
 
 
 def _python(*arguments: object, given: bytes = b"") -> subprocess.CompletedProcess[bytes]:
-    command = [sys.executable, "-P", *map(str, arguments)]
+    command = [*PYTHON, *map(str, arguments)]
     try:
         done = subprocess.run(command, input=given, capture_output=True, timeout=MOST_SECONDS)
     except subprocess.TimeoutExpired:

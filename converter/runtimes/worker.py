@@ -9,7 +9,6 @@ import pickle
 import queue
 import sys
 import threading
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, BinaryIO
@@ -210,19 +209,11 @@ def _listen(pipe: BinaryIO, requests: queue.SimpleQueue[Any]) -> None:
         os._exit(0)
 
 
-def _watch(parent: int) -> None:
-    """A fork of the parent would keep the pipe open."""
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os._exit(0)
-
-
 def serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a runtime prints joins the log
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(sys.stdin.buffer, requests), daemon=True).start()
-    threading.Thread(target=_watch, args=(os.getppid(),), daemon=True).start()
     worker = Worker()
     gc.freeze()  # the modules hold no garbage
     while True:

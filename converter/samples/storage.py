@@ -15,6 +15,8 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
+from converter.scratch import NO_ROOM
+from schemas import limits
 from schemas.errors import InputError
 
 # A zip member's local header, which ends in the lengths of the two fields that precede its data.
@@ -39,7 +41,10 @@ def in_memory(array: np.ndarray) -> Stored:
 
 def spool(array: np.ndarray, scratch: Path) -> Stored:
     path = scratch / f"{uuid.uuid4().hex}.npy"
-    np.save(path, array, allow_pickle=False)
+    with path.open("wb") as file:  # numpy.save would not tell that the disk is full
+        header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+        npy.write_array_header_1_0(file, header)
+        file.write(array.tobytes())
     return open_npy(path)
 
 
@@ -52,6 +57,7 @@ def open_npy(path: Path) -> Stored:
 def open_npz(path: Path, scratch: Path) -> dict[str, Stored]:
     arrays = {}
     with _reading(path), zipfile.ZipFile(path) as archive:
+        _require_bounded(path, archive.infolist())
         for member in archive.infolist():
             with archive.open(member) as file:
                 shape, _, dtype = _header(file)
@@ -63,11 +69,21 @@ def open_npz(path: Path, scratch: Path) -> dict[str, Stored]:
     return arrays
 
 
+def _require_bounded(path: Path, members: list[zipfile.ZipInfo]) -> None:
+    """zipfile never unpacks more than the size that a member declares."""
+    remedy = "Give fewer samples, or write them as a few arrays with numpy.savez"
+    size = sum(each.file_size for each in members if each.compress_type != zipfile.ZIP_STORED)
+    limits.within(len(members), limits.MOST_ARCHIVE_MEMBERS, f"arrays in {path}", remedy)
+    limits.within(size, limits.MOST_UNPACKED_BYTES, f"bytes to unpack from {path}", remedy)
+
+
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        if isinstance(error, OSError) and error.errno in NO_ROOM:
+            raise
         raise InputError(
             f"cannot read {path}: {error}. Write it again with numpy.save or numpy.savez"
         ) from error

@@ -30,6 +30,7 @@ from converter.importers.onnx import (  # noqa: F401
     unique,
 )
 from converter.importers.onnx.boundary import Boundary, widened
+from converter.importers.onnx.names import require_text_names
 from converter.importers.onnx.protos import ModelProto, TensorProto
 from converter.importers.onnx.scope import Scope
 from converter.importers.onnx.storage import FLOATS, Storage
@@ -42,6 +43,7 @@ KNOWN_OPSET = 23  # by every version of onnx that Toucan accepts
 
 def import_onnx(source: Path | ModelProto, selection: Selection) -> Imported:
     storage = Storage(source)
+    require_text_names(storage.model)
     boundary = Boundary(storage, selection)
     inputs = boundary.inputs()
     scope = Scope.of_model(storage, widened(inputs), boundary.findings)
@@ -66,7 +68,7 @@ def import_onnx(source: Path | ModelProto, selection: Selection) -> Imported:
     tensors = {name: array for name, array in scope.values.items() if isinstance(array, Array)}
     model = Model({"serving_default": graph})
     imported = Imported(model, tensors, storage.total_bytes, warnings=warnings)
-    imported.release = storage.release
+    imported.release, imported.data_files = storage.release, list(storage.mapped)
     floats = [storage.values_read[code] for code in FLOATS]
     imported.has_float16_weights = storage.values_read[TensorProto.FLOAT16] > 0.9 * sum(floats)
     operators = graph.operators()

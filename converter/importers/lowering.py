@@ -1,7 +1,8 @@
 """How a source node's inputs and attributes reach the function that lowers it."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from schemas.builder import as_sizes
@@ -45,6 +46,18 @@ class Lowering:
                 raise InvalidOperands(f"{name!r} is missing")
         result = self.function(*variadic, **keywords)
         return result if isinstance(result, list) else [result]
+
+
+@contextmanager
+def checking_operands() -> Iterator[None]:
+    """Around one node, as a lowering takes the types and ranks of its op's definition on trust."""
+    try:
+        yield
+    except MemoryError as error:
+        raise InvalidOperands("its sizes need more memory than there is") from error
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        cause = f"{type(error).__name__}: {str(error)[:200]}"
+        raise InvalidOperands(f"its inputs or attributes do not fit the op ({cause})") from error
 
 
 def python_value(array: Array, name: str) -> Any:

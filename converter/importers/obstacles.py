@@ -4,7 +4,6 @@ from schemas.dims import Undecidable
 from schemas.errors import Finding
 from schemas.graph import Origin
 
-DEEPEST_CALL = 64  # past this, a function is taken to call itself
 CUT = "Replace it in the source, or cut the graph around it with `inputs` and `outputs`."
 PIN = "Pin the open dimensions with `input_shapes`."
 

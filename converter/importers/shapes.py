@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 
 from schemas import builder as b
+from schemas import limits
 from schemas.errors import InputError
 from schemas.graph import FLOAT32, Array
 
@@ -14,13 +15,13 @@ def pinned(name: str, sizes: Sizes | None, shapes: Mapping[str, Sequence[int | N
     if name not in shapes:
         if sizes is None:
             raise InputError(f"The shape of {name!r} is unknown. Give it in `input_shapes`.")
-        return sizes
+        return _bounded(name, sizes)
     pins = [None if pin in (None, -1) else pin for pin in shapes[name]]
     place = f"input_shapes: {name!r} cannot be {list(shapes[name])}"
     if any(pin is not None and pin < 0 for pin in pins):
         raise InputError(f"{place}. Give sizes, or -1 to leave one open.")
     if sizes is None:
-        return pins
+        return _bounded(name, pins)
     if len(pins) != len(sizes):
         raise InputError(f"{place}, because its rank is {len(sizes)}.")
     for axis, (pin, size) in enumerate(zip(pins, sizes, strict=True)):
@@ -29,7 +30,16 @@ def pinned(name: str, sizes: Sizes | None, shapes: Mapping[str, Sequence[int | N
                 f"{place}, because the model fixes axis {axis} at {size}. "
                 "Export it with that axis open."
             )
-    return [size if pin is None else int(pin) for pin, size in zip(pins, sizes, strict=True)]
+    merged = [size if pin is None else int(pin) for pin, size in zip(pins, sizes, strict=True)]
+    return _bounded(name, merged)
+
+
+def _bounded(name: str, sizes: Sizes) -> Sizes:
+    try:
+        limits.require_shape(sizes)
+    except limits.LimitError as error:
+        raise error.at(f"Input {name!r}") from None
+    return sizes
 
 
 def in_float32(x: Array) -> Array:

@@ -15,6 +15,7 @@ from converter.verification.references import Reference
 from converter.verification.seeds import RECIPES, seeded_samples
 from schemas.errors import InputError
 from schemas.graph import Graph, Model
+from schemas.ops.control import ENDLESS
 
 Stored = Callable[[], Sample]
 Case = tuple[Stored, Stored]  # inputs, and the reference's outputs
@@ -56,6 +57,11 @@ def collect(
             answers.cases[key] = _given_cases(run, spool, given)
             continue
         answers.cases[key], failure = _seeded_cases(run, spool, graph)
+        if not answers.cases[key] and failure.startswith(ENDLESS):
+            raise InputError(
+                f"On every seeded input, {failure}. Give `samples` on which it ends, "
+                "or turn `verify` off."
+            )
         if not answers.cases[key]:
             answers.warnings.append(
                 f"Not verified: {reference.name} cannot run signature {key!r} on seeded inputs "

@@ -8,6 +8,7 @@ import numpy as np
 from converter.samples import Sample
 from schemas import dims, ops
 from schemas.graph import Array, Graph, Operator, Values
+from schemas.limits import MOST_SEEDED_ELEMENTS, within
 from schemas.quantization import MinMax
 
 MOST_ELEMENTS = 2**22  # open sizes shrink until each input is within this
@@ -36,6 +37,9 @@ def seeded_samples(graph: Graph, recipe: Recipe = RECIPES[0]) -> list[Sample]:
     for batch, lengths in enumerate(recipe.sizes, 1):
         sizes = _open_sizes(graph, batch, lengths, recipe.inner_batches)
         limits = _index_limits(operators, sizes)
+        total = sum(size_of(dims.product(array.shape), sizes) for array in graph.inputs)
+        remedy = "Give `samples` or smaller `input_shapes`, or turn `verify` off."
+        within(total, MOST_SEEDED_ELEMENTS, "elements in seeded inputs", remedy)
         sample = {}
         for name, array in zip(graph.input_names, graph.inputs, strict=True):
             shape = tuple(size_of(dim, sizes) for dim in array.shape)

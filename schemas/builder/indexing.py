@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from schemas import dims, ops
+from schemas import dims, limits, ops
 from schemas.builder.arrange import (
     cast,
     concat,
@@ -164,7 +164,7 @@ def pad_from_data(x: Array, amounts: Sequence[tuple[Dim, Dim]], mode: Any) -> Ar
         return ops.MIRROR_PAD(x, np.array(amounts, object), mode="REFLECT")
     for axis, row in padded.items():
         if mode == "edge" and dims.is_static(row):
-            before, after = dims.fixed(row)
+            before, after = map(limits.parts, dims.fixed(row))
             first, last = narrow(x, axis, 0, 1), narrow(x, axis, x.shape[axis] - 1, 1)
             x = concat([first] * before + [x] + [last] * after, axis)
         else:

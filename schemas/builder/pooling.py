@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from schemas import dims, ops
+from schemas import dims, limits, ops
 from schemas.builder.arrange import broadcast_to, reshape
 from schemas.builder.windows import (
     Window,
@@ -41,6 +41,7 @@ def average_pool(
         return _mean(x, full)
     shape = (1, *x.shape[1:-1], 1)
     fixed = [size if isinstance(size, int) else 1 for size in shape]
+    limits.require_makeable(*fixed)
     ones = broadcast_to(constant(np.ones(fixed, x.dtype)), shape)
     return ops.MUL(_mean_with_zeros(x, full), ops.DIV(1, _mean_with_zeros(ones, full)))
 

@@ -1,6 +1,6 @@
 """Running products and determinants, unrolled over a fixed size."""
 
-from schemas import dims, ops
+from schemas import dims, limits, ops
 from schemas.builder.arithmetic import reduce_axes
 from schemas.builder.arrange import cast, concat, expand_dims, full, narrow, reshape
 from schemas.builder.indexing import positions
@@ -35,7 +35,7 @@ def determinant(x: Array) -> Array:
         return full(batch, 1, x.dtype)
     x = reshape(x, (dims.product(batch), size, size))
     factors = []
-    for rest in range(size - 1, 0, -1):
+    for rest in range(limits.parts(size) - 1, 0, -1):
         best = expand_dims(cast(ops.ARG_MAX(ops.ABS(narrow(x, 2, 0, 1)), [1]), INT32), 1)
         is_best = ops.EQUAL(expand_dims(positions(rest + 1), 1), best)
         row = reduce_axes(ops.SUM, ops.SELECT_V2(is_best, x, 0), [1], keep_dims=True)

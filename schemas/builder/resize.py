@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from schemas import dims, ops
+from schemas import dims, limits, ops
 from schemas.builder.arrange import along_last_axis, narrow
 from schemas.builder.windows import as_picture, from_picture
 from schemas.dims import Dim
@@ -63,6 +63,7 @@ class Stretch:
     def positions(self) -> Values:
         """In float32, since a source runtime's rounding decides which cell is the nearest."""
         old, new = self.sizes()
+        limits.require_makeable(new)
         cells = np.arange(new, dtype=np.float32)
         if self.region:
             start, end = np.array(self.region, np.float32)
@@ -178,6 +179,7 @@ def _resize_axis(x: Array, axis: int, s: Stretch, method: Interpolation) -> Arra
     else:
         cells, weights = _weighted_cells(s, method)
         if old <= MOST_COLUMNS_PER_TAP * len(cells):
+            limits.require_makeable(new, old)
             matrix = np.zeros((new, old), np.float32)
             np.add.at(matrix, (np.arange(new), cells), weights)
             y = along_last_axis(

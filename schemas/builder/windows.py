@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from schemas import dims
+from schemas import dims, limits
 from schemas.builder.arrange import expand_dims, pad, sliced, squeeze
 from schemas.dims import Dim
 from schemas.errors import Inexpressible, InvalidOperands
@@ -59,6 +59,7 @@ def pad_windows(x: Array, windows: Sequence[Window], fill: float = 0) -> Array:
 
 def taps(padded: Array, axis: int, w: Window) -> list[Array]:
     """For each cell of the window, what it sees at every position along the axis."""
+    limits.parts(w.size)
     starts = range(0, w.span, w.dilation)
     return [sliced(padded, {axis: slice(i, i + 1 - w.span or None, w.stride)}) for i in starts]
 

@@ -11,6 +11,7 @@ from schemas.ops.spec import DATA, NOT_QUANTIZED, PARAMETER, SAME_SCALE, SELECTO
 from schemas.ops.traits import NUMBERS, same_shape
 
 MOST_EVALUATED_STEPS = 100_000
+ENDLESS = "a loop has not ended"
 
 
 def _common(ours: list[Array], theirs: list[Array]) -> list[tuple[Dim | None, ...]]:
@@ -26,7 +27,7 @@ def _loop(*state: Values, cond_subgraph_index: Graph, body_subgraph_index: Graph
         if not run_graph(cond_subgraph_index, values)[0]:
             return values
         values = run_graph(body_subgraph_index, values)
-    raise ValueError(f"a loop has not ended after {MOST_EVALUATED_STEPS} steps")
+    raise ValueError(f"{ENDLESS} after {MOST_EVALUATED_STEPS} steps")
 
 
 def _branch(

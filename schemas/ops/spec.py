@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from schemas import dims
+from schemas import dims, limits
 from schemas.errors import InvalidOperands
 from schemas.graph import INT32, Array, DType, Operator, Values, constant
 from schemas.quantization import QuantizedType
@@ -102,6 +102,7 @@ class OpSpec:
         types = _listed(self.dtype(self, inputs, options), len(shapes))
         outputs = [Array(np.dtype(dtype), ()) for dtype in types]
         for output, shape in zip(outputs, shapes, strict=True):
+            limits.require_shape(shape)
             output.shape = tuple(dims.symbol(origin=output) if d is None else d for d in shape)
         op = Operator(self, inputs, outputs, options)
         return fold(op) or outputs
@@ -166,6 +167,8 @@ def fold(op: Operator) -> list[Array] | None:
     elements = sum(dims.nominal_size(output.shape) for output in op.outputs)
     if elements > max(FREELY_FOLDED_ELEMENTS, 2 * sum(value.size for value in values)):
         return None
+    if elements > max([limits.MOST_MADE_ELEMENTS, *(value.size for value in values)]):
+        return None  # or a chain of doublings would have no end
     symbolic = any(array.sizes is not None for array in op.inputs)
     if symbolic and any(output.dtype.kind == "f" for output in op.outputs):
         return None

@@ -10,6 +10,7 @@ from schemas import builder as b
 from schemas import dims, ops
 from schemas.errors import Finding, Inexpressible, InputError, InvalidOperands
 from schemas.graph import INT32, INT64, Array, constant, upstream
+from schemas.limits import LimitError
 from schemas.ops.traits import agree, normal_axis
 
 MOST_LISTED_STEPS = 128  # a longer loop keeps its sequences in one array
@@ -29,6 +30,8 @@ def if_(
     def build(side: bool) -> list[Array]:
         try:
             built[side] = branches[side]()
+        except LimitError:
+            raise
         except InputError as error:
             invalid[side] = error
         except Blocked as blocked:

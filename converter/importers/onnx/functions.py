@@ -1,12 +1,22 @@
 """The bodies by which ONNX's schemas define one op in terms of others."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from converter.importers.onnx.protos import FunctionProto, NodeProto, OperatorSetIdProto, TypeProto
 from converter.importers.onnx.values import Value, arrays_in
 from schemas.errors import Inexpressible
 from schemas.graph import Array
+
+Callee = tuple[str, str, str]  # domain, name and overload
+
+
+def callees(nodes: Iterable[NodeProto]) -> Iterator[Callee]:
+    """What each node runs, also in subgraphs."""
+    pending = list(nodes)
+    for node in pending:
+        yield node.domain, node.op_type, node.overload
+        pending += (inner for attribute in node.attribute for inner in attribute.g.node)
 
 
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from converter.importers.lowering import choice, listed, sizes_in
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
-from schemas import dims, ops
+from schemas import dims, limits, ops
 from schemas.dims import Dim
 from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import Array, constant
@@ -63,7 +63,7 @@ def split(
     split = sizes_in(split)
     if not split and num_outputs:
         part = dims.ceil_div(size, num_outputs)
-        split = [part] * (num_outputs - 1) + [size - part * (num_outputs - 1)]
+        split = [part] * (limits.parts(num_outputs) - 1) + [size - part * (num_outputs - 1)]
     split = split or [size // count] * count
     agree(len(split), count, "the numbers of parts and of outputs")
     return b.split(x, split, axis)

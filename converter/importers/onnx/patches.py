@@ -8,7 +8,7 @@ import numpy as np
 from converter.importers.onnx.convolution import Ints, read_windows
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
-from schemas import dims, ops
+from schemas import dims, limits, ops
 from schemas.errors import Inexpressible
 from schemas.graph import INT64, Array, Values, constant
 from schemas.ops.traits import agree
@@ -77,6 +77,7 @@ def _cells(
     sizes: list[int], windows: Sequence[b.Window], counts: list[int]
 ) -> tuple[Values, Values]:
     """Coordinates as [axes, taps, positions], and which of the cells are not padding."""
+    limits.require_makeable(len(sizes), *(w.size for w in windows), *counts)
     taps = np.indices([w.size for w in windows]).reshape(len(sizes), -1, 1)
     places = np.indices(counts).reshape(len(sizes), 1, -1)
     rows = [dims.fixed((w.dilation, w.stride, w.before)) for w in windows]

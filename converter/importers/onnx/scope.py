@@ -5,11 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import count
 from typing import Any
 
-from converter.importers.lowering import Lowering
-from converter.importers.obstacles import DEEPEST_CALL, finding_of
-from converter.importers.onnx.functions import defining_schema, domain_of, opsets_of, schema_body
+from converter.importers.expansion import Expansion, count_pass
+from converter.importers.lowering import Lowering, checking_operands
+from converter.importers.obstacles import finding_of
+from converter.importers.onnx.functions import (
+    Callee,
+    callees,
+    defining_schema,
+    domain_of,
+    opsets_of,
+    schema_body,
+)
 from converter.importers.onnx.protos import (
     AttributeProto,
     FunctionProto,
@@ -24,6 +33,7 @@ from converter.importers.onnx.values import Value, arrays_in
 from schemas.dims import Undecidable
 from schemas.errors import Finding, Inexpressible, InputError, InvalidOperands
 from schemas.graph import Array, Origin, record_origin
+from schemas.limits import DEEPEST_CALL, LimitError
 
 # Besides these, ops with Sequence or Optional in their names take values that are not tensors.
 PASS_ANY_VALUE = ("Identity", "Loop")
@@ -45,6 +55,8 @@ class Scope:
     omitted: frozenset[str] = frozenset()
     callers: tuple[Origin, ...] = ()
     defines: Origin | None = None  # the standard op whose body this is
+    nesting: int = 0
+    passes: Iterator[int] | None = None  # counted for the outermost loop or branch
 
     @classmethod
     def of_model(
@@ -52,6 +64,10 @@ class Scope:
     ) -> Scope:
         model = storage.model
         functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        expansion = Expansion[Callee](
+            lambda key: callees(functions[key].node) if key in functions else ()
+        )
+        expansion.require_bounded(callees(model.graph.node) if functions else ())
         initializers = {tensor.name: tensor for tensor in model.graph.initializer}
         opsets = opsets_of(model.opset_import)
         return cls(
@@ -121,9 +137,12 @@ class Scope:
         self, node: NodeProto, origin: Origin, used: int
     ) -> Sequence[Value | None]:
         try:
-            results = self._lower(node, origin, used)
+            with checking_operands():
+                results = self._lower(node, origin, used)
             if len(results) < used:
                 raise Inexpressible(f"its output {node.output[used - 1]!r} is not supported")
+        except LimitError as error:
+            raise error.at(origin) from None
         except InvalidOperands as error:
             raise InputError(f"{origin}: {error}. Check the model and its input shapes.") from error
         except Blocked as blocked:
@@ -200,7 +219,10 @@ class Scope:
         self, body: FunctionProto, node: NodeProto, inputs: Sequence[Value | None], origin: Origin
     ) -> Scope:
         if len(self.callers) >= DEEPEST_CALL:
-            raise InputError(f"The function {node.op_type} calls itself. Export the model again.")
+            raise LimitError(
+                f"The function {node.op_type} calls itself, or lies over {DEEPEST_CALL} calls "
+                "deep. Export the model again."
+            )
         given = {name: x for name, x in zip(body.input, inputs, strict=False) if x}
         return replace(
             self,
@@ -217,16 +239,20 @@ class Scope:
         self,
         graph: GraphProto,
         constants: dict[str, Value | None],
+        passes: Iterator[int],
         arguments: Sequence[Value | None],
         names: Sequence[str],
         findings: list[Finding],
     ) -> list[Value | None]:
         """Lower a subgraph. `constants` keeps its initializers from one call to the next."""
+        count_pass(passes, self.nesting + 1)
         outer = {name: self._value(name) for name in outer_names(graph) if name not in self.omitted}
         given = {value.name: x for value, x in zip(graph.input, arguments, strict=False)}
         inner = replace(
             self,
             nodes=graph.node,
+            nesting=self.nesting + 1,
+            passes=passes,
             values=outer | constants | given,
             findings=findings,
             initializers={tensor.name: tensor for tensor in graph.initializer},
@@ -244,7 +270,8 @@ class Scope:
                 array.name = ""  # it takes the name of the node's output
                 return array
             case AttributeProto.GRAPH:
-                return Subgraph(attribute.g, partial(self._enter, attribute.g, {}))
+                passes = self.passes or count(1)
+                return Subgraph(attribute.g, partial(self._enter, attribute.g, {}, passes))
             case AttributeProto.STRING:
                 return attribute.s.decode(errors="replace")
             case AttributeProto.STRINGS:

@@ -7,7 +7,7 @@ from converter.importers.lowering import python_value, single
 from converter.importers.onnx.registry import lowers
 from converter.importers.onnx.values import Absent, Listed, Stacked, Tensors, Value
 from schemas import builder as b
-from schemas import dims
+from schemas import dims, limits
 from schemas.dims import Dim
 from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import INT64, Array, constant
@@ -65,6 +65,7 @@ def split_to_sequence(
     total, part = dims.fixed([size, 1 if split is None else split])
     if part < 1:
         raise InvalidOperands(f"'split' must be positive, but is {part}")
+    limits.parts(total // part)
     sizes = [min(part, total - start) for start in range(0, total, part)]
     parts = b.split(x, sizes, axis) if sizes else []
     return Listed(tuple(b.squeeze(y, axis) if split is None and not keepdims else y for y in parts))

@@ -6,7 +6,7 @@ from converter.importers.lowering import single
 from converter.importers.onnx.registry import lowers
 from converter.importers.onnx.storage import computed_type
 from schemas import builder as b
-from schemas import dims, ops
+from schemas import dims, limits, ops
 from schemas.dims import Dim
 from schemas.errors import InvalidOperands
 from schemas.graph import Array, constant
@@ -62,6 +62,7 @@ def mel_weights(
 ) -> Array:
     """Triangles whose corners are rounded down to whole bins."""
     bands, length = _fixed(bands, "num_mel_bins"), _fixed(length, "dft_length")
+    limits.require_makeable(bands + 2, length // 2 + 1)
     edges = np.array([single(edge, "an edge") for edge in (low, high)])
     first, last = 2595 * np.log10(1 + edges / 700)
     mels = np.linspace(first, last, bands + 2, endpoint=False)

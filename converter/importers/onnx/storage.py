@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from converter.importers.folders import file_within
 from converter.importers.onnx.protos import ModelProto, TensorProto
 from converter.importers.onnx.wire import IN_OWN_FILE, without_weights
+from schemas import limits
 from schemas.errors import Inexpressible, InputError
 from schemas.graph import FLOAT32, Array, DType, Values, constant
 
@@ -88,6 +90,7 @@ class Storage:
 
     def constant(self, tensor: TensorProto) -> Array:
         self.types_seen.add(tensor.data_type)
+        limits.within(len(tensor.dims), limits.MOST_AXES, f"axes in tensor {tensor.name!r}")
         dtype, bits = code_type(tensor.data_type)
         try:
             is_external = tensor.data_location == TensorProto.EXTERNAL
@@ -128,11 +131,7 @@ class Storage:
         place = f"Tensor {tensor!r} is stored in {location!r}"
         if self.folder is None:
             raise InputError(f"{place}, but a ModelProto has no folder. Pass the model's path.")
-        path = (self.folder / location).resolve()
-        if not path.is_relative_to(self.folder):
-            raise InputError(
-                f"{place}, outside the model's folder. Keep the data in {self.folder}."
-            )
+        path = file_within(self.folder, location, place)
         if path not in self.mapped:
             try:
                 self.mapped[path] = np.memmap(path, np.uint8, "r")

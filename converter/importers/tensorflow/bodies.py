@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from converter.importers.expansion import Expansion
 from converter.importers.tensorflow.decoding import attribute_value, values_of
 from converter.importers.tensorflow.protos import Message
 from converter.importers.tensorflow.registry import OUTPUT_NAMES
@@ -119,11 +120,17 @@ class Library:
         self.protos = {each.signature.name: each for each in graph.library.function}
         self.bodies: dict[str, Body] = {}
         self.harmless: set[str] = set()
+        self.expansion = Expansion(self._callees)
+
+    def _callees(self, name: str) -> list[str]:
+        nodes = self.protos[name].node_def if name in self.protos else ()
+        return [callee for proto in nodes for callee in Node(proto, {}).functions()]
 
     def body(self, name: str) -> Body:
         if name not in self.protos:
             raise InvalidOperands(f"the function {name!r} is not in the file")
         if name not in self.bodies:
+            self.expansion.require_bounded([name])
             proto = self.protos[name]
             nodes, signature = nodes_of(proto.node_def), proto.signature
             self.bodies[name] = Body(

@@ -6,10 +6,13 @@ from pathlib import Path
 
 import google_crc32c
 import numpy as np
+from google.protobuf.message import DecodeError
 
+from converter.importers.folders import file_within
 from converter.importers.tensorflow import protos
 from converter.importers.tensorflow.decoding import from_bytes, stored_type
 from converter.importers.tensorflow.protos import Message
+from schemas import limits
 from schemas.errors import InputError
 from schemas.graph import Values
 
@@ -34,7 +37,7 @@ class Bundle:
             for _, handle in self._block(table, footer)
             for key, entry in self._block(table, BytesIO(handle))
         }
-        self.header = protos.parse("BundleHeader", self.entries.get(b"", b""))
+        self.header = self._parse("BundleHeader", self.entries.get(b"", b""))
         if self.header.endianness:
             raise InputError(f"{self.index} is big-endian. Export it on a little-endian machine.")
 
@@ -50,6 +53,7 @@ class Bundle:
         ]
         if list(extents) in pieces:
             return self._values(self._entry(_piece_key(key, extents), key), key)
+        limits.require_shape(shape)
         whole = np.zeros(shape, stored_type(entry.dtype))
         for piece in pieces:
             whole[_block_at(piece)] = self.read(key, piece)
@@ -58,7 +62,13 @@ class Bundle:
     def _entry(self, key: bytes, name: bytes) -> Message:
         if key not in self.entries:
             raise InputError(f"{self.index} lacks {_shown(name)}, so it is another's. {AGAIN}")
-        return protos.parse("BundleEntry", self.entries[key])
+        return self._parse("BundleEntry", self.entries[key])
+
+    def _parse(self, kind: str, content: bytes) -> Message:
+        try:
+            return protos.parse(kind, content)
+        except DecodeError as error:
+            raise InputError(f"{self.index} is damaged: an entry is unreadable. {AGAIN}") from error
 
     def _values(self, entry: Message, name: bytes) -> Values:
         stored_type(entry.dtype)  # strings have another kind of checksum
@@ -68,11 +78,17 @@ class Bundle:
             raise InputError(f"{path} is cut short before the end of {_shown(name)}. {AGAIN}")
         if checksum(content) != entry.crc32c:
             raise InputError(f"{path} is damaged: {_shown(name)} fails its checksum. {AGAIN}")
-        values = from_bytes(content, entry.dtype).reshape([dim.size for dim in entry.shape.dim])
+        try:
+            values = from_bytes(content, entry.dtype).reshape([dim.size for dim in entry.shape.dim])
+        except ValueError as error:
+            raise InputError(
+                f"{self.index} is damaged: {_shown(name)} does not fit its shape. {AGAIN}"
+            ) from error
         return np.require(values, requirements="A")
 
     def _map(self, path: Path) -> Values:
         if path not in self.files:
+            file_within(path.parent.parent, path.absolute(), f"The variables are in {path}")
             try:
                 is_empty = not path.stat().st_size  # such a file cannot be mapped
                 self.files[path] = np.zeros(0, np.uint8) if is_empty else np.memmap(path, mode="r")
@@ -98,6 +114,8 @@ class Bundle:
         block, key = BytesIO(table[start:end]), b""
         while block.tell() < size - 4 * (restarts + 1):
             shared, fresh, length = _varints(block, 3)
+            if max(fresh, length) > size:
+                raise InputError(f"{self.index} is damaged: an entry outruns its block. {AGAIN}")
             key = key[:shared] + block.read(fresh)
             yield key, block.read(length)
 

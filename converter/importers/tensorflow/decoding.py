@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from converter.importers.tensorflow.protos import DATA_TYPES, Message
+from schemas import limits
 from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import FLOAT32, DType, Values, constant
 
@@ -47,6 +48,7 @@ def from_bytes(content: bytes | Values, code: int) -> Values:
 
 def values_of(tensor: Message) -> Values:
     dtype, shape = stored_type(tensor.dtype), [dim.size for dim in tensor.tensor_shape.dim]
+    limits.require_shape(shape)
     field = TYPES[type_name(tensor.dtype)][1]
     try:
         if content := tensor.tensor_content:
@@ -58,6 +60,7 @@ def values_of(tensor: Message) -> Values:
             values = np.array(listed).astype(dtype)
         count = math.prod(shape)
         if count > values.size:  # the last value repeats
+            limits.require_makeable(count)
             values = np.pad(values, (0, count - values.size), "edge")
         return (values if count else values[:0]).reshape(shape)
     except ValueError as error:

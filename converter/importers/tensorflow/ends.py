@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from converter.importers.tensorflow.bodies import WRITES, Node, Tensor
 from converter.importers.tensorflow.decoding import sizes_of
 from converter.importers.tensorflow.files import File
+from schemas import limits
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 # What nothing reads, and yet is no result.
@@ -41,7 +42,8 @@ def sinks(file: File) -> list[str]:
     ]
     # A loop has an Exit for each of its counters.
     ends = [node for node in ends if not node.op.endswith("Exit")] or ends
-    return [str(Tensor(node.name, port)) for node in ends for port in range(_output_count(node))]
+    counts = {node.name: limits.parts(_output_count(node)) for node in ends}
+    return [str(Tensor(name, port)) for name, count in counts.items() for port in range(count)]
 
 
 def declared_type(node: Node, port: int) -> int:

@@ -8,9 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import TypeAlias, TypeVar
 
-from converter.importers.obstacles import CUT, DEEPEST_CALL, finding_of
+from converter.importers.expansion import count_pass
+from converter.importers.lowering import checking_operands
+from converter.importers.obstacles import CUT, finding_of
 from converter.importers.tensorflow.bodies import CONTROL, WRITES, Body, Node, Tensor
 from converter.importers.tensorflow.decoding import attribute_value
 from converter.importers.tensorflow.files import File
@@ -18,8 +21,9 @@ from converter.importers.tensorflow.registry import BOOKKEEPING, LOWERINGS
 from converter.importers.tensorflow.values import Blocked, TensorList, Value, array_of, obstacles
 from converter.importers.tensorflow.variables import CALLS
 from schemas.dims import Undecidable
-from schemas.errors import Finding, Inexpressible, InputError, InvalidOperands
+from schemas.errors import Finding, Inexpressible, InvalidOperands
 from schemas.graph import Array, Origin, record_origin
+from schemas.limits import DEEPEST_CALL, LimitError
 from schemas.ops.detection import DETECTION_POSTPROCESS
 
 T = TypeVar("T")
@@ -50,6 +54,9 @@ class Scope:
     prefix: str = ""  # of the nodes' names in messages
     depth: int = 0
     arguments: Mapping[str, tuple[Scope, Tensor]] = field(default_factory=dict)
+    nesting: int = 0
+    passes: Iterator[int] | None = None  # counted for the outermost loop or branch
+    counters: dict[Body, Iterator[int]] = field(default_factory=dict, init=False)
     calls: dict[str, Scope] = field(default_factory=dict, init=False)
     pending: set[Tensor] = field(default_factory=set, init=False)
 
@@ -68,10 +75,20 @@ class Scope:
         return values
 
     def inner(self, body: Body, values: Mapping[Tensor, Value]) -> Scope:
-        """For one pass through a function, a branch or a loop."""
+        """For one pass through a branch or a loop."""
+        inner = self._below(body, values)
+        inner.nesting += 1
+        inner.passes = self.passes or self.counters.setdefault(body, count(1))
+        count_pass(inner.passes, inner.nesting)
+        return inner
+
+    def _below(self, body: Body, values: Mapping[Tensor, Value]) -> Scope:
         if self.depth >= DEEPEST_CALL:
-            raise InputError("A function of the model calls itself. Rewrite it as a loop.")
-        return Scope(self.file, body, dict(values), self.prefix, self.depth + 1)
+            raise LimitError(
+                f"A function of the model calls itself, or lies over {DEEPEST_CALL} calls deep. "
+                "Rewrite it as a loop."
+            )
+        return replace(self, body=body, values=dict(values), depth=self.depth + 1, arguments={})
 
     def call(self, node: Node, function: str, operands: Sequence[Tensor]) -> Scope:
         """The function, inlined. It reads an operand only when it needs it."""
@@ -79,7 +96,7 @@ class Scope:
             body = self.file.library.body(function)
             if len(body.parameters) != len(operands):
                 raise InvalidOperands(f"{function!r} takes {len(body.parameters)} inputs")
-            inner = self.calls[node.name] = self.inner(body, {})
+            inner = self.calls[node.name] = self._below(body, {})
             inner.arguments = {p: (self, x) for p, x in zip(body.parameters, operands, strict=True)}
             if node.op in CALLS:
                 inner.prefix += "".join(node.name.rpartition("/")[:2])
@@ -136,9 +153,12 @@ class Scope:
         is_function = node.op in self.file.library.protos
         handler = HANDLERS.get(CALLS[0] if is_function else node.op, Scope._lower)
         try:
-            results = yield from handler(self, node, tensor)
+            with checking_operands():
+                results = yield from handler(self, node, tensor)
             if tensor.port != CONTROL and tensor not in results:
                 raise Inexpressible(f"its output {tensor.port} is not supported")
+        except LimitError as error:
+            raise error.at(origin) from None
         except Blocked as blocked:
             return {tensor: blocked.with_traceback(None)}
         except InvalidOperands as error:

@@ -5,10 +5,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from converter.importers.obstacles import DEEPEST_CALL
 from converter.importers.tensorflow.bodies import WRITES, Body, Library, Node, Tensor, parse_tensor
 from converter.importers.tensorflow.bundle import Bundle, Extents
 from converter.importers.tensorflow.protos import Message
+from schemas import limits
 from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import Values
 
@@ -72,7 +72,7 @@ class Variables:
         while pending:
             call = pending.pop()
             for node in call.body.reached:
-                if node.op in CALLS and call.depth < DEEPEST_CALL:
+                if node.op in CALLS and call.depth < limits.DEEPEST_CALL:
                     body = self.library.body(node.attribute("f"))
                     given = (call.source(tensor)[0] for tensor in node.inputs)
                     arguments = dict(zip(body.parameters, given, strict=False))
@@ -87,7 +87,7 @@ def _strings(node: Node | None) -> Sequence[bytes]:
     tensor = node.proto.attr["value"].tensor
     listed = list(tensor.string_val) or [b""]
     count = tensor.tensor_shape.dim[0].size if tensor.tensor_shape.dim else 1
-    return [*listed, *listed[-1:] * (count - len(listed))]
+    return [*listed, *listed[-1:] * limits.parts(count - len(listed))]
 
 
 def _extents(part: bytes) -> Extents:

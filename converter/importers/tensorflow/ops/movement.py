@@ -6,7 +6,7 @@ from converter.importers.lowering import choice, listed, python_value, single
 from converter.importers.tensorflow.ops.windows import channels_last
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
-from schemas import ops
+from schemas import limits, ops
 from schemas.dims import Dim
 from schemas.graph import Array
 from schemas.ops.traits import agree, normal_axis
@@ -50,13 +50,13 @@ def pack(*parts: Array, axis: int = 0) -> Array:
 
 @lowers("Unpack")
 def unpack(x: Array, *, num: int, axis: int = 0) -> list[Array]:
-    return [b.squeeze(part, axis) for part in b.split(x, [1] * num, axis)]
+    return [b.squeeze(part, axis) for part in b.split(x, [1] * limits.parts(num), axis)]
 
 
 @lowers("Split", const=("axis",))
 def split(axis: int, x: Array, *, num_split: int) -> list[Array]:
     axis = normal_axis(single(axis, "axis"), x.rank)
-    return b.split(x, [x.shape[axis] // num_split] * num_split, axis)
+    return b.split(x, [x.shape[axis] // num_split] * limits.parts(num_split), axis)
 
 
 @lowers("SplitV", const=("sizes", "axis"))

@@ -1,10 +1,12 @@
 """Reads a .tflite file exactly as it is: one sealed Operator for each of its own, in its order."""
 
+import inspect
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from converter.flatbuffer import names_in
@@ -17,6 +19,7 @@ from schemas.errors import Inexpressible, InputError, InvalidOperands, Unsupport
 from schemas.graph import INT32, Array, Graph, Model, Operator, Origin, Values
 from schemas.ops.opaque import MOST_AXES, Opaque
 from schemas.ops.spec import TABLE
+from schemas.ops.traits import broadcast
 from schemas.ops.versions import version_of
 from schemas.stored import StoredOperator
 
@@ -128,6 +131,8 @@ class _Reader:
         if row := row_for(stored, outputs):
             opaque = op.spec, op.options
             op.spec, op.options = row[0], row[1] | subgraphs
+            if op.spec.infer is broadcast and len(inputs) != _arity(op):
+                raise Damaged(f"the {name} for {origin.name!r} has the wrong number of inputs")
             if not _fits_row(op, stored):
                 op.spec, op.options = opaque
         return op
@@ -175,6 +180,16 @@ def _fits_row(op: Operator, stored: StoredOperator) -> bool:
         return False
     count = len(shapes) if isinstance(shapes, list) else 1
     return count == len(op.outputs)
+
+
+def _arity(op: Operator) -> int:
+    """Of an elementwise op, whose shape inference takes any number of operands."""
+    if op.spec.name == "SELECT_V2":  # older versions of numpy give `where` no signature
+        return 3
+    if isinstance(op.spec.evaluate, np.ufunc):
+        return op.spec.evaluate.nin
+    parameters = inspect.signature(op.spec.evaluate).parameters.values()
+    return sum(p.kind is p.POSITIONAL_OR_KEYWORD and p.name not in op.options for p in parameters)
 
 
 def _parameters(op: Operator, name: str) -> list[int]:

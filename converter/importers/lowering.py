@@ -11,6 +11,7 @@ from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+MISFITS = (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
 
 
 class Lowering:
@@ -55,7 +56,11 @@ def checking_operands() -> Iterator[None]:
         yield
     except MemoryError as error:
         raise InvalidOperands("its sizes need more memory than there is") from error
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+    except Exception as error:
+        # A generator turns the StopIteration of a fruitless search into a RuntimeError.
+        is_stop = isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration)
+        if not (is_stop or isinstance(error, MISFITS)):
+            raise
         cause = f"{type(error).__name__}: {str(error)[:200]}"
         raise InvalidOperands(f"its inputs or attributes do not fit the op ({cause})") from error
 

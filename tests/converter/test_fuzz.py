@@ -52,3 +52,15 @@ def test_a_tflite_operator_that_lacks_an_input_is_refused(tmp_path):
     (tmp_path / "model.tflite").write_bytes(builder.Output())
     with pytest.raises(InputError, match=r"MUL .* wrong number of inputs"):
         convert(tmp_path / "model.tflite", verify=False)
+
+
+def test_contradictory_flags_name_their_node(tmp_path):
+    flags = {"align_corners": "b: true", "half_pixel_centers": "i: 7"}
+    path = graph_file(
+        tmp_path,
+        placeholder("x", 1, 4, 4, 1),
+        const("size", "int_val: 8", 2, dtype="INT32"),
+        node("larger", "ResizeBilinear", "x", "size", **flags),
+    )
+    with pytest.raises(InputError, match="larger"):
+        convert(path, verify=False)

@@ -9,6 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import TypeAlias
 
+from schemas.errors import InputError, InvalidOperands
 from schemas.graph import Array, Graph, Operator, Values
 from schemas.ops.spec import OpSpec
 
@@ -47,7 +48,11 @@ class Rules:
 
     def _match(self, op: Operator) -> list[Array]:
         for rule in () if op.is_sealed else self.by_spec.get(op.spec, ()):
-            if (result := rule(op)) is not None:
+            try:
+                result = rule(op)
+            except InvalidOperands as error:  # joining ops can bring a contradiction to light
+                raise InputError(f"{op.place}: {error}. Check the model's shapes.") from error
+            if result is not None:
                 return result if isinstance(result, list) else [result]
         return []
 

@@ -99,6 +99,8 @@ class OpSpec:
         """Build the op, or fold it. Operands may be Arrays, numpy arrays, numbers or Dims."""
         inputs, options = self._as_arrays(operands), {**self.fields, **options}
         shapes = _listed(self.infer(*inputs, **_without_activation(options)))
+        if any(isinstance(dim, int) and dim < 0 for shape in shapes for dim in shape):
+            raise InvalidOperands(f"{self.name} would give a negative size")
         types = _listed(self.dtype(self, inputs, options), len(shapes))
         outputs = [Array(np.dtype(dtype), ()) for dtype in types]
         for output, shape in zip(outputs, shapes, strict=True):

@@ -64,3 +64,10 @@ def test_contradictory_flags_name_their_node(tmp_path):
     )
     with pytest.raises(InputError, match="larger"):
         convert(path, verify=False)
+
+
+def test_contradictory_sizes_that_only_a_rewrite_would_meet_are_refused():
+    outcomes = list(fuzz.outcomes("mutated", range(12890, 12891)))
+    outcomes += fuzz.outcomes("mutated", range(19988, 19989))
+    assert [outcome[2] for outcome in outcomes] == [None, None]
+    assert all("refused" in outcome[1] for outcome in outcomes)

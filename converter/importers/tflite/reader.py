@@ -17,13 +17,13 @@ from schemas import dims
 from schemas.dims import Undecidable
 from schemas.errors import Inexpressible, InputError, InvalidOperands, UnsupportedError
 from schemas.graph import INT32, Array, Graph, Model, Operator, Origin, Values
+from schemas.limits import DEEPEST_CALL
 from schemas.ops.opaque import MOST_AXES, Opaque
 from schemas.ops.spec import TABLE
 from schemas.ops.traits import broadcast
 from schemas.ops.versions import version_of
 from schemas.stored import StoredOperator
 
-DEEPEST_CALL = 64
 # How a row's functions answer operands of a form that they were not written for.
 MISFITS = (Inexpressible, Undecidable, ArithmeticError, LookupError, TypeError, ValueError)
 SHAPE_OPERANDS = {"FILL": [0], "SCATTER_ND": [2]}  # where no row tells

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from onnx import ModelProto
 
-    from converter.destination import Result
+    from converter.files.destination import Result
 
 
 class ConversionWarning(UserWarning):
@@ -64,13 +64,13 @@ def convert(
     `ConversionError`, and leaves the destination as it was. docs/usage.md explains the keywords.
     """
     # Imported here so that `import converter` and `toucan --help` need neither numpy nor onnx.
+    from converter.files.scratch import full_disk_explained
     from converter.runtimes import Child
-    from converter.scratch import full_disk_explained
 
     # The child comes first, so that it starts up meanwhile.
     with full_disk_explained(), Child() if verify else nullcontext() as child:
         from converter import options, pipeline
-        from converter.attachments import read_attachments
+        from converter.files.attachments import read_attachments
         from converter.importers.interface import Selection
         from converter.samples import Pictures
 

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from converter import quantizing, targeting
-from converter.accuracy import require_sqnr
-from converter.attachments import with_attachments
 from converter.collector import rare_collections
 from converter.datasets import channels_last, dequantized, open_datasets
-from converter.destination import Result, draft_for
 from converter.exporter import min_runtime_version
+from converter.files.attachments import with_attachments
+from converter.files.destination import Result, draft_for
 from converter.importers.interface import Imported
 from converter.options import Deployment, Options
 from converter.ports import Ports, resolve_ports
-from converter.report import Report, count_ops, signatures_of
+from converter.quantizing.accuracy import require_sqnr
+from converter.reporting.report import Report, count_ops, signatures_of
 from converter.runtimes import Child
 from converter.runtimes.targets import TargetRun
 from converter.samples import Samples

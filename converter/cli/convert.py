@@ -77,10 +77,10 @@ FOR_ALL_OR_ONE: dict[str, Any] = {"multiple": True, "callback": by_name(str, or_
 def convert(model: str, output: str | None, as_json: bool, c_array: Path | None,
             report_path: Path | None, **flags: Any) -> None:
     """Convert MODEL to a .tflite file, and verify it."""
-    from converter import side_files
+    from converter.files import side_files
 
     if report_path:
-        from converter import page
+        from converter.reporting import page
 
     keywords = {name: value for name, value in flags.items() if value not in (None, ())}
     suffix = f"_{flags['quantize']}" if flags["quantize"] else ""

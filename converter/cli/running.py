@@ -15,11 +15,11 @@ import click
 
 from converter import ConversionError, ConversionWarning, convert
 from converter.cli.values import ending_in
-from converter.scratch import full_disk_explained
-from converter.text import printable, render
+from converter.files.scratch import full_disk_explained
+from converter.reporting.text import printable, render
 
 if TYPE_CHECKING:
-    from converter.report import Report
+    from converter.reporting.report import Report
 
 report_option = click.option(
     "--report",

@@ -9,7 +9,7 @@ import click
 
 from converter.cli.running import convert_quietly, exit_on_error, print_report
 from converter.cli.toco_flags import HONOURED, REFUSED, WITHOUT_EFFECT, option
-from converter.text import printable
+from converter.reporting.text import printable
 
 DUMPS = ("toco_AT_IMPORT.dot", "toco_AFTER_TRANSFORMATIONS.dot")
 
@@ -22,9 +22,9 @@ def toco(**flags: Any) -> None:
     effect.
     """
     from converter.cli.toco_keywords import Translation
-    from converter.destination import draft_for
-    from converter.graphviz import to_dot
+    from converter.files.destination import draft_for
     from converter.importers.tflite import read_model
+    from converter.reporting.graphviz import to_dot
 
     with exit_on_error(), ExitStack() as stack:
         job = Translation(flags)

@@ -42,9 +42,9 @@ from converter.cli.values import by_name, byte_count, numbers, parsed, shape
 def validate(files: tuple[str, ...], as_json: bool, junit: str | None, report_path: Path | None,
              **flags: Any) -> None:
     """Check .tflite files from any tool: the rules, a real run, accuracy and budgets."""
-    from converter.destination import draft_for
-    from converter.page import validation_page
-    from converter.side_files import side_drafts
+    from converter.files.destination import draft_for
+    from converter.files.side_files import side_drafts
+    from converter.reporting.page import validation_page
     from converter.validation.formats import as_junit
 
     keywords = {name: value for name, value in flags.items() if value not in (None, ())}

@@ -15,7 +15,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from converter.scratch import NO_ROOM
+from converter.files.scratch import NO_ROOM
 from schemas import limits
 from schemas.errors import InputError
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from converter.text import printable, size, verification_rows
+from converter.reporting.text import printable, size, verification_rows
 from converter.validation.report import FileReport, ValidationReport
 
 MOST_OF_A_RULE = 5  # in the text; the JSON and the XML have all

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from converter.exporter import min_runtime_version
 from converter.importers.tflite import read_model
-from converter.report import count_ops, signatures_of
+from converter.reporting.report import count_ops, signatures_of
 from converter.runtimes.targets import run_on_target
 from converter.samples import Samples
 from converter.validation.accuracy import Audit
+from converter.validation.baseline import check_baseline
+from converter.validation.budgets import FILE, check_budgets, check_flatbuffer_size
 from converter.validation.catalogue import finding
-from converter.validation.limits import FILE, check_baseline, check_budgets, check_flatbuffer_size
 from converter.validation.options import Gate
 from converter.validation.pairing import inputs_of
 from converter.validation.references import open_for, source_truth, stored_truth

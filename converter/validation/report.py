@@ -6,7 +6,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from converter.report import Signature
+from converter.reporting.report import Signature
 from converter.verification.results import Verification
 from schemas.errors import Finding
 

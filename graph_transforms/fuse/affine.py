@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_transforms.precision import is_huge
+from graph_transforms.float_error import is_huge
 from graph_transforms.rewrite import Rules, with_constant
 from graph_transforms.simplify.duplicates import is_large_and_shared
 from schemas import ops

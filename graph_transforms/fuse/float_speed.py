@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from graph_transforms.float_error import is_huge, is_moderate, is_rounded_soon
 from graph_transforms.fuse.affine import Layer, per_channel
-from graph_transforms.precision import is_huge, is_moderate, is_rounded_soon
 from graph_transforms.rewrite import Rules, with_constant
 from graph_transforms.simplify.duplicates import is_large_and_shared
 from schemas import builder as b

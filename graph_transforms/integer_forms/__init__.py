@@ -3,8 +3,8 @@
 from collections.abc import Callable, Container
 from functools import partial
 
+from graph_transforms.float_error import is_rounded_soon
 from graph_transforms.integer_forms import delegated, hard_swish, norms, offsets
-from graph_transforms.precision import is_rounded_soon
 from graph_transforms.quantize.modes import INTEGER_MODES
 from graph_transforms.rewrite import Rule, Rules
 from schemas import ops

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from graph_transforms.float_error import is_huge
 from graph_transforms.fuse.affine import per_channel
-from graph_transforms.precision import is_huge
 from graph_transforms.rewrite import Rules, with_constant
 from schemas import builder as b
 from schemas import dims, ops

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from graph_transforms.precision import KEEP_WHOLE_NUMBERS, STEPS
+from graph_transforms.float_error import KEEP_WHOLE_NUMBERS, STEPS
 from schemas import ops
 from schemas.graph import FLOAT32, Array, Graph, Operator
 from schemas.ops.spec import SAME_SCALE

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graph_transforms.precision import is_huge, is_moderate, is_rounded_soon
+from graph_transforms.float_error import is_huge, is_moderate, is_rounded_soon
 from graph_transforms.rewrite import Rules, scalar, with_constant
 from schemas import builder as b
 from schemas import ops

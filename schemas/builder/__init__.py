@@ -12,6 +12,7 @@ from schemas.builder.fourier import *
 from schemas.builder.indexing import *
 from schemas.builder.measures import *
 from schemas.builder.normalization import *
+from schemas.builder.padding import *
 from schemas.builder.pooling import *
 from schemas.builder.products import *
 from schemas.builder.resize import *

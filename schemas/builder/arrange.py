@@ -11,7 +11,7 @@ from schemas import dims, ops
 from schemas.dims import Dim
 from schemas.errors import InvalidOperands
 from schemas.graph import BOOL, INT32, INT64, Array, constant
-from schemas.ops.movement import slice_bounds
+from schemas.ops.indexing import slice_bounds
 from schemas.ops.spec import type_code
 from schemas.ops.traits import agree, broadcast_shapes, normal_axis, with_dim
 

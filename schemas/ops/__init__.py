@@ -1,11 +1,13 @@
 """The op table: one row for each TFLite builtin, and for the few ops that never reach a file."""
 
+from schemas.ops.blocks import *
 from schemas.ops.control import *
 from schemas.ops.elementwise import *
 from schemas.ops.grids import *
+from schemas.ops.indexing import *
 from schemas.ops.movement import *
 from schemas.ops.products import *
+from schemas.ops.randomness import *
 from schemas.ops.reductions import *
-from schemas.ops.sampling import *
 from schemas.ops.spatial import *
 from schemas.ops.suppression import *

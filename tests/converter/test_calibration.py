@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from converter.calibration import LiteRtProbe
+from converter.quantizing.calibration import LiteRtProbe
 from converter.runtimes import Child
 from graph_transforms.tune.extremes import measure_extremes, ranges_of
 from schemas import dims, ops

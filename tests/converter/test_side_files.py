@@ -14,8 +14,9 @@ import onnx
 import pytest
 from click.testing import CliRunner
 
-from converter import c_array, convert
+from converter import convert
 from converter.cli import main
+from converter.files import c_array
 from tests.onnx_models import model, run_litert
 from tests.quantized import normal
 

@@ -1,36 +1,13 @@
-"""What the user allows: budgets, and no change that would break an app built for the baseline."""
+"""Changes that would break an app that was built for an earlier file."""
 
 from collections.abc import Iterator, Sequence
 
-from converter.exporter import buffers, min_runtime_version
-from converter.report import Port, count_ops, signatures_of
+from converter.exporter import min_runtime_version
+from converter.reporting.report import Port, count_ops, signatures_of
+from converter.validation.budgets import check_runtime
 from converter.validation.catalogue import finding
-from converter.validation.options import Budgets
 from schemas.errors import Finding
 from schemas.graph import Model
-from schemas.targets import target_named
-
-FILE = "the file"
-
-
-def check_budgets(
-    model: Model, size: int, arena: int | None, budgets: Budgets
-) -> Iterator[Finding]:
-    amounts = (("max-size", size, budgets.max_size), ("max-arena", arena, budgets.max_arena))
-    for rule, amount, most in amounts:
-        if amount is not None and most is not None and amount > most:
-            yield finding(rule, FILE, f"it takes {amount:,} bytes, and {most:,} are allowed")
-    if newest := budgets.max_runtime_version:
-        yield from _check_runtime("max-runtime-version", model, newest)
-    for op in model.operators() if budgets.integer_only else ():
-        if floats := [x for x in op.inputs + op.outputs if x.dtype.kind in "fc"]:
-            yield finding("integer-only", op.place, f"it works on {floats[0]}")
-
-
-def check_flatbuffer_size(size: int, target: str) -> Iterator[Finding]:
-    if size > buffers.LARGEST_FLATBUFFER and target_named(target).is_firmware:
-        message = f"it passes 2 GiB, and {target} cannot read weights outside the flatbuffer"
-        yield Finding("target-limit", FILE, message, "Make the model smaller.")
 
 
 def check_baseline(model: Model, baseline: Model) -> Iterator[Finding]:
@@ -44,14 +21,7 @@ def check_baseline(model: Model, baseline: Model) -> Iterator[Finding]:
             yield finding("baseline-names", place, "it is gone")
     for name in sorted(count_ops(model).keys() - count_ops(baseline)):
         yield finding("baseline-ops", name, "the baseline does not use it")
-    yield from _check_runtime("baseline-runtime", model, min_runtime_version(baseline))
-
-
-def _check_runtime(rule: str, model: Model, newest: str) -> Iterator[Finding]:
-    needed = min_runtime_version(model)
-    ours, limit = ((*map(int, text.split(".")), 0)[:3] for text in (needed, newest))
-    if ours > limit:
-        yield finding(rule, FILE, f"it needs runtime {needed}, which is newer than {newest}")
+    yield from check_runtime("baseline-runtime", model, min_runtime_version(baseline))
 
 
 def _check_ports(

@@ -82,7 +82,7 @@ class Report:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2)
 
     def __str__(self) -> str:
-        from converter.text import render
+        from converter.reporting.text import render
 
         return render(self)
 

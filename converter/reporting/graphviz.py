@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from converter.text import printable
+from converter.reporting.text import printable
 from schemas.graph import Array, Graph, Model, Operator
 
 # In a label, a backslash starts an escape such as \N, and an ampersand an entity.

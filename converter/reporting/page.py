@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from converter import text
 from converter.importers.tflite import read_model
-from converter.report import Layer, Report
-from converter.weights import bytes_by_operator
+from converter.reporting import text
+from converter.reporting.report import Layer, Report
+from converter.reporting.weights import bytes_by_operator
 from schemas.errors import ConversionError, Finding
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def _page(sections: list[Section]) -> str:
     import jinja2  # here, as most commands write no page
 
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__, ""),
+        loader=jinja2.PackageLoader("converter.reporting", ""),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from converter.accuracy import pins_in_use, rank_layers, wider_precision
-from converter.calibration import LiteRtProbe
 from converter.datasets import split_for_tuning
 from converter.importers.interface import Imported, unknown_name
 from converter.options import Quantization
 from converter.ports import GRID_TYPES, Ports
-from converter.report import FloatOp, Layer
+from converter.quantizing.accuracy import pins_in_use, rank_layers, wider_precision
+from converter.quantizing.calibration import LiteRtProbe
+from converter.reporting.report import FloatOp, Layer
 from converter.runtimes import Child
 from converter.samples import Samples
 from graph_transforms.integer_forms.masks import clamp_masks

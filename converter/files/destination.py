@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from converter.exporter import write_model
-from converter.report import Report
+from converter.reporting.report import Report
 from schemas.errors import InputError
 from schemas.graph import Model
 from schemas.targets import LITERT, Target

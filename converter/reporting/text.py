@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from converter.report import FloatOp, Layer, Port, Report, Signature
+    from converter.reporting.report import FloatOp, Layer, Port, Report, Signature
     from converter.verification.results import OutputFigures, Verification
 
 WIDTH, MARGIN, MOST_ROWS, WORST_LAYERS = 100, 12, 6, 3

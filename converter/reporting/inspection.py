@@ -12,10 +12,10 @@ from converter.api import ConversionWarning, convert
 from converter.exporter import min_runtime_version
 from converter.importers.interface import Selection
 from converter.importers.tflite import import_tflite, read_model
-from converter.report import Signature, count_ops, signatures_of
+from converter.reporting.report import Signature, count_ops, signatures_of
+from converter.reporting.text import laid_out, model_sections, size
+from converter.reporting.weights import count_parameters
 from converter.sources import ONNX, TFLITE, Source
-from converter.text import laid_out, model_sections, size
-from converter.weights import count_parameters
 from schemas.errors import Finding, InputError, UnsupportedError
 from schemas.graph import Model
 from schemas.ops.opaque import Opaque

@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from converter.calibration import LiteRtProbe
 from converter.datasets import split_for_tuning
 from converter.options import Quantization
-from converter.report import Layer
+from converter.quantizing.calibration import LiteRtProbe
+from converter.reporting.report import Layer
 from converter.verification.results import Verification
 from graph_transforms.quantize.modes import is_match
 from graph_transforms.quantize.plan import Scheme

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from schemas.errors import InputError
 
 if TYPE_CHECKING:
-    from converter.destination import Draft
+    from converter.files.destination import Draft
 
 
 @contextmanager
@@ -23,7 +23,9 @@ def side_drafts(
     with ExitStack() as stack:
         drafts = {}
         for path in filter(None, paths):
-            from converter.destination import draft_for  # slow, and most commands have no side file
+            from converter.files.destination import (
+                draft_for,  # slow, and most commands have no side file
+            )
 
             if any(_is_same(path, other) for other in taken):
                 raise InputError(f"{path} has another use in this command. Choose another name.")
@@ -34,7 +36,7 @@ def side_drafts(
 
 def write_c_array(file: Path, name: str, source: Draft, header: Draft) -> list[str]:
     """Returns the warnings."""
-    from converter import c_array
+    from converter.files import c_array
 
     content, ops, name = file.read_bytes(), c_array.ops_in(file), c_array.identifier(name)
     source.publish_text(c_array.source(name, content))

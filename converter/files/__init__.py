@@ -1,0 +1,1 @@
+"""The files that a command writes: the model, what goes with it, and temporary ones."""

@@ -7,6 +7,8 @@ from functools import partial
 
 from converter.options import Data
 from converter.samples import Port, Sample, Samples, open_samples
+from schemas import dims
+from schemas.builder.arrange import TO_NHWC
 from schemas.graph import Graph
 from schemas.quantization import QuantizedType
 
@@ -33,8 +35,7 @@ class Datasets:
 def open_datasets(data: Data, graph: Graph, *, calibrates: bool) -> Iterator[Datasets]:
     """Samples are held out even with verification off, so that it never changes the file."""
     ports = [
-        Port(name, tuple(dim if isinstance(dim, int) else None for dim in x.shape), x.dtype)
-        for name, x in zip(graph.input_names, graph.inputs, strict=True)
+        Port(name, dims.open_as(None, x.shape), x.dtype) for name, x in graph.named_inputs.items()
     ]
     with ExitStack() as stack:
         calibration, given = (
@@ -86,4 +87,4 @@ def _dequantized(grids: Mapping[str, QuantizedType], sample: Sample) -> Sample:
 
 
 def _transposed(names: Collection[str], sample: Sample) -> Sample:
-    return {name: x.transpose(0, 2, 3, 1) if name in names else x for name, x in sample.items()}
+    return {name: x.transpose(TO_NHWC) if name in names else x for name, x in sample.items()}

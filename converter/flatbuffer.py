@@ -8,6 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 SCHEMA_VERSION = 3
 IDENTIFIER = b"TFL3"
+ALIGNMENT = 16  # of constants, which kernels read in place
 MIN_RUNTIME = "min_runtime_version"  # the name of a metadata entry
 ENUM_FIELDS = {
     "padding": schema.Padding,

@@ -2,14 +2,15 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 
 from converter.importers.interface import Selection
 from converter.samples import Pictures
 from graph_transforms.quantize.modes import MODES
-from schemas.errors import InputError
+from schemas.errors import InputError, choose
+from schemas.ops.versions import Runtime, parse_runtime
 from schemas.targets import Target, target_named
 
 PerPort = str | Mapping[str, str] | None
@@ -37,10 +38,7 @@ class Quantization:
             raise InputError(
                 "`precision` and `min_sqnr` make exceptions to a mode. Add `quantize`."
             )
-        if self.min_sqnr is not None and not (
-            isinstance(self.min_sqnr, Real) and math.isfinite(self.min_sqnr)
-        ):
-            raise InputError(f"min_sqnr cannot be {self.min_sqnr!r}. Give a number of decibels.")
+        check_min_sqnr(self.min_sqnr)
         for name, ends in self.ranges.items():
             _check_range(f"ranges: {name!r}", ends)
         if self.default_range is not None:
@@ -75,27 +73,22 @@ class Deployment:
     per_channel_dense: bool = False
 
     def __post_init__(self) -> None:
-        has_host, version = self.profile.host, self.max_runtime_version
-        if (
-            self.fallback is not None
-            and choose("fallback", self.fallback, ["cpu"])
-            and not has_host
-        ):
-            raise InputError(f"{self.target} is a CPU already. `fallback` is for gpu and ethos-u.")
-        is_version = isinstance(version, str) and re.fullmatch(r"\d{1,9}(\.\d{1,9}){1,2}", version)
-        if version is not None and not is_version:
-            raise InputError(
-                f'max_runtime_version cannot be {version!r}. Give text such as "2.14".'
-            )
+        check_runtime_version(self.max_runtime_version)
+        has_host = self.profile.host
+        if self.fallback is not None:
+            choose("fallback", self.fallback, ["cpu"])
+            if not has_host:
+                raise InputError(
+                    f"{self.target} is a CPU already. `fallback` is for gpu and ethos-u."
+                )
 
     @property
     def profile(self) -> Target:
         return target_named(self.target)
 
     @property
-    def runtime(self) -> tuple[int, ...] | None:
-        version = self.max_runtime_version
-        return (*map(int, version.split(".")), 0)[:3] if version else None
+    def runtime(self) -> Runtime | None:
+        return parse_runtime(self.max_runtime_version) if self.max_runtime_version else None
 
 
 @dataclass(frozen=True)
@@ -114,10 +107,15 @@ def names(given: Sequence[str] | None) -> Sequence[str] | None:
     return [given] if isinstance(given, str) else given
 
 
-def choose(option: str, given: object, choices: Collection[str]) -> str:
-    if not isinstance(given, str) or given not in choices:
-        raise InputError(f"{option} cannot be {given!r}. Choose from {', '.join(choices)}.")
-    return given
+def check_runtime_version(version: object) -> None:
+    is_version = isinstance(version, str) and re.fullmatch(r"\d{1,9}(\.\d{1,9}){1,2}", version)
+    if version is not None and not is_version:
+        raise InputError(f'max_runtime_version cannot be {version!r}. Give text such as "2.14".')
+
+
+def check_min_sqnr(least: object) -> None:
+    if least is not None and not (isinstance(least, Real) and math.isfinite(least)):
+        raise InputError(f"min_sqnr cannot be {least!r}. Give a number of decibels.")
 
 
 def _check_range(place: str, ends: tuple[float, float]) -> None:

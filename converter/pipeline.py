@@ -202,8 +202,8 @@ def _advice_on_shapes(model: Model) -> list[str]:
     return [
         f"Open dimensions of {name!r} leave shape arithmetic in the file, which GPU and NPU "
         f"delegates refuse. Pin them with `input_shapes`, or --input-shape {name}="
-        + ",".join(str(dim) if isinstance(dim, int) else "SIZE" for dim in array.shape)
+        + ",".join(map(str, dims.open_as("SIZE", array.shape)))
         for graph in model.entries()
-        for name, array in zip(graph.input_names, graph.inputs, strict=True)
+        for name, array in graph.named_inputs.items()
         if not dims.is_static(array.shape)
     ]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from converter.importers.interface import unknown_name
-from converter.options import Interface, PerPort, choose
-from schemas.errors import InputError
+from converter.options import Interface, PerPort
+from schemas.errors import InputError, choose
 from schemas.graph import FLOAT32, INT32, INT64, Array, DType, Model
 from schemas.ops.detection import DETECTION_POSTPROCESS
 
@@ -25,8 +25,8 @@ class Ports:
 
 def resolve_ports(model: Model, wanted: Interface) -> Ports:
     graphs = model.signatures.values()
-    inputs = {name: x for g in graphs for name, x in zip(g.input_names, g.inputs, strict=True)}
-    outputs = {name: y for g in graphs for name, y in zip(g.output_names, g.outputs, strict=True)}
+    inputs = {name: x for g in graphs for name, x in g.named_inputs.items()}
+    outputs = {name: y for g in graphs for name, y in g.named_outputs.items()}
     if wanted.io_type is not None:
         choose("io_type", wanted.io_type, (*GRID_TYPES, "float32"))
     return Ports(

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from converter.exporter import min_runtime_version
+from converter.importers.shapes import batch_pins
 from converter.options import Deployment
 from converter.ports import Ports
 from converter.runtimes.targets import TargetRun, run_on_target
@@ -17,7 +18,7 @@ from graph_transforms.simplify.duplicates import fold_and_merge
 from schemas import ops
 from schemas.errors import Finding, UnsupportedError, VerificationError
 from schemas.graph import INT32, INT64, Graph, Model, Operator
-from schemas.ops.versions import version_of
+from schemas.ops.versions import parse_runtime, version_of
 from schemas.targets import MICRO, check_operator, check_target
 
 PER_AXIS_DENSE_RUNTIME = (2, 17, 0)
@@ -28,12 +29,8 @@ def pin_batch(source: Source, wanted: Deployment) -> tuple[Source, list[str]]:
     """The source with a batch of 1 where the target needs static shapes, and notes."""
     if not wanted.profile.is_static:
         return source, []
-    pins = {
-        name: [1, *(dim if isinstance(dim, int) else None for dim in x.shape[1:])]
-        for graph in source.load().model.entries()
-        for name, x in zip(graph.input_names, graph.inputs, strict=True)
-        if x.shape and not isinstance(x.shape[0], int)
-    }
+    graphs = source.load().model.entries()
+    pins = {name: shape for graph in graphs for name, shape in batch_pins(graph).items()}
     selection = replace(source.selection, input_shapes={**source.selection.input_shapes, **pins})
     return replace(source, selection=selection), [
         f"The open batch of {name!r} is pinned to 1, as {wanted.target} needs static shapes."
@@ -46,12 +43,8 @@ def narrow_ports(model: Model, ports: Ports, wanted: Deployment, notes: list[str
         return ports
     inputs, outputs = dict(ports.input_types), dict(ports.output_types)
     for graph in model.entries():
-        sides = (
-            (inputs, graph.input_names, graph.inputs),
-            (outputs, graph.output_names, graph.outputs),
-        )
-        for types, names, arrays in sides:
-            for name, x in zip(names, arrays, strict=True):
+        for types, named in ((inputs, graph.named_inputs), (outputs, graph.named_outputs)):
+            for name, x in named.items():
                 if x.dtype == INT64 and name not in types and not x.stored:
                     types[name] = INT32
                     notes.append(f"{name!r} is int32, as {wanted.target} lacks int64.")
@@ -98,7 +91,7 @@ def _is_too_new(op: Operator, wanted: Deployment) -> bool:
 def require_support(model: Model, wanted: Deployment) -> list[Finding]:
     """Returns what leaves the accelerator, if `fallback` allows that."""
     needed, most = min_runtime_version(model), wanted.max_runtime_version
-    if wanted.runtime and tuple(map(int, needed.split("."))) > wanted.runtime:
+    if wanted.runtime and parse_runtime(needed) > wanted.runtime:
         remedy = "Raise `max_runtime_version`, or give the node another `precision`."
         late = (op for op in model.operators() if _is_too_new(op, wanted))
         raise UnsupportedError(

@@ -9,7 +9,7 @@ from schemas.graph import INT32, Array, DType, Graph
 
 def use_channels_last(graph: Graph, names: Collection[str]) -> None:
     """The named NCHW inputs and outputs become NHWC."""
-    for index, (name, old) in enumerate(zip(graph.input_names, list(graph.inputs), strict=True)):
+    for index, (name, old) in enumerate(graph.named_inputs.items()):
         if name in names:
             n, c, h, w = old.shape
             _swap_input(graph, index, old.dtype, (n, h, w, c), lambda new: b.move_axis(new, -1, 1))
@@ -18,7 +18,7 @@ def use_channels_last(graph: Graph, names: Collection[str]) -> None:
 
 def use_int32(graph: Graph, inputs: Collection[str], outputs: Collection[str]) -> None:
     """The named int64 inputs and outputs become int32."""
-    for index, (name, old) in enumerate(zip(graph.input_names, list(graph.inputs), strict=True)):
+    for index, (name, old) in enumerate(graph.named_inputs.items()):
         if name in inputs:
             _swap_input(graph, index, INT32, old.shape, lambda new: b.cast(new, "int64"))
     _adapt_outputs(graph, outputs, lambda old: b.cast(old, INT32))
@@ -33,6 +33,6 @@ def _swap_input(
 
 
 def _adapt_outputs(graph: Graph, names: Collection[str], adapt: Callable[[Array], Array]) -> None:
-    ports = zip(graph.output_names, graph.outputs, strict=True)
+    ports = graph.named_outputs.items()
     graph.outputs = [adapt(array) if name in names else array for name, array in ports]
     graph.relink()

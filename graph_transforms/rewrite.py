@@ -83,8 +83,3 @@ def with_constant(op: Operator | None) -> tuple[Array, Values] | None:
     if op is None or op.activation or op.inputs[1].data is None:
         return None
     return op.inputs[0], op.inputs[1].data
-
-
-def scalar(array: Array) -> float | None:
-    """The value of a constant with one element."""
-    return array.data.item() if array.data is not None and array.data.size == 1 else None

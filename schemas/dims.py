@@ -7,8 +7,9 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
+Filler = TypeVar("Filler")
 Monomial: TypeAlias = "tuple[Atom, ...]"
 
 UNBOUNDED = 2**31 - 1  # no size reaches it, so exporters use it to mean "to the end"
@@ -149,6 +150,10 @@ def fixed(dims: Iterable[Dim]) -> list[int]:
     if not is_static(sizes):
         raise Undecidable(f"the sizes {sizes} must be fixed")
     return [size for size in sizes if not isinstance(size, Poly)]
+
+
+def open_as(filler: Filler, dims: Iterable[Dim]) -> tuple[int | Filler, ...]:
+    return tuple(dim if isinstance(dim, int) else filler for dim in dims)
 
 
 def product(dims: Iterable[Dim]) -> Dim:

@@ -1,6 +1,6 @@
 """The ways in which a conversion fails, and the findings that explain them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -54,3 +54,9 @@ class Inexpressible(Exception):
 
 class InvalidOperands(Exception):
     """Shapes or types contradict each other, so the source is at fault or its input shapes are."""
+
+
+def choose(option: str, given: object, choices: Collection[str]) -> str:
+    if not isinstance(given, str) or given not in choices:
+        raise InputError(f"{option} cannot be {given!r}. Choose from {', '.join(choices)}.")
+    return given

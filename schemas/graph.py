@@ -105,6 +105,17 @@ def constant(value: Any, dtype: DTypeLike | None = None, name: str = "") -> Arra
     return Array(data.dtype, data.shape, name, data)
 
 
+def scalar(array: Array) -> float | None:
+    """The value of a constant with one element."""
+    return array.data.item() if array.data is not None and array.data.size == 1 else None
+
+
+def data_of(array: Array) -> Values:
+    """For an array that is known to be a constant."""
+    assert array.data is not None
+    return array.data
+
+
 @dataclass(eq=False, slots=True)
 class Operator:
     spec: OpSpec
@@ -127,6 +138,15 @@ class Operator:
     @property
     def output(self) -> Array:
         return self.outputs[0]
+
+    @property
+    def rank(self) -> int:
+        """The most axes that an operand or a result has."""
+        return max(array.rank for array in self.inputs + self.outputs)
+
+    def operands(self, *roles: str) -> dict[int, Array]:
+        """Those with one of these roles, by position."""
+        return {i: x for i, x in enumerate(self.inputs) if self.spec.operand(i).role in roles}
 
     @property
     def activation(self) -> str | None:
@@ -206,6 +226,14 @@ class Graph:
         self.anchors = size_origins(self.inputs, self._results_kept() + self.outputs)
         self.live: set[Operator] = set()
         self.relink()
+
+    @property
+    def named_inputs(self) -> dict[str, Array]:
+        return dict(zip(self.input_names, self.inputs, strict=True))
+
+    @property
+    def named_outputs(self) -> dict[str, Array]:
+        return dict(zip(self.output_names, self.outputs, strict=True))
 
     def operators(self) -> list[Operator]:
         """In an order in which they can run."""

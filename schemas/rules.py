@@ -73,10 +73,6 @@ def _data_code(op: Operator) -> str:
     return _code(op.spec.data_operands(op.inputs)[0])
 
 
-def _operands(op: Operator, role: str) -> dict[int, Array]:
-    return {i: array for i, array in enumerate(op.inputs) if op.spec.operand(i).role == role}
-
-
 def _activations(op: Operator) -> list[Array]:
     """The data operands and, if it is data too, each result. Indices are not."""
     values = [y for y in op.outputs if y is op.output or y.dtype == op.output.dtype]
@@ -88,7 +84,7 @@ def _grids(arrays: Sequence[Array]) -> Iterator[tuple[Array, QuantizedType]]:
 
 
 def _weights(op: Operator) -> Iterator[tuple[Array, QuantizedType]]:
-    return _grids(list(_operands(op, "weight").values()))
+    return _grids(list(op.operands("weight").values()))
 
 
 def _has_dynamic_range_matrix(op: Operator) -> bool:
@@ -178,7 +174,7 @@ def _output_is_fixed(op: Operator) -> Iterator[str]:
 def _weights_have_their_type(op: Operator) -> Iterator[str]:
     """The weights' type does not suit the data's."""
     code = _data_code(op)
-    for weights in _operands(op, "weight").values():
+    for weights in op.operands("weight").values():
         if _code(weights) not in WEIGHT_TYPES.get(code, []):
             yield f"{_code(weights)} weights meet {code} data"
 
@@ -202,7 +198,7 @@ def _weights_are_symmetric(op: Operator) -> Iterator[str]:
 @_rule("weight-axis", "Give int8 weights a scale for each output channel, and uint8 weights one.")
 def _weights_have_their_axis(op: Operator) -> Iterator[str]:
     """The weights' scales are not along the axis that the kernel reads."""
-    for index, weights in _operands(op, "weight").items():
+    for index, weights in op.operands("weight").items():
         if not (grid := weights.quantization):
             continue
         axis = op.spec.operand(index).channel_axis
@@ -224,7 +220,7 @@ def _bias_has_its_type(op: Operator) -> Iterator[str]:
     allowed = BIAS_TYPES.get(code, ["float32"])
     if op.spec is ops.DEPTHWISE_CONV_2D:
         allowed = allowed[:1]
-    for bias in _operands(op, "bias").values():
+    for bias in op.operands("bias").values():
         if bias.dtype.name not in allowed:
             yield f"a bias of {bias.dtype} meets {code} data"
 
@@ -232,7 +228,7 @@ def _bias_has_its_type(op: Operator) -> Iterator[str]:
 @_rule("bias-scale", "Quantize it at the data's scale times each of the weights' scales.")
 def _bias_has_accumulator_scale(op: Operator) -> Iterator[str]:
     """The bias is not at the scale of the products."""
-    for index, bias in _operands(op, "bias").items():
+    for index, bias in op.operands("bias").items():
         x, w = (op.inputs[i].quantization for i in op.spec.operand(index).accumulates or ())
         if not (x and w):
             continue

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from schemas import dims
-from schemas.errors import Finding, InputError
+from schemas.errors import Finding, choose
 from schemas.graph import Array, Model, Operator
-from schemas.ops.opaque import MOST_AXES, Opaque
+from schemas.ops.opaque import NUMPY_AXES, Opaque
 from schemas.ops.spec import type_code
 
 Limit = tuple[str, str, Callable[[Operator], bool]]  # ops, what they need, whether one has it
@@ -17,7 +17,7 @@ class Target:
     name: str
     types: Mapping[str, list[str]] | None = None  # of each op's data; None takes all of LiteRT
     type_remedy: str = ""
-    max_rank: int = MOST_AXES
+    max_rank: int = NUMPY_AXES
     ranks: Mapping[str, int] = field(default_factory=dict)  # of the ops that take fewer axes
     limits: tuple[Limit, ...] = ()
     is_static: bool = False
@@ -34,9 +34,7 @@ def _by_op(groups: Mapping[str, str]) -> dict[str, list[str]]:
 
 
 def _has_constant_parameters(op: Operator) -> bool:
-    roles = (op.spec.operand(i).role for i in range(len(op.inputs)))
-    pairs = zip(op.inputs, roles, strict=True)
-    return all(x.data is not None for x, role in pairs if role in ("per_axis", "parameter"))
+    return all(x.data is not None for x in op.operands("per_axis", "parameter").values())
 
 
 def _has_single_scales(op: Operator) -> bool:
@@ -48,9 +46,8 @@ def _is_not_hybrid(op: Operator) -> bool:
 
 
 def _has_wide_bias(op: Operator) -> bool:
-    bias = op.inputs[-1]
-    has_bias = op.spec.operand(len(op.inputs) - 1).role == "bias"
-    return not has_bias or op.output.dtype.name != "int16" or bias.dtype.name == "int64"
+    biases = op.operands("bias").values()
+    return op.output.dtype.name != "int16" or all(x.dtype.name == "int64" for x in biases)
 
 
 def _has_short_strides(op: Operator) -> bool:
@@ -184,9 +181,7 @@ TARGETS = {target.name: target for target in (LITERT, MICRO, GPU, ETHOS_U)}
 
 
 def target_named(name: str) -> Target:
-    if not isinstance(name, str) or name not in TARGETS:
-        raise InputError(f"target cannot be {name!r}. Choose from {', '.join(TARGETS)}.")
-    return TARGETS[name]
+    return TARGETS[choose("target", name, TARGETS)]
 
 
 def check_target(model: Model, target: str) -> list[Finding]:
@@ -199,7 +194,7 @@ def check_target(model: Model, target: str) -> list[Finding]:
             "Pin the open dimensions with `input_shapes`.",
         )
         for graph in model.entries()
-        for name, array in zip(graph.input_names, graph.inputs, strict=True)
+        for name, array in graph.named_inputs.items()
         if profile.is_static and not dims.is_static(_allocated(array))
     ]
     has_open_inputs = bool(findings)
@@ -236,12 +231,8 @@ def check_operator(op: Operator, target: Target) -> Iterator[Finding]:
         if not target.takes(name, type_code(x.dtype), type_code(x.dtype, quantized=True)):
             message = f"{target.name} has no {name} for {x.dtype}"
             yield Finding("target-type", op.place, message, target.type_remedy)
-    rank, most = (
-        max(x.rank for x in op.inputs + op.outputs),
-        target.ranks.get(name, target.max_rank),
-    )
-    if rank > most:
-        message = f"{name} takes at most {most} axes on {target.name}, and gets {rank}"
+    if op.rank > (most := target.ranks.get(name, target.max_rank)):
+        message = f"{name} takes at most {most} axes on {target.name}, and gets {op.rank}"
         yield Finding("target-rank", op.place, message, "Merge axes before this node.")
     for names, need, holds in () if is_opaque else target.limits:
         if name in names.split() and not holds(op):

@@ -20,8 +20,8 @@ from ai_edge_litert.interpreter import Interpreter
 
 from converter import convert
 from converter.samples import Sample
-from converter.verification.parts import decibels
 from schemas.graph import Values
+from schemas.sqnr import decibels
 
 PEER = Path(__file__).with_name("peer_quantizer.py")
 

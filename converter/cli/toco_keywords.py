@@ -10,6 +10,7 @@ import numpy as np
 
 from converter.cli.toco_flags import NO_FLEX, REFUSED, WITHOUT_EFFECT
 from converter.importers.interface import Selection
+from converter.importers.shapes import batch_pins
 from converter.sources import TENSORFLOW, TFLITE, Source
 from schemas import ops
 from schemas.errors import InputError
@@ -149,13 +150,7 @@ class Translation:
         self.notes.append(f"With toco's defaults, {name!r} has mean {mean:g} and std {std:g}.")
 
     def _batches(self) -> dict[str, list[int]]:
-        shapes = {
-            name: [self.flags["batch_size"], *[-1] * (array.rank - 1)]
-            for name, array in self._inputs().items()
-            if array.rank and not isinstance(array.shape[0], int)
-        }
-        for name in shapes.keys() & self.selection["input_shapes"]:
-            shapes[name][1:] = self.selection["input_shapes"][name][1:]
+        shapes = batch_pins(next(self.imported.graphs()), self.flags["batch_size"])
         if not shapes:
             self._drop("batch_size", "no input has an open first dimension")
         return shapes
@@ -170,8 +165,7 @@ class Translation:
                 )
 
     def _inputs(self) -> dict[str, Array]:
-        graph = next(self.imported.graphs())
-        return dict(zip(graph.input_names, graph.inputs, strict=True))
+        return next(self.imported.graphs()).named_inputs
 
     def _by_input(self, flag: str) -> dict[str, Any]:
         if flag not in self.flags:

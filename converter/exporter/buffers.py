@@ -6,9 +6,9 @@ from typing import BinaryIO
 
 import numpy as np
 
+from converter.flatbuffer import ALIGNMENT
 from schemas.graph import Values
 
-ALIGNMENT = 16
 LARGEST_FLATBUFFER = 2**31 - 1
 PIECE_BYTES = 2**24
 

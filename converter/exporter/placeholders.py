@@ -57,9 +57,8 @@ def _suits(operators: list[Operator], sizes: Mapping[Symbol, int]) -> bool:
             replace(array, shape=tuple(size or 0 for size in shape))
             for array, shape in zip(op.inputs, shapes, strict=False)
         ]
-        options = {k: v for k, v in op.options.items() if k != "fused_activation_function"}
         try:
-            op.spec.infer(*operands, **options)
+            op.spec.shapes(operands, op.options)
         except (InvalidOperands, Inexpressible):
             return False
     return True

@@ -6,9 +6,8 @@ from converter.flatbuffer import MIN_RUNTIME
 from schemas.graph import Model, Operator
 from schemas.ops.opaque import Opaque
 from schemas.ops.spec import TABLE
-from schemas.ops.versions import version_of
+from schemas.ops.versions import Runtime, parse_runtime, version_of
 
-Runtime = tuple[int, ...]
 OLDEST, NEWEST = "1.5", "2.22"  # of the runtimes that brought an op or a version
 # For builtins without a row, in the form of a row's `versions`.
 VERSIONS = {
@@ -33,9 +32,9 @@ VERSIONS = {
 def min_runtime_version(model: Model) -> str:
     """An op that we know nothing of needs what its source file said, or else the newest runtime."""
     stated = re.match(rb"\d{1,9}(\.\d{1,9})+", model.metadata.get(MIN_RUNTIME, b""))
-    unknown = _parsed(stated[0].decode() if stated else NEWEST)
+    unknown = parse_runtime(stated[0].decode() if stated else NEWEST)
     needs = (runtime or unknown for op in model.operators() for runtime in _needs(op))
-    return ".".join(map(str, max(needs, default=_parsed(OLDEST))))
+    return ".".join(map(str, max(needs, default=parse_runtime(OLDEST))))
 
 
 def _needs(op: Operator) -> list[Runtime | None]:
@@ -45,9 +44,5 @@ def _needs(op: Operator) -> list[Runtime | None]:
         name = op.stored.builtin
         versions = TABLE[name].versions if name in TABLE else VERSIONS.get(name, "")
         found = re.search(rf"\b{op.stored.version} ([\d.]+)(;|$)", versions)
-        needs.append(_parsed(found[1]) if found else None)
+        needs.append(parse_runtime(found[1]) if found else None)
     return needs
-
-
-def _parsed(runtime: str) -> Runtime:
-    return (*map(int, runtime.split(".")), 0)[:3]

@@ -11,10 +11,11 @@ from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import DTypeLike
 
 from converter.exporter.archive import relocated
-from converter.exporter.buffers import ALIGNMENT, Buffers, nibbles
+from converter.exporter.buffers import Buffers, nibbles
 from converter.exporter.placeholders import placeholder_sizes
 from converter.exporter.runtime import min_runtime_version
 from converter.flatbuffer import (
+    ALIGNMENT,
     ENUM_FIELDS,
     IDENTIFIER,
     MIN_RUNTIME,
@@ -136,7 +137,7 @@ class _Writer:
 
     def tensor(self, array: Array, name: str, sizes: dict[dims.Dim, int]) -> int:
         grid, shape = array.quantization, array.shape
-        signature = [dim if isinstance(dim, int) else -1 for dim in shape]
+        signature = list(dims.open_as(-1, shape))
         if array.stored:
             table = copy.copy(array.stored.table)
             table.name, table.shape = name, list(map(abs, signature))

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from converter.flatbuffer import ALIGNMENT
 from converter.importers.tflite import read_model
 
-ALIGNMENT, BYTES_PER_LINE = 16, 16
+BYTES_PER_LINE = 16
 # The methods of MicroMutableOpResolver, without "Add". Most are the op's name in another case.
 METHODS = """
 Abs Add AddN ArgMax ArgMin AssignVariable AveragePool2D BatchMatMul BatchToSpaceNd BroadcastArgs

@@ -72,15 +72,6 @@ def python_value(array: Array, name: str) -> Any:
     return array.value.tolist()
 
 
-def unary(function: Callable[[Array], Array], x: Array) -> Array:
-    """Gives a function from a table the signature of a lowering."""
-    return function(x)
-
-
-def binary(function: Callable[[Array, Array], Array], x: Array, y: Array) -> Array:
-    return function(x, y)
-
-
 def choice(name: str, value: str, *supported: str) -> str:
     if value not in supported:
         raise Inexpressible(f"{name} {value!r} is not supported")

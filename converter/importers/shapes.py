@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Mapping, Sequence
 
 from schemas import builder as b
-from schemas import limits
+from schemas import dims, limits
 from schemas.errors import InputError
-from schemas.graph import FLOAT32, Array
+from schemas.graph import FLOAT32, Array, Graph
 
 Sizes = Sequence[Hashable]  # ints, labels that open dimensions share, and None for unrelated ones
 
@@ -32,6 +32,15 @@ def pinned(name: str, sizes: Sizes | None, shapes: Mapping[str, Sequence[int | N
             )
     merged = [size if pin is None else int(pin) for pin, size in zip(pins, sizes, strict=True)]
     return _bounded(name, merged)
+
+
+def batch_pins(graph: Graph, size: int = 1) -> dict[str, list[int]]:
+    """The `input_shapes` that pin each open first dimension."""
+    return {
+        name: [size, *dims.open_as(-1, x.shape[1:])]
+        for name, x in graph.named_inputs.items()
+        if not dims.is_static(x.shape[:1])
+    }
 
 
 def _bounded(name: str, sizes: Sizes) -> Sizes:

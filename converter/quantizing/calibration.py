@@ -63,7 +63,7 @@ class LiteRtProbe:
         self, path: Path, graph: Graph, indices: list[int], request: str, rest: tuple[Any, ...]
     ) -> Iterator[Sample]:
         def read(index: int) -> Sample:
-            sample, ports = self.samples[index], zip(graph.input_names, graph.inputs, strict=True)
+            sample, ports = self.samples[index], graph.named_inputs.items()
             return {name: np.asarray(sample[name], array.dtype, "C") for name, array in ports}
 
         if not indices:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from converter.reporting.text import printable
+from schemas import dims
 from schemas.graph import Array, Graph, Model, Operator
 
 # In a label, a backslash starts an escape such as \N, and an ampersand an entity.
@@ -36,7 +37,7 @@ def _statements(graph: Graph, prefix: str) -> Iterator[str]:
 
 
 def _array_facts(array: Array) -> Iterator[str]:
-    sizes = (str(size) if isinstance(size, int) else "?" for size in array.shape)
+    sizes = map(str, dims.open_as("?", array.shape))
     yield f"{array.dtype} [{', '.join(sizes)}]"
     if (grid := array.quantization) and len(grid.scales) > 1:
         yield f"{len(grid.scales)} scales on axis {grid.axis}"

@@ -11,6 +11,7 @@ from pathlib import Path
 from converter.api import ConversionWarning, convert
 from converter.exporter import min_runtime_version
 from converter.importers.interface import Selection
+from converter.importers.shapes import batch_pins
 from converter.importers.tflite import import_tflite, read_model
 from converter.reporting.report import Signature, count_ops, signatures_of
 from converter.reporting.text import laid_out, model_sections, size
@@ -111,11 +112,7 @@ def _pinned(file: Path, shapes: Shapes) -> Model:
 def _macs(file: Path, model: Model, shapes: Shapes) -> tuple[int | None, list[str]]:
     """Of one run of the first signature, and what the figure leaves out."""
     key, entry = next(iter(model.signatures.items()))
-    batched = {
-        name: [1, *(dim if isinstance(dim, int) else -1 for dim in x.shape[1:])]
-        for name, x in zip(entry.input_names, entry.inputs, strict=True)
-        if x.shape and not isinstance(x.shape[0], int)
-    }
+    batched = batch_pins(entry)
     unknown = ["MACs depend on open dimensions. Pin those of the inputs with --input-shape."]
     try:
         entry = _pinned(file, {**shapes, **batched}).signatures[key] if batched else entry

@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 
 from converter.verification.results import Verification
+from schemas import dims
 from schemas.errors import Finding
 from schemas.graph import Array, Model
 
@@ -23,7 +24,7 @@ class Port:
 
     @classmethod
     def of(cls, name: str, array: Array) -> Port:
-        shape = tuple(dim if isinstance(dim, int) else -1 for dim in array.shape)
+        shape = dims.open_as(-1, array.shape)
         grid = array.quantization
         return cls(name, array.dtype.name, shape, *((grid.scale, grid.zero_point) if grid else ()))
 

@@ -18,9 +18,10 @@ from converter.runtimes.child import PYTHON, QUOTED_BYTES, RuntimeFailure
 from schemas import dims
 from schemas.errors import Finding
 from schemas.graph import Array, Model, Values
+from schemas.limits import MOST_RUN_SECONDS
 
 ACCELERATOR = "ethos-u55-128"
-SAMPLES, MOST_SECONDS = 2, 600
+SAMPLES = 2
 SPARE_ARENA, LARGEST_ARENA = 2**22, 2**31 - 1  # too small an arena crashes tflite-micro
 CLOSE_STEPS, CLOSE_SHARE = 2, 1e-3  # of a grid, and of a float output's largest value
 WRONG_SHARE = 0.25  # rounding does not explain a difference of this much of the output's norm
@@ -52,7 +53,7 @@ def _run_micro(path: Path, model: Model) -> TargetRun:
     entry, random = next(model.graphs()), np.random.default_rng(0)
     samples = [[_seeded(x, random) for x in entry.inputs] for _ in range(SAMPLES)]
     computed = [*entry.inputs, *(y for op in model.operators() for y in op.outputs)]
-    room = SPARE_ARENA + 16 * sum(dims.nominal_size(_shape(x)) for x in computed)
+    room = SPARE_ARENA + 16 * sum(dims.nominal_size(dims.open_as(1, x.shape)) for x in computed)
     script = Path(__file__).with_name("micro.py")
     done = _python(script, path, min(room, LARGEST_ARENA), given=pickle.dumps(samples))
     total = re.search(rb"Arena allocation total (\d+)", done.stderr)
@@ -89,16 +90,14 @@ def _compare(name: str, y: Array, found: Values, wanted: Values) -> list[Finding
     ]
 
 
-def _shape(x: Array) -> list[int]:
-    return [dim if isinstance(dim, int) else 1 for dim in x.shape]
-
-
 def _seeded(x: Array, random: np.random.Generator) -> Values:
     if grid := x.quantization:
-        values = random.integers(grid.storage_min, grid.storage_max + 1, _shape(x))
+        values = random.integers(grid.storage_min, grid.storage_max + 1, dims.open_as(1, x.shape))
         return np.asarray(values, x.dtype)
     # Plain integers may be indices, so they stay small.
-    return np.asarray(random.random(_shape(x)) * (1 if x.dtype.kind == "f" else 2), x.dtype)
+    return np.asarray(
+        random.random(dims.open_as(1, x.shape)) * (1 if x.dtype.kind == "f" else 2), x.dtype
+    )
 
 
 def _compile_with_vela(path: Path, model: Model) -> TargetRun:
@@ -134,9 +133,9 @@ def _ops_on_cpu(path: Path) -> list[tuple[str, str]]:
 def _python(*arguments: object, given: bytes = b"") -> subprocess.CompletedProcess[bytes]:
     command = [*PYTHON, *map(str, arguments)]
     try:
-        done = subprocess.run(command, input=given, capture_output=True, timeout=MOST_SECONDS)
+        done = subprocess.run(command, input=given, capture_output=True, timeout=MOST_RUN_SECONDS)
     except subprocess.TimeoutExpired:
-        raise RuntimeFailure(f"it did not finish in {MOST_SECONDS} seconds") from None
+        raise RuntimeFailure(f"it did not finish in {MOST_RUN_SECONDS} seconds") from None
     if done.returncode:
         raise RuntimeFailure(_last_words(done))
     return done

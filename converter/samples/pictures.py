@@ -8,11 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from converter.samples.sample import Port, Reader, Remarks, Sample
-from schemas.errors import InputError
+from schemas.errors import InputError, choose
 
 SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-CHOICES = {"resize": ("stretch", "crop", "letterbox"), "channel_order": ("rgb", "bgr")}
 LETTERBOX_GREY = "rgb(114, 114, 114)"  # What YOLO detectors are trained with.
 
 
@@ -26,9 +25,8 @@ class Pictures:
     channel_order: str = "rgb"
 
     def __post_init__(self) -> None:
-        for option, choices in CHOICES.items():
-            if (given := getattr(self, option)) not in choices:
-                raise InputError(f"{option} cannot be {given!r}. Choose from {', '.join(choices)}")
+        choose("resize", self.resize, ("stretch", "crop", "letterbox"))
+        choose("channel_order", self.channel_order, ("rgb", "bgr"))
 
     @property
     def scales_pixels(self) -> bool:

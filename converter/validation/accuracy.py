@@ -9,7 +9,7 @@ from converter.importers.tflite.tensors import is_quantized
 from converter.runtimes import RuntimeFailure
 from converter.validation.catalogue import finding
 from converter.validation.options import DEFAULT_MIN_SQNR, Accuracy
-from converter.validation.pairing import fits, inputs_of, is_channels_last, outputs_of, pair
+from converter.validation.pairing import fits, is_channels_last, pair
 from converter.validation.references import Truth
 from converter.validation.running import as_finding, loaded, run_once
 from converter.verification import How, OutputFigures, Verification
@@ -22,7 +22,7 @@ from converter.verification.comparison import (
     Comparison,
 )
 from converter.verification.outputs import describe
-from converter.verification.runs import Signature
+from converter.verification.runs import Runner
 from converter.verification.verifier import XNNPACK, has_float16
 from schemas.errors import Finding, InputError, VerificationError
 from schemas.graph import Array, Graph, Model, Values
@@ -49,8 +49,8 @@ class Audit:
                 for position, key in enumerate(cases):
                     first = None if position else next(iter(self.model.signatures))
                     if twin := key if key in self.model.signatures else first:
-                        signature = Signature(child, twin, self.model.signatures[twin], How())
-                        self._compare(signature, self.truth.model.signatures[key], cases[key])
+                        runner = Runner(child, twin, self.model.signatures[twin], How())
+                        self._compare(runner, self.truth.model.signatures[key], cases[key])
                     else:
                         self._add("ports", f"signature {key!r}", "the file lacks it")
         except RuntimeFailure as error:
@@ -79,16 +79,16 @@ class Audit:
                 self.notes.append(f"The source's {side} {name!r} was taken to be {pairs[name]!r}.")
         return pairs
 
-    def _compare(self, signature: Signature, source: Graph, cases: list[Case]) -> None:
-        given, taken = inputs_of(source), inputs_of(signature.graph)
-        wanted, made = outputs_of(source), outputs_of(signature.graph)
+    def _compare(self, runner: Runner, source: Graph, cases: list[Case]) -> None:
+        given, taken = source.named_inputs, runner.graph.named_inputs
+        wanted, made = source.named_outputs, runner.graph.named_outputs
         inputs, outputs = self._pair("input", given, taken), self._pair("output", wanted, made)
         for name in taken.keys() - inputs.values():
             self._add("ports", f"input {name!r}", "the source has nothing to feed it with")
         if not len(inputs) == len(given) == len(taken):
             return
         comparisons = {
-            name: Comparison(describe(signature.key, name, wanted[name]), XNNPACK, self.tolerance)
+            name: Comparison(describe(runner.key, name, wanted[name]), XNNPACK, self.tolerance)
             for name in outputs
         }
         for read_sample, read_expected in cases:
@@ -102,7 +102,7 @@ class Audit:
                     shape = list(fed[twin].shape)
                     self._add("ports", f"input {name!r}", f"{shape} does not fit {taken[twin]}")
                     return
-            results = run_once(signature, fed)
+            results = run_once(runner, fed)
             for name, comparison in list(comparisons.items()):
                 right = _real(expected[name], wanted[name])
                 actual = results[outputs[name]]

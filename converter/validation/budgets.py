@@ -7,6 +7,7 @@ from converter.validation.catalogue import finding
 from converter.validation.options import Budgets
 from schemas.errors import Finding
 from schemas.graph import Model
+from schemas.ops.versions import parse_runtime
 from schemas.targets import target_named
 
 FILE = "the file"
@@ -34,6 +35,5 @@ def check_flatbuffer_size(size: int, target: str) -> Iterator[Finding]:
 
 def check_runtime(rule: str, model: Model, newest: str) -> Iterator[Finding]:
     needed = min_runtime_version(model)
-    ours, limit = ((*map(int, text.split(".")), 0)[:3] for text in (needed, newest))
-    if ours > limit:
+    if parse_runtime(needed) > parse_runtime(newest):
         yield finding(rule, FILE, f"it needs runtime {needed}, which is newer than {newest}")

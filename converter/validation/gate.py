@@ -18,7 +18,6 @@ from converter.validation.baseline import check_baseline
 from converter.validation.budgets import FILE, check_budgets, check_flatbuffer_size
 from converter.validation.catalogue import finding
 from converter.validation.options import Gate
-from converter.validation.pairing import inputs_of
 from converter.validation.references import open_for, source_truth, stored_truth
 from converter.validation.report import FileReport, ValidationReport
 from converter.validation.running import check_runs
@@ -96,7 +95,7 @@ def _run(
     with ExitStack() as stack:
         samples: Samples | None = None
         if data.samples is not None and accuracy.against is None:
-            ports = inputs_of(next(model.graphs()))
+            ports = next(model.graphs()).named_inputs
             samples = stack.enter_context(open_for(ports, data.samples, data, "samples"))
         enough = islice(samples or (), 1 if accuracy.is_wanted else 16)
         faults = check_runs(path, model, list(enough), notes)

@@ -1,14 +1,12 @@
 """The keywords of `validate()` in groups, checked before any file is read."""
 
-import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
 
-from converter.options import Data, choose
-from schemas.errors import InputError
+from converter.options import Data, check_min_sqnr, check_runtime_version
+from schemas.errors import InputError, choose
 from schemas.targets import TARGETS
 
 DEFAULT_MIN_SQNR = 10.0
@@ -33,8 +31,7 @@ class Accuracy:
             raise InputError("`min_sqnr` and `min_agreement` need `against` or `expected`.")
         if self.input_shapes and self.against is None:
             raise InputError("`input_shapes` pins the source's inputs. Add `against`.")
-        if not math.isfinite(self.min_sqnr or 0):
-            raise InputError(f"min_sqnr cannot be {self.min_sqnr}. Give a number of decibels.")
+        check_min_sqnr(self.min_sqnr)
         if not 0 <= (self.min_agreement or 0) <= 1:
             raise InputError(f"min_agreement cannot be {self.min_agreement}. Give 0 to 1.")
 
@@ -47,11 +44,7 @@ class Budgets:
     integer_only: bool = False
 
     def __post_init__(self) -> None:
-        version = self.max_runtime_version
-        if version is not None and not (
-            isinstance(version, str) and re.fullmatch(r"\d+\.\d+(\.\d+)?", version)
-        ):
-            raise InputError(f"max_runtime_version cannot be {version!r}. Give one like '2.14'.")
+        check_runtime_version(self.max_runtime_version)
 
 
 @dataclass(frozen=True)

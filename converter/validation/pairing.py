@@ -4,19 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from schemas.graph import Array, Graph
+from schemas.graph import Array
 
 DECORATION = re.compile(r"^serving_default_|:0$|[^a-z0-9]")
 
 Shape = Sequence[Any]  # whatever is no int is open
-
-
-def inputs_of(graph: Graph) -> dict[str, Array]:
-    return dict(zip(graph.input_names, graph.inputs, strict=True))
-
-
-def outputs_of(graph: Graph) -> dict[str, Array]:
-    return dict(zip(graph.output_names, graph.outputs, strict=True))
 
 
 def fits(one: Shape, other: Shape) -> bool:

@@ -11,7 +11,7 @@ from converter.options import Data
 from converter.samples import Pictures, Port, Samples, open_samples
 from converter.sources import Source
 from converter.validation.options import Accuracy
-from converter.validation.pairing import fits, inputs_of, is_channels_last, outputs_of, pair
+from converter.validation.pairing import fits, is_channels_last, pair
 from converter.verification import Verifier
 from converter.verification.answers import Answers
 from graph_transforms.quantize.settle import has_roundings
@@ -31,11 +31,7 @@ class Truth(NamedTuple):
 def open_for(ports: Mapping[str, Array], given: object, data: Data, what: str) -> Iterator[Samples]:
     """In the layout of a file's own ports, with real values for those that are quantized."""
     wanted = [
-        Port(
-            name,
-            tuple(dim if isinstance(dim, int) else None for dim in x.shape),
-            FLOAT32 if x.quantization else x.dtype,
-        )
+        Port(name, dims.open_as(None, x.shape), FLOAT32 if x.quantization else x.dtype)
         for name, x in ports.items()
     ]
     pictures = data.pictures if what == "samples" else Pictures()
@@ -46,7 +42,7 @@ def open_for(ports: Mapping[str, Array], given: object, data: Data, what: str) -
 @contextmanager
 def stored_truth(model: Model, samples: Samples, accuracy: Accuracy, data: Data) -> Iterator[Truth]:
     key, graph = next(iter(model.signatures.items()))
-    with open_for(outputs_of(graph), accuracy.expected, data, "expected") as outputs:
+    with open_for(graph.named_outputs, accuracy.expected, data, "expected") as outputs:
         if len(outputs) != len(samples):
             raise InputError(
                 f"`expected` has {len(outputs)} entries and `samples` has {len(samples)}. "
@@ -95,7 +91,7 @@ def _load(source: Source) -> Imported:
 
 def _pins(source: Graph, file: Graph) -> dict[str, list[int]]:
     """The sizes that are open in the source and fixed in the file."""
-    ours, theirs, pins = inputs_of(source), inputs_of(file), {}
+    ours, theirs, pins = source.named_inputs, file.named_inputs, {}
     for name, twin in pair(ours, theirs).items():
         wanted, shape = ours[name].shape, theirs[twin].shape
         if is_channels_last(wanted, shape):

@@ -1,6 +1,5 @@
 """Runs a file from any tool in a child process, on XNNPACK and on the builtin kernels."""
 
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,14 +9,12 @@ from converter.samples import Sample
 from converter.validation.catalogue import finding
 from converter.verification import How, seeded_samples
 from converter.verification.litert import may_have_state
-from converter.verification.runs import Signature
+from converter.verification.runs import Runner
 from converter.verification.seeds import RECIPES
 from converter.verification.verifier import BUILTIN, BUILTIN_MACS, XNNPACK
-from schemas import dims
+from schemas import dims, limits
 from schemas.errors import Finding
 from schemas.graph import Model
-
-MOST_SECONDS = 600  # for one sample, so that an endless loop cannot hold a CI job
 
 
 @contextmanager
@@ -29,14 +26,12 @@ def loaded(path: Path, model: Model, runtime: str) -> Iterator[Child]:
         yield child
 
 
-def run_once(signature: Signature, sample: Sample) -> Sample:
+def run_once(runner: Runner, sample: Sample) -> Sample:
     """The outputs as the file gives them."""
-    watchdog = threading.Timer(MOST_SECONDS, signature.child.kill)
-    watchdog.start()
     try:
-        return signature.invoke(sample)
-    finally:
-        watchdog.cancel()
+        return runner.invoke(sample)
+    except limits.LimitError:
+        raise Crashed(f"one run took over {limits.MOST_RUN_SECONDS} seconds") from None
 
 
 def as_finding(runtime: str, error: RuntimeFailure) -> Finding:
@@ -53,18 +48,16 @@ def check_runs(
         try:
             with loaded(path, model, runtime) as child:
                 for position, (key, graph) in enumerate(model.signatures.items()):
-                    signature = Signature(child, key, graph, How())
-                    findings += _try(runtime, signature, () if position else given, notes)
+                    runner = Runner(child, key, graph, How())
+                    findings += _try(runtime, runner, () if position else given, notes)
         except RuntimeFailure as error:
             findings.append(as_finding(runtime, error))
     return findings
 
 
-def _try(
-    runtime: str, signature: Signature, given: Sequence[Sample], notes: list[str]
-) -> list[Finding]:
-    graph, place = signature.graph, f"signature {signature.key!r}"
-    signature.allocate(None)
+def _try(runtime: str, runner: Runner, given: Sequence[Sample], notes: list[str]) -> list[Finding]:
+    graph, place = runner.graph, f"signature {runner.key!r}"
+    runner.allocate(None)
     if any(x.dtype.kind not in "biuf" for x in graph.inputs + graph.outputs):
         notes.append(f"The {place} was loaded but not run, as a port holds no real numbers.")
         return []
@@ -73,11 +66,11 @@ def _try(
     for samples in [given] if given else seeded:
         try:
             for sample in samples if runtime == XNNPACK else samples[:1]:
-                if runtime == BUILTIN and signature.macs(sample) > BUILTIN_MACS:
-                    signature.allocate(sample)
+                if runtime == BUILTIN and runner.macs(sample) > BUILTIN_MACS:
+                    runner.allocate(sample)
                     notes.append(f"The {BUILTIN} loaded {place}, which is too slow to run on them.")
                 else:
-                    run_once(signature, sample)
+                    run_once(runner, sample)
             return []
         except Crashed:
             raise

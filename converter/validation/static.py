@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from converter.flatbuffer import ALIGNMENT
 from converter.importers.tflite.options import options_of
 from converter.importers.tflite.tensors import may_lack_rank
 from converter.validation.catalogue import finding
@@ -17,7 +18,6 @@ from schemas.ops.spec import ACTIVATION_BOUNDS, TABLE
 from schemas.ops.versions import version_of
 from schemas.rules import check_quantization
 
-ALIGNMENT = 16
 RESIZE_FLAGS = ("align_corners", "half_pixel_centers")
 FINEST_SOFTMAX_STEP = 2.0**-26  # of beta times the input's scale
 
@@ -60,14 +60,12 @@ def _as_stored(op: Operator) -> Faults:
 def _declarations(op: Operator) -> Faults:
     if op.stored and op.stored.version < (needed := version_of(op).number):
         yield "op-version", f"it declares version {op.stored.version}, and needs {needed}"
-    if (rank := max(x.rank for x in op.inputs + op.outputs)) > op.spec.max_rank:
-        yield "rank", f"it has {rank} axes, and {op.spec.max_rank} are safe"
+    if op.rank > op.spec.max_rank:
+        yield "rank", f"it has {op.rank} axes, and {op.spec.max_rank} are safe"
     is_known = all(dims.is_static(x.shape) and not may_lack_rank(x) for x in op.inputs + op.outputs)
     if is_known and not op.subgraphs:
-        options = {k: v for k, v in op.options.items() if k != "fused_activation_function"}
-        shapes = op.spec.infer(*(replace(x, producer=None) for x in op.inputs), **options)
-        listed = shapes if isinstance(shapes, list) else [shapes]
-        for result, shape in zip(op.outputs, listed, strict=True):
+        shapes = op.spec.shapes((replace(x, producer=None) for x in op.inputs), op.options)
+        for result, shape in zip(op.outputs, shapes, strict=True):
             if all(isinstance(size, int) for size in shape) and tuple(shape) != result.shape:
                 yield "result-shape", f"it gives {list(shape)}, but the file says {result}"
 

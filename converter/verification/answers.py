@@ -11,21 +11,21 @@ import numpy as np
 
 from converter.runtimes import Child, RuntimeFailure
 from converter.samples import Sample
+from converter.samples.sample import Reader
 from converter.verification.references import Reference
 from converter.verification.seeds import RECIPES, seeded_samples
 from schemas.errors import InputError
 from schemas.graph import Graph, Model
 from schemas.ops.control import ENDLESS
 
-Stored = Callable[[], Sample]
-Case = tuple[Stored, Stored]  # inputs, and the reference's outputs
+Case = tuple[Reader, Reader]  # inputs, and the reference's outputs
 
 
 class Spool:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
 
-    def store(self, sample: Sample) -> Stored:
+    def store(self, sample: Sample) -> Reader:
         start = self._file.seek(0, os.SEEK_END)
         pickle.dump(sample, self._file, pickle.HIGHEST_PROTOCOL)
         return partial(self._load, start)
@@ -45,7 +45,7 @@ class Answers:
 
 
 def collect(
-    reference: Reference, child: Child, spool: Spool, model: Model, given: list[Stored]
+    reference: Reference, child: Child, spool: Spool, model: Model, given: list[Reader]
 ) -> Answers:
     """Given samples are for the first signature. The others get seeded ones."""
     answers = Answers(reference.name)
@@ -74,7 +74,7 @@ def collect(
     return answers
 
 
-def _given_cases(run: Callable[[Sample], Sample], spool: Spool, given: list[Stored]) -> list[Case]:
+def _given_cases(run: Callable[[Sample], Sample], spool: Spool, given: list[Reader]) -> list[Case]:
     cases = []
     for number, sample in enumerate(given, 1):
         try:

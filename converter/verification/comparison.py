@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from converter.verification.outputs import Output
-from converter.verification.parts import Energies, decibels
+from converter.verification.parts import Energies
 from converter.verification.results import OutputFigures
 from schemas.errors import VerificationError
 from schemas.graph import Values
+from schemas.sqnr import HUGE, decibels
 
 TOLERANCE, FLOAT16_TOLERANCE = 1e-3, 2e-2  # as shares of the output's largest value
 ROUNDING_NOISE = 1e-6  # what two float32 sigmoids may differ by, however small their results
-HUGE = 1e30  # kernels clamp infinity to the largest float, so all beyond this count as equal
 TOLERATED_FLIPS = 1e-3
 POOR_DB, BROKEN_DB, POOR_EQUAL_SHARE = 15.0, 3.0, 0.9
 

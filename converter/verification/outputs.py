@@ -1,10 +1,10 @@
 """What the imported graph tells of the meaning of an output."""
 
-import itertools
 from typing import NamedTuple
 
 from schemas import dims, ops
 from schemas.graph import Array, size_origins, upstream
+from schemas.sqnr import seams_of
 
 NARROWEST_VECTOR = 32
 
@@ -25,7 +25,7 @@ class Output(NamedTuple):
 
 def describe(signature: str, name: str, array: Array) -> Output:
     varies = any(symbol.origin for dim in array.shape for symbol in dims.symbols_in(dim))
-    output = Output(signature, name, _is_scores(array), varies, _seams(array), _is_random(array))
+    output = Output(signature, name, _is_scores(array), varies, seams_of(array), _is_random(array))
     return output._replace(is_vectors=_is_vectors(array) and not output.seams)
 
 
@@ -48,16 +48,3 @@ def _is_scores(array: Array) -> bool:
     while (op := array.producer) and op.spec in passing:
         array = op.inputs[0]
     return op is not None and op.spec in (ops.SOFTMAX, ops.LOG_SOFTMAX, ops.FULLY_CONNECTED)
-
-
-def _seams(array: Array) -> dict[int, list[int]]:
-    axes = list(range(array.rank))
-    while (op := array.made_by(ops.TRANSPOSE)) and (order := op.inputs[1].data) is not None:
-        array, axes = op.inputs[0], [int(order[axis]) for axis in axes]
-    if not (op := array.made_by(ops.CONCATENATION)):
-        return {}
-    axis = op.options["axis"] % array.rank
-    lengths = [size for part in op.inputs if isinstance(size := part.shape[axis], int)]
-    if len(lengths) < len(op.inputs):
-        return {}
-    return {axes.index(axis): list(itertools.accumulate(lengths[:-1]))}

@@ -1,15 +1,14 @@
 """Signal and noise along each axis of an output, to find a part that its overall SQNR hides."""
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from schemas.graph import Values
+from schemas.sqnr import decibels
 
 LOST_DB = 12.0
-EXTREME_DB = 150.0  # stands for infinity, which JSON lacks
 # Without a seam, a part is a good share of an axis, and set apart by a gap in magnitude.
 LEAST_GAP, LEAST_SHARE, LEAST_VALUES_PER_INDEX = 8.0, 1 / 8, 8
 RANGES_NAMED = 6
@@ -19,12 +18,6 @@ class Part(NamedTuple):
     axis: int
     indices: str
     sqnr_db: float
-
-
-def decibels(signal: float, noise: float) -> float:
-    if not (signal and noise):
-        return -EXTREME_DB if noise else EXTREME_DB
-    return min(max(10 * (math.log10(signal) - math.log10(noise)), -EXTREME_DB), EXTREME_DB)
 
 
 class Energies:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 from converter.importers.interface import Selection
 from converter.runtimes import Child, Crashed, RuntimeFailure
 from converter.samples import Sample
+from schemas import dims
 from schemas.graph import Model
 from schemas.interpreter import run_graph
 from schemas.ops.suppression import NON_MAX_SUPPRESSION_V4
@@ -48,13 +49,10 @@ class OnnxReference:
                 self._load_whole(child)
                 return
             graph = next(model.graphs())
-            ports = dict(zip(graph.input_names, graph.inputs, strict=True))
+            ports = graph.named_inputs
             self._part = {name: x.dtype.name for name, x in ports.items()}, graph.output_names[:]
             if self._is_whole and self._is_pinned:
-                shapes = {
-                    name: [dim if isinstance(dim, int) else None for dim in array.shape]
-                    for name, array in ports.items()
-                }
+                shapes = {name: dims.open_as(None, x.shape) for name, x in ports.items()}
                 self._is_whole = child.call("takes", shapes)
             if not self._is_whole:  # only the import knows a cut's types
                 child.call("load_onnx_part", *self._location(), *self._part)

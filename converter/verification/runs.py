@@ -9,14 +9,13 @@ from converter.samples import Sample
 from converter.verification.results import How
 from converter.verification.seeds import size_of
 from schemas import dims
+from schemas.builder.arrange import TO_NCHW, TO_NHWC
 from schemas.errors import InputError
 from schemas.graph import Array, Graph, Values
 
-TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
-
 
 @dataclass(frozen=True)
-class Signature:
+class Runner:
     child: Child
     key: str
     graph: Graph
@@ -24,7 +23,9 @@ class Signature:
 
     def allocate(self, sample: Sample | None) -> None:
         """Without a sample, only fixed sizes are known to be valid."""
-        shapes: dict[str, dims.Shape] = {name: x.shape for name, x in self._ports().items()}
+        shapes: dict[str, dims.Shape] = {
+            name: x.shape for name, x in self.graph.named_inputs.items()
+        }
         if sample is not None:
             shapes = {name: self._laid_out(name, sample[name]).shape for name in shapes}
         if all(map(dims.is_static, shapes.values())):
@@ -33,14 +34,14 @@ class Signature:
     def invoke(self, sample: Sample) -> Sample:
         inputs = {
             name: _encoded(name, self._laid_out(name, sample[name]), array)
-            for name, array in self._ports().items()
+            for name, array in self.graph.named_inputs.items()
         }
         outputs: Sample = self.child.call("run", self.key, inputs)
         return outputs
 
     def run(self, sample: Sample, expected: Sample) -> Sample:
         outputs = self.invoke(sample)
-        for name, array in zip(self.graph.output_names, self.graph.outputs, strict=True):
+        for name, array in self.graph.named_outputs.items():
             if array.quantization and expected[name].dtype.kind == "f":
                 outputs[name] = array.quantization.dequantize(outputs[name])
             if name in self.how.nhwc and outputs[name].ndim == len(TO_NCHW):
@@ -50,14 +51,11 @@ class Signature:
     def macs(self, sample: Sample) -> int:
         sizes = {
             symbol: size
-            for name, array in self._ports().items()
+            for name, array in self.graph.named_inputs.items()
             for dim, size in zip(array.shape, self._laid_out(name, sample[name]).shape, strict=True)
             if isinstance(symbol := dims.as_atom(dim), dims.Symbol)
         }
         return sum(size_of(op.spec.macs(op), sizes) for op in self.graph.operators())
-
-    def _ports(self) -> dict[str, Array]:
-        return dict(zip(self.graph.input_names, self.graph.inputs, strict=True))
 
     def _laid_out(self, name: str, values: Values) -> Values:
         return values.transpose(TO_NHWC) if name in self.how.nhwc else values

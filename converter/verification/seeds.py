@@ -9,6 +9,7 @@ from converter.samples import Sample
 from schemas import dims, ops
 from schemas.graph import Array, Graph, Operator, Values
 from schemas.limits import MOST_SEEDED_ELEMENTS, within
+from schemas.ops.spec import PARAMETER_ROLES
 from schemas.quantization import MinMax
 
 MOST_ELEMENTS = 2**22  # open sizes shrink until each input is within this
@@ -41,7 +42,7 @@ def seeded_samples(graph: Graph, recipe: Recipe = RECIPES[0]) -> list[Sample]:
         remedy = "Give `samples` or smaller `input_shapes`, or turn `verify` off."
         within(total, MOST_SEEDED_ELEMENTS, "elements in seeded inputs", remedy)
         sample = {}
-        for name, array in zip(graph.input_names, graph.inputs, strict=True):
+        for name, array in graph.named_inputs.items():
             shape = tuple(size_of(dim, sizes) for dim in array.shape)
             values = _draw(random, name, array, shape, limits.get(array), recipe)
             sample[name] = np.asarray(values, array.dtype)
@@ -136,7 +137,7 @@ def _index_limits(operators: list[Operator], sizes: dict[dims.Symbol, int]) -> d
             role, found = op.spec.operand(position).role, []
             if table := _indexed(op, position):
                 found = [max(size_of(dim, sizes), 1) for dim in table]
-            elif role in ("axes", "per_axis", "parameter"):
+            elif role in PARAMETER_ROLES:
                 found = [0]
             elif role == "data" and op.spec is not ops.SHAPE and array.dtype.kind in "iu":
                 found = passed_on

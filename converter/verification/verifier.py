@@ -12,13 +12,14 @@ import numpy as np
 
 from converter.runtimes import Child, RuntimeFailure
 from converter.samples import Sample, Samples
-from converter.verification.answers import Answers, Case, Spool, Stored, collect
+from converter.samples.sample import Reader
+from converter.verification.answers import Answers, Case, Spool, collect
 from converter.verification.comparison import FLOAT16_TOLERANCE, REPORT_IT, TOLERANCE, Comparison
 from converter.verification.litert import WrittenGraphReference, may_have_state
 from converter.verification.outputs import describe
 from converter.verification.references import GraphReference, Reference, Unavailable
 from converter.verification.results import How, Verification
-from converter.verification.runs import Signature
+from converter.verification.runs import Runner
 from converter.verification.seeds import RECIPES
 from schemas.errors import VerificationError
 from schemas.graph import Model, Values
@@ -62,7 +63,7 @@ class Verifier:
         given = [self._spool.store(sample) for sample in samples or ()]
         self._origin = origin if given else "seeded inputs"
         self._outputs = {
-            key: [describe(key, *port) for port in zip(g.output_names, g.outputs, strict=True)]
+            key: [describe(key, *port) for port in g.named_outputs.items()]
             for key, g in model.signatures.items()
         }
         self._float16 = has_float16(model)
@@ -109,7 +110,7 @@ class Verifier:
             warnings=tuple(dict.fromkeys(warnings)),
         )
 
-    def _ask(self, imported: GraphReference, given: list[Stored]) -> Answers:
+    def _ask(self, imported: GraphReference, given: list[Reader]) -> Answers:
         model, notes = imported.model, []
         if reference := self._reference:
             try:
@@ -131,7 +132,7 @@ class Verifier:
             return Answers(imported.name, warnings=[warning], can_run=False)
         return replace(answers, notes=notes + answers.notes)
 
-    def _collect(self, reference: Reference, model: Model, given: list[Stored]) -> Answers:
+    def _collect(self, reference: Reference, model: Model, given: list[Reader]) -> Answers:
         reference.prepare(self._child, model)
         answers = collect(reference, self._child, self._spool, model, given)
         with suppress(RuntimeFailure):  # an earlier reference may have crashed the child
@@ -147,14 +148,14 @@ class Verifier:
                 "load_litert", str(path.absolute()), runtime == XNNPACK, may_have_state(model)
             )
             for key, cases in self._answers.result().cases.items():
-                signature, step = Signature(self._child, key, model.signatures[key], how), "load"
-                signature.allocate(cases[0][0]() if cases else None)
+                runner, step = Runner(self._child, key, model.signatures[key], how), "load"
+                runner.allocate(cases[0][0]() if cases else None)
                 if runtime == BUILTIN:
                     first = cases[:BUILTIN_SAMPLES]
-                    cases = [case for case in first if signature.macs(case[0]()) <= BUILTIN_MACS]
+                    cases = [case for case in first if runner.macs(case[0]()) <= BUILTIN_MACS]
                 if cases:
                     step = "run"
-                    comparisons += self._compare(runtime, signature, cases, warnings)
+                    comparisons += self._compare(runtime, runner, cases, warnings)
             self._child.call("unload")
         except RuntimeFailure as error:
             raise VerificationError(
@@ -163,21 +164,19 @@ class Verifier:
         return comparisons
 
     def _compare(
-        self, runtime: str, signature: Signature, cases: list[Case], warnings: list[str]
+        self, runtime: str, runner: Runner, cases: list[Case], warnings: list[str]
     ) -> list[Comparison]:
-        how = signature.how
+        how = runner.how
         tolerance = None if how.rounds else FLOAT16_TOLERANCE if how.float16 else TOLERANCE
-        comparisons = [
-            Comparison(each, runtime, tolerance) for each in self._outputs[signature.key]
-        ]
+        comparisons = [Comparison(each, runtime, tolerance) for each in self._outputs[runner.key]]
         for number, (read_sample, read_expected) in enumerate(cases):
             sample, expected = read_sample(), read_expected()
-            actual = signature.run(sample, expected)
+            actual = runner.run(sample, expected)
             for each in comparisons:
                 each.add(actual[each.output.name], expected[each.output.name])
             if number or runtime != XNNPACK:
                 continue
-            again = signature.run(sample, expected)
+            again = runner.run(sample, expected)
             for each in comparisons:
                 name = each.output.name
                 if each.output.is_random or _is_repeated(actual[name], again[name], expected[name]):

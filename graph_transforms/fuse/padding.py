@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from graph_transforms.rewrite import Rules, scalar
+from graph_transforms.rewrite import Rules
 from schemas import ops
-from schemas.graph import Array, Operator
+from schemas.graph import Array, Operator, scalar
 from schemas.ops.spatial import geometry, kernel_of, same_padding
 from schemas.ops.spec import like
 

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from graph_transforms.rewrite import Rules, scalar
+from graph_transforms.rewrite import Rules
 from graph_transforms.simplify.activations import CLAMPS, clamp_of
 from schemas import builder as b
 from schemas import dims, ops
-from schemas.graph import FLOAT32, Array, Operator
+from schemas.graph import FLOAT32, Array, Operator, scalar
 from schemas.ops.spatial import geometry, kernel_of, same_padding
 from schemas.ops.spec import ACTIVATION_BOUNDS, like
 

@@ -1,9 +1,9 @@
 """XNNPACK has no 8-bit HARD_SWISH, and the builtin kernel is 60 times slower than ADD and MUL."""
 
 from graph_transforms.fuse.affine import LAYERS, fold_into_layer_after
-from graph_transforms.rewrite import Rules, scalar
+from graph_transforms.rewrite import Rules
 from schemas import ops
-from schemas.graph import Array, Operator
+from schemas.graph import Array, Operator, scalar
 from schemas.ops.spec import like
 
 COMMUTING = (ops.PAD, ops.MEAN, ops.MAX_POOL_2D, ops.MUL)

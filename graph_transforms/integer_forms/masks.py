@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_transforms.rewrite import scalar, substitute
+from graph_transforms.rewrite import substitute
 from schemas import ops
-from schemas.graph import BOOL, FLOAT32, Array, Graph, Operator, constant
+from schemas.graph import BOOL, FLOAT32, Array, Graph, Operator, constant, scalar
 from schemas.ops.spec import like
 from schemas.quantization import MinMax
 

@@ -25,8 +25,7 @@ def source_label(op: Operator) -> Label:
 
 
 def axis_map(op: Operator) -> AxisMap | None:
-    is_parameter = (op.spec.operand(i).role in ("axes", "per_axis") for i in range(len(op.inputs)))
-    if any(p and array.value is None for p, array in zip(is_parameter, op.inputs, strict=True)):
+    if any(array.value is None for array in op.operands("axes", "per_axis").values()):
         return None
     return op.spec.axes(op) if op.spec.axes else None
 

@@ -22,9 +22,10 @@ def fit_kernels(graph: Graph) -> list[Finding]:
     for op in graph.operators():
         if op.is_sealed:
             continue
-        rank = max(array.rank for array in op.inputs + op.outputs)
-        if rank > op.spec.max_rank:
-            message = f"{op.spec.name} takes at most {op.spec.max_rank} axes, and would get {rank}"
+        if op.rank > op.spec.max_rank:
+            message = (
+                f"{op.spec.name} takes at most {op.spec.max_rank} axes, and would get {op.rank}"
+            )
             findings.append(Finding("rank", op.place, message, "Merge axes before this node."))
         elif missing := _missing_type(op):
             findings += _retype(graph, op, missing)

@@ -18,7 +18,7 @@ from schemas import dims, ops
 from schemas.dims import Dim, Shape
 from schemas.graph import Array, Graph, Operator
 from schemas.ops.reductions import reduced_axes
-from schemas.ops.spec import TABLE, OpSpec, like
+from schemas.ops.spec import PARAMETER_ROLES, TABLE, OpSpec, like
 from schemas.ops.traits import broadcast, known
 
 Groups: TypeAlias = list[list[int]]
@@ -42,7 +42,7 @@ IDLE_ROWS: dict[OpSpec, list[object]] = {
 
 def merge_axes(graph: Graph, most: int | None = None) -> None:
     """`most` is a target's own limit, of 4 or more. What cannot be brought within it stays."""
-    if all(_rank(op) <= min(most or PREFERRED_RANK, PREFERRED_RANK) for op in graph.live):
+    if all(op.rank <= min(most or PREFERRED_RANK, PREFERRED_RANK) for op in graph.live):
         return
     rules = Rules()
     rules.on(ops.RESHAPE)(drop_idle_move)
@@ -53,11 +53,11 @@ def merge_axes(graph: Graph, most: int | None = None) -> None:
 
 def _with_fewer_axes(op: Operator, most: int | None) -> list[Array] | None:
     limit = min(op.spec.max_rank, most or op.spec.max_rank)
-    if _rank(op) <= min(limit, PREFERRED_RANK) or not _is_plain(op):
+    if op.rank <= min(limit, PREFERRED_RANK) or not _is_plain(op):
         return None
     results = MERGERS[op.spec](op, limit)
     last = results[0].producer
-    if last and last.spec is op.spec and _rank(last) >= _rank(op):
+    if last and last.spec is op.spec and last.rank >= op.rank:
         return None
     for new, old in zip(results, op.outputs, strict=True):
         if old.minmax and new.producer and not new.consumers:
@@ -65,18 +65,9 @@ def _with_fewer_axes(op: Operator, most: int | None) -> list[Array] | None:
     return [b.reshape(new, old.shape) for new, old in zip(results, op.outputs, strict=True)]
 
 
-def _rank(op: Operator) -> int:
-    return max(array.rank for array in op.inputs + op.outputs)
-
-
 def _is_plain(op: Operator) -> bool:
     """Its parameters are known, so that the shape of its result can be restored."""
-    roles = (op.spec.operand(i).role for i in range(len(op.inputs)))
-    parameters = (
-        array
-        for array, role in zip(op.inputs, roles, strict=True)
-        if role in ("axes", "per_axis", "parameter")
-    )
+    parameters = op.operands(*PARAMETER_ROLES).values()
     symbols = (s for array in op.outputs for dim in array.shape for s in dims.symbols_in(dim))
     return (
         all(array.value is not None for array in parameters)

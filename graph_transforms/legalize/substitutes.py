@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from functools import partial, reduce
 
-from graph_transforms.rewrite import Rule, Rules, scalar
+from graph_transforms.rewrite import Rule, Rules
 from schemas import builder as b
 from schemas import dims, ops
-from schemas.graph import FLOAT32, INT32, Array, Graph, Operator, upstream
+from schemas.graph import FLOAT32, INT32, Array, Graph, Operator, scalar, upstream
 from schemas.ops.spec import like
 
 RULES = Rules()

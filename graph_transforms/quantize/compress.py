@@ -17,7 +17,7 @@ from graph_transforms.quantize.widths import (
     reads_codes,
 )
 from schemas import ops
-from schemas.graph import Array, Graph, Operator, Values, constant, record_origin
+from schemas.graph import Array, Graph, Operator, Values, constant, data_of, record_origin
 from schemas.quantization import SMALLEST_SCALE, QuantizedType
 
 SMALLEST_STORED = 256  # below this, a DEQUANTIZE takes more room than it saves
@@ -69,7 +69,7 @@ def _compress(graph: Graph, operators: list[Operator], bits: Mapping[Array, int]
 
 
 def _coded(array: Array, axis: int | None, bits: int) -> Array | None:
-    values = _values(array)
+    values = data_of(array)
     if not (values.size and np.isfinite(values).all()):
         return None
     if array.trained:
@@ -91,11 +91,11 @@ def _on_trained_grid(array: Array, axis: int | None, bits: int) -> Array:
     assert trained
     steps = np.maximum(trained.steps, SMALLEST_SCALE)
     if trained.axis is None and axis is not None and bits in CODES:
-        steps = steps.repeat(_values(array).shape[axis])
+        steps = steps.repeat(data_of(array).shape[axis])
     else:
         axis = trained.axis
     others = tuple(i for i in range(array.rank) if i != axis)
-    low, high = (np.rint(end(_values(array), others) / steps) for end in (np.min, np.max))
+    low, high = (np.rint(end(data_of(array), others) / steps) for end in (np.min, np.max))
     for width in (min(bits, 8), 8):
         if CODES[width][0] <= low.min() and high.max() <= CODES[width][1]:
             return on_grid(array, _symmetric(steps, axis, width))
@@ -122,7 +122,7 @@ def _is_pointwise_int4(op: Operator, codes: Array) -> bool:
 
 def _as_dense(op: Operator) -> Array:
     x, filters, bias = op.inputs
-    codes = constant(_values(filters)[:, 0, 0], name=filters.name)
+    codes = constant(data_of(filters)[:, 0, 0], name=filters.name)
     codes.quantization = filters.quantization
     return ops.FULLY_CONNECTED(
         x, codes, bias, keep_num_dims=True, asymmetric_quantize_inputs=True,
@@ -145,23 +145,18 @@ def _looked_up(op: Operator) -> Array:
 
 def _is_tolerant(array: Array) -> bool:
     is_read_mildly = all(op.spec in TOLERANT_READERS for op in array.consumers)
-    is_large = _values(array).size >= SMALLEST_ROUNDED
+    is_large = data_of(array).size >= SMALLEST_ROUNDED
     return is_large and is_read_mildly and _peaks_within(array, *ROUNDABLE_PEAKS)
 
 
 def _halved(array: Array, may_round: bool) -> Array | None:
-    if _values(array).size < SMALLEST_STORED:
+    if data_of(array).size < SMALLEST_STORED:
         return None
     half = constant(array.data, np.float16, array.name)
     may_round = may_round and not array.trained and _peaks_within(array, *FLOAT16_PEAKS)
-    return half if may_round or np.array_equal(_values(half), _values(array)) else None
+    return half if may_round or np.array_equal(data_of(half), data_of(array)) else None
 
 
 def _peaks_within(array: Array, low: float, high: float) -> bool:
-    values = _values(array)
+    values = data_of(array)
     return bool(low <= max(values.max(initial=0), -values.min(initial=0)) <= high)
-
-
-def _values(array: Array) -> Values:
-    assert array.data is not None
-    return array.data

@@ -78,12 +78,13 @@ class Grids:
         self.ties: dict[tuple[Array, DType], Tie] = {}
         for op in plan.integer:
             self._tie(op)
-        for types, names, arrays in (
-            (scheme.input_types, graph.input_names, graph.inputs),
-            (scheme.output_types, graph.output_names, graph.outputs),
+        for types, named in (
+            (scheme.input_types, graph.named_inputs),
+            (scheme.output_types, graph.named_outputs),
         ):
-            for name in types.keys() & names:
-                self.at_port(arrays[names.index(name)], types[name])
+            for name, array in named.items():
+                if name in types:
+                    self.at_port(array, types[name])
         for op, dtype in plan.integer.items():
             if op.spec is ops.BATCH_MATMUL:  # or XNNPACK declines it
                 self._tie_of(op.inputs[1], dtype).is_symmetric = True

@@ -44,7 +44,7 @@ def settle_codes(graph: Graph, scheme: Scheme | None) -> Scheme | None:
 
 def _open_outputs(graph: Graph, from_kernels: set[Operator]) -> dict[str, QuantizedType]:
     grids = {}
-    for index, (name, codes) in enumerate(zip(graph.output_names, graph.outputs, strict=True)):
+    for index, (name, codes) in enumerate(graph.named_outputs.items()):
         moves = b.moves_behind(codes)
         makers = [x.producer for x in moves.sources if x.data is None]
         found = {op.options["grid"] if op and op in from_kernels else None for op in makers}
@@ -57,7 +57,7 @@ def _open_outputs(graph: Graph, from_kernels: set[Operator]) -> dict[str, Quanti
 
 def _open_inputs(graph: Graph) -> dict[str, QuantizedType]:
     grids = {}
-    for index, (name, codes) in enumerate(zip(graph.input_names, graph.inputs, strict=True)):
+    for index, (name, codes) in enumerate(graph.named_inputs.items()):
         readers = list(codes.consumers)
         found = {op.options["grid"] if op.spec is ops.DECODE else None for op in readers}
         grid = found.pop() if len(found) == 1 and not codes.is_root else None

@@ -106,10 +106,7 @@ def _obstacle(op: Operator, measured: Mapping[Array, MinMax], scheme: Scheme) ->
     name, target = op.spec.name, scheme.target
     if target.takes(name, "f32") and not target.takes(name, type_code(activations, quantized=True)):
         return f"{target.name} has only a float kernel for it"
-    roles = (op.spec.operand(index).role for index in range(len(op.inputs)))
-    if any(
-        r in ("weight", "bias") and a.data is None for r, a in zip(roles, op.inputs, strict=True)
-    ):
+    if any(array.data is None for array in op.operands("weight", "bias").values()):
         return "its weights are not constant"
     data = [*real_operands(op).values(), *op.outputs]
     ranges = [range_of(array, measured) for array in (data[-1:] if op.spec is ops.PADV2 else data)]
@@ -150,7 +147,7 @@ def _drawback(
 
 def _final_moves(graph: Graph, scheme: Scheme) -> set[Operator]:
     """The ops from which values reach float outputs with no more arithmetic."""
-    ports = zip(graph.output_names, graph.outputs, strict=True)
+    ports = graph.named_outputs.items()
     integer_outputs = {array for name, array in ports if name in scheme.output_types}
     final: set[Operator] = set()
     for op in reversed(graph.operators()):

@@ -43,7 +43,7 @@ def quantize(
         scheme.output_grids.get(name) or grids.at_port(array, scheme.output_types[name])
         if name in scheme.output_types
         else None
-        for name, array in zip(graph.output_names, graph.outputs, strict=True)
+        for name, array in graph.named_outputs.items()
     ]
     written = {
         y: grids.of(y, dtype)
@@ -51,7 +51,7 @@ def quantize(
         for y in op.outputs
         if y.dtype == FLOAT32
     }
-    for name, array in zip(graph.input_names, graph.inputs, strict=True):
+    for name, array in graph.named_inputs.items():
         if name in scheme.input_types:
             own = grids.at_port(array, scheme.input_types[name])
             written[array] = scheme.input_grids.get(name, own)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from schemas.graph import INT32, INT64, Array, DType, Operator, Values, constant
+from schemas.graph import INT32, INT64, Array, DType, Operator, Values, constant, data_of
 from schemas.quantization import SMALLEST_SCALE, MinMax, QuantizedType
 
 WEIGHT_BOUNDS = (-127, 127)  # ARM's fast kernels overflow on -128
@@ -16,7 +16,7 @@ def is_layer(op: Operator) -> bool:
 def weight_grid(op: Operator, x: QuantizedType, per_tensor: bool = False) -> QuantizedType:
     """The trained grid as far as the scheme has it. A scale widens until its bias fits."""
     bias = bias_of(op) if x.dtype.itemsize == 1 else None
-    least = np.abs(_data(bias)) / (x.scale * LARGEST_BIAS) if bias else np.zeros(1)
+    least = np.abs(data_of(bias)) / (x.scale * LARGEST_BIAS) if bias else np.zeros(1)
     if x.dtype == np.uint8:
         return _asymmetric(op.inputs[1], least.max())
     grid = _symmetric(op, least)
@@ -42,11 +42,11 @@ def bias_grid(x: QuantizedType, weights: QuantizedType) -> QuantizedType:
 
 
 def bias_of(op: Operator) -> Array | None:
-    return op.inputs[-1] if op.spec.operand(len(op.inputs) - 1).role == "bias" else None
+    return next(iter(op.operands("bias").values()), None)
 
 
 def on_grid(array: Array, grid: QuantizedType) -> Array:
-    codes = constant(grid.quantize(_data(array)), name=array.name)
+    codes = constant(grid.quantize(data_of(array)), name=array.name)
     codes.quantization = grid
     return codes
 
@@ -60,7 +60,7 @@ def departures(weights: Array, grid: QuantizedType) -> tuple[int, bool]:
         return 0, True
     if not (np.isclose(grid.scales, steps, 1e-5, 0) | (steps == SMALLEST_SCALE)).all():
         return 0, True
-    moved = np.abs(grid.dequantize(grid.quantize(_data(weights))) - _data(weights))
+    moved = np.abs(grid.dequantize(grid.quantize(data_of(weights))) - data_of(weights))
     return int(np.count_nonzero(moved > np.min(grid.scales) / 2)), False
 
 
@@ -80,13 +80,13 @@ def _asymmetric(weights: Array, least: float) -> QuantizedType:
     if trained and trained.axis is None and trained.num_bits <= 8:
         grid = trained.stored_as(np.uint8)
     else:  # with no code 0 they are safe for the fast kernels
-        grid = QuantizedType.covering(MinMax.of(_data(weights)), np.uint8, narrow_range=True)
+        grid = QuantizedType.covering(MinMax.of(data_of(weights)), np.uint8, narrow_range=True)
     bounds = grid.storage_min, grid.storage_max
     return QuantizedType.of(np.uint8, max(grid.scale, least), grid.zero_point, bounds=bounds)
 
 
 def _peaks(op: Operator) -> Values:
-    weights, axis = _data(op.inputs[1]), op.spec.operand(1).channel_axis
+    weights, axis = data_of(op.inputs[1]), op.spec.operand(1).channel_axis
     others = tuple(i for i in range(weights.ndim) if i != axis)
     return np.asarray(np.maximum(weights.max(others), -weights.min(others)), float)
 
@@ -100,8 +100,3 @@ def _trained_steps(op: Operator, peaks: Values) -> Values:
     is_centred = np.abs(low + high) < 1.5 * steps  # then only -128 is out of reach
     reach = np.minimum(peaks, np.maximum(-low, high)) / steps
     return np.where(reach < WEIGHT_BOUNDS[1] + 0.5 + is_centred, steps, 0.0)
-
-
-def _data(array: Array) -> Values:
-    assert array.data is not None
-    return array.data

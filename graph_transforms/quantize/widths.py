@@ -24,9 +24,8 @@ def float_constants(op: Operator) -> dict[int, Array]:
     """By their place among the operands. Biases stay float32, as the kernels read them directly."""
     return {
         index: array
-        for index, array in enumerate(op.inputs)
+        for index, array in op.operands("data", "weight").items()
         if array.data is not None and array.dtype == FLOAT32
-        if op.spec.operand(index).role in ("data", "weight")
     }
 
 

@@ -2,9 +2,9 @@
 
 import math
 
-from graph_transforms.rewrite import Rules, scalar, with_constant
+from graph_transforms.rewrite import Rules, with_constant
 from schemas import ops
-from schemas.graph import FLOAT32, Array, Operator
+from schemas.graph import FLOAT32, Array, Operator, scalar
 
 RULES = Rules()
 BOUNDS = {

@@ -3,10 +3,10 @@
 import numpy as np
 
 from graph_transforms.float_error import is_huge, is_moderate, is_rounded_soon
-from graph_transforms.rewrite import Rules, scalar, with_constant
+from graph_transforms.rewrite import Rules, with_constant
 from schemas import builder as b
 from schemas import ops
-from schemas.graph import FLOAT32, INT32, Array, Operator, Values
+from schemas.graph import FLOAT32, INT32, Array, Operator, Values, scalar
 from schemas.ops.spec import like
 from schemas.ops.traits import broadcast_shapes
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graph_transforms.rewrite import Rules, scalar
+from graph_transforms.rewrite import Rules
 from schemas import builder as b
 from schemas import ops
-from schemas.graph import Array, Operator, Values
+from schemas.graph import Array, Operator, Values, scalar
 
 RULES = Rules()
 GATES = (ops.ERF, ops.TANH)

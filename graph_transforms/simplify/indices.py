@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from graph_transforms.rewrite import Rules, scalar
+from graph_transforms.rewrite import Rules
 from schemas import builder as b
 from schemas import ops
-from schemas.graph import Array, Operator
+from schemas.graph import Array, Operator, scalar
 
 RULES = Rules()
 COPYING = (

@@ -7,11 +7,11 @@ import math
 
 import numpy as np
 
-from graph_transforms.rewrite import Rules, scalar, with_constant
+from graph_transforms.rewrite import Rules, with_constant
 from graph_transforms.simplify.indices import copied_from
 from schemas import builder as b
 from schemas import dims, ops
-from schemas.graph import FLOAT32, Array, Operator, constant
+from schemas.graph import FLOAT32, Array, Operator, constant, scalar
 
 RULES = Rules()
 ABSORBING = 1e38  # adding a score to a number of this size does not change it

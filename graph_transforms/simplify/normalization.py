@@ -1,8 +1,8 @@
 """Gives TensorFlow's layer and group normalization the builder's shorter spelling."""
 
-from graph_transforms.rewrite import Rules, scalar
+from graph_transforms.rewrite import Rules
 from schemas import ops
-from schemas.graph import FLOAT32, Array, Operator
+from schemas.graph import FLOAT32, Array, Operator, scalar
 from schemas.ops.reductions import reduced_axes
 
 RULES = Rules()

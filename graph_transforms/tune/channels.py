@@ -59,9 +59,8 @@ class Channels:
             return True
         if op.activation not in (None, "RELU"):
             return False
-        if (
-            op.spec is ops.MUL
-        ):  # the scale passes through one factor: not a gate, and not a constant
+        if op.spec is ops.MUL:
+            # The scale passes through one factor: not a gate, and not a constant.
             scaled = [a for a in operands if a in self._variables and a.shape == op.output.shape]
             if not scaled or operands[0] is operands[1]:
                 return False

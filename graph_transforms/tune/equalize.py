@@ -7,13 +7,13 @@ import numpy as np
 from graph_transforms.fuse.affine import Layer
 from graph_transforms.quantize.modes import INTEGER_MODES
 from graph_transforms.quantize.plan import Scheme
-from graph_transforms.rewrite import scalar, substitute
+from graph_transforms.rewrite import substitute
 from graph_transforms.tune.candidate import Candidate
 from graph_transforms.tune.channels import PINNED, Channels
 from graph_transforms.tune.extremes import Extremes, ranges_of
 from graph_transforms.tune.gates import EVERYTHING, SelfGate, ramp_of, self_gate, useful_ranges
 from schemas import dims, ops
-from schemas.graph import FLOAT32, Array, Graph, Values, constant
+from schemas.graph import FLOAT32, Array, Graph, Values, constant, scalar
 from schemas.ops.spec import ACTIVATION_BOUNDS
 
 MOST_HEADROOM = 2.0**10

@@ -4,9 +4,8 @@ import math
 from typing import NamedTuple
 
 from graph_transforms.quantize.plan import real_operands
-from graph_transforms.rewrite import scalar
 from schemas import ops
-from schemas.graph import Array, Graph, Operator
+from schemas.graph import Array, Graph, Operator, scalar
 from schemas.ops.spec import ACTIVATION_BOUNDS, SAME_SCALE
 from schemas.quantization import MinMax
 

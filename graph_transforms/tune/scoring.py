@@ -12,10 +12,12 @@ from graph_transforms.tune.probe import Probe
 from schemas import ops
 from schemas.errors import ConversionError
 from schemas.graph import FLOAT32, Array, Graph, Operator, Values
+from schemas.sqnr import HUGE, decibels, seams_of
 
-HUGE, BEST_DB = 1e30, 100.0
+BEST_DB = 100.0  # beyond it, differences are float32's own noise
 # Probabilities show an error only on the rare doubtful sample. Logits show it on every one.
 LOGITS_WEIGHT, SOFTMAX_DEPTH, SIGMOID_DEPTH = 4, 20.0, 6.0
+WHOLE: tuple[int, list[int]] = 0, []  # an axis with no seams
 MOVES = (ops.DEQUANTIZE, ops.QUANTIZE, ops.RESHAPE, ops.TRANSPOSE, ops.CONCATENATION)
 
 
@@ -32,7 +34,7 @@ class Judge:
         self.probe = probe
         self.positions = [i for i, y in enumerate(graph.outputs) if y.dtype == FLOAT32]
         self.names = [graph.output_names[i] for i in self.positions]
-        self.seams = [_seams(graph.outputs[i]) for i in self.positions]
+        self.seams = [next(iter(seams_of(graph.outputs[i]).items()), WHOLE) for i in self.positions]
         self.expected = self._results(graph)
 
     def _results(self, graph: Graph) -> list[list[Values]]:
@@ -53,7 +55,7 @@ class Judge:
             return FAILED
         columns = zip(zip(*results, strict=True), zip(*self.expected, strict=True), strict=False)
         totals, parts = [], []
-        for (got, want), seams in zip(columns, chain(self.seams, repeat((0, []))), strict=False):
+        for (got, want), seams in zip(columns, chain(self.seams, repeat(WHOLE)), strict=False):
             energies = np.sum([_energies(*pair, *seams) for pair in zip(got, want, strict=True)], 0)
             totals.append(_decibels(*energies.sum(0)))
             found = [_decibels(signal, noise) for signal, noise in energies if signal]
@@ -78,15 +80,6 @@ def _telling(squash: Operator, logits: Values) -> Values:
     return np.asarray(np.maximum(logits - logits.max(-1, keepdims=True), -SOFTMAX_DEPTH))
 
 
-def _seams(array: Array) -> tuple[int, list[int]]:
-    op = array.made_by(ops.CONCATENATION)
-    if op is None:
-        return 0, []
-    sizes = [part.shape[op.options["axis"]] for part in op.inputs[:-1]]
-    is_fixed = all(isinstance(size, int) for size in sizes)
-    return op.options["axis"], np.cumsum(np.array(sizes)).tolist() if is_fixed else []
-
-
 def _energies(got: Values, want: Values, axis: int, seams: list[int]) -> Values:
     """Signal and noise for each part. A result of another length is all noise."""
     got = got if got.shape == want.shape else np.zeros_like(want)
@@ -98,4 +91,4 @@ def _energies(got: Values, want: Values, axis: int, seams: list[int]) -> Values:
 
 
 def _decibels(signal: float, noise: float) -> float:
-    return min(float(10 * np.log10((signal + 1e-30) / (noise + 1e-40))), BEST_DB)
+    return min(decibels(signal, noise), BEST_DB)

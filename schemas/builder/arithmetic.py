@@ -9,7 +9,7 @@ import numpy as np
 from schemas import dims, ops
 from schemas.builder.arrange import broadcast_to, expand_dims, reshape, squeeze, transpose
 from schemas.errors import InvalidOperands
-from schemas.graph import BOOL, FLOAT32, Array, constant
+from schemas.graph import BOOL, FLOAT32, Array, constant, scalar
 from schemas.ops.spec import OpSpec
 from schemas.ops.traits import normal_axis
 
@@ -23,7 +23,7 @@ def scale(x: Array, factor: float) -> Array:
 
 def clamp(x: Array, low: Array | float = -math.inf, high: Array | float = math.inf) -> Array:
     """`high` wins where the bounds cross."""
-    bounds = _number(low), _number(high)
+    bounds: Any = tuple(scalar(end) if isinstance(end, Array) else end for end in (low, high))
     if x.dtype == FLOAT32:
         if bounds in _CLAMPS:
             return _CLAMPS[bounds](x)
@@ -78,6 +78,10 @@ def softplus(x: Array) -> Array:
     return ops.ADD(ops.RELU(x), ops.LOG(ops.ADD(ops.EXP(ops.NEG(ops.ABS(x))), 1)))
 
 
+def softsign(x: Array) -> Array:
+    return ops.DIV(x, ops.ADD(ops.ABS(x), 1))
+
+
 def tan(x: Array) -> Array:
     return ops.DIV(ops.SIN(x), ops.COS(x))
 
@@ -112,12 +116,6 @@ def log_sum_exp(x: Array, axes: Iterable[int], keep_dims: bool = False) -> Array
     peak = clamp(reduce_axes(ops.REDUCE_MAX, x, axes, keep_dims=True), -largest, largest)
     total = reduce_axes(ops.SUM, ops.EXP(ops.SUB(x, peak)), axes, keep_dims)
     return ops.ADD(ops.LOG(total), reshape(peak, total.shape))
-
-
-def _number(bound: Array | float) -> Any:
-    if not isinstance(bound, Array):
-        return bound
-    return bound.data.item() if bound.data is not None and bound.data.size == 1 else None
 
 
 def _of_nothing(spec: OpSpec, x: Array) -> Any:

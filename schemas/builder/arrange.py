@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from schemas import dims, ops
+from schemas import dims, limits, ops
 from schemas.dims import Dim
 from schemas.errors import InvalidOperands
 from schemas.graph import BOOL, INT32, INT64, Array, constant
@@ -18,6 +18,8 @@ from schemas.ops.traits import agree, broadcast_shapes, normal_axis, with_dim
 # XNNPACK declines wider ones.
 MOST_CONCATENATED = 5
 MOST_SPLIT = 4
+
+TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
 def cast(x: Array, dtype: DTypeLike) -> Array:
@@ -98,6 +100,10 @@ def split(x: Array, sizes: Sequence[Dim], axis: int) -> list[Array]:
     if is_even and ops.SPLIT.supports(type_code(x.dtype)):
         return ops.SPLIT.results(axis, x, num_splits=len(sizes))
     return [narrow(x, axis, end - size, size) for end, size in zip(ends, sizes, strict=True)]
+
+
+def unstack(x: Array, count: int, axis: int) -> list[Array]:
+    return [squeeze(part, axis) for part in split(x, [1] * limits.parts(count), axis)]
 
 
 def narrow(x: Array, axis: int, start: Dim, size: Dim) -> Array:

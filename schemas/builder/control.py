@@ -216,12 +216,10 @@ def _unrolled(
 
 
 def _is_small(unrolled: list[Operator]) -> bool:
-    weights = sum(map(_weight_count, unrolled))
+    weights = sum(
+        dims.nominal_size(w.shape) for op in unrolled for w in op.operands("weight").values()
+    )
     return len(unrolled) <= MOST_UNROLLED_OPS and weights <= MOST_UNROLLED_WEIGHTS
-
-
-def _weight_count(op: Operator) -> int:
-    return dims.nominal_size(op.inputs[1].shape) if op.spec.operand(1).role == "weight" else 0
 
 
 def _varying_shapes(body: Step, state: list[Array]) -> dict[int, list[dims.Dim | None]]:

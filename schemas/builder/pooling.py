@@ -40,7 +40,7 @@ def average_pool(
     if mode == "VALID" or (mode and not _is_dilated(full)):
         return _mean(x, full)
     shape = (1, *x.shape[1:-1], 1)
-    fixed = [size if isinstance(size, int) else 1 for size in shape]
+    fixed = dims.open_as(1, shape)
     limits.require_makeable(*fixed)
     ones = broadcast_to(constant(np.ones(fixed, x.dtype)), shape)
     return ops.MUL(_mean_with_zeros(x, full), ops.DIV(1, _mean_with_zeros(ones, full)))

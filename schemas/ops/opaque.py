@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from schemas.errors import Inexpressible
 from schemas.ops.spec import NOT_QUANTIZED, SELECTOR, OpSpec
 
-MOST_AXES = 64  # numpy's limit
+NUMPY_AXES = 64  # the most that an ndarray has
 
 
 def _unknown(*_: Any, **__: Any) -> NoReturn:
@@ -25,6 +25,6 @@ class Opaque(OpSpec):
             result=NOT_QUANTIZED,
             types="",
             versions="",
-            max_rank=MOST_AXES,
+            max_rank=NUMPY_AXES,
             foldable=lambda *_, **__: False,
         )

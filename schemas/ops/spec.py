@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -31,6 +31,7 @@ SELECTOR = Operand("selector")  # indices or a condition: computed like data, bu
 AXES = Operand("axes")  # int32 axis numbers
 PER_AXIS = Operand("per_axis")  # int32, one row for each axis of the data
 PARAMETER = Operand("parameter")  # any other int32 operand
+PARAMETER_ROLES = (AXES.role, PER_AXIS.role, PARAMETER.role)
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class OpSpec:
     def results(self, *operands: Any, **options: Any) -> list[Array]:
         """Build the op, or fold it. Operands may be Arrays, numpy arrays, numbers or Dims."""
         inputs, options = self._as_arrays(operands), {**self.fields, **options}
-        shapes = _listed(self.infer(*inputs, **_without_activation(options)))
+        shapes = self.shapes(inputs, options)
         if any(isinstance(dim, int) and dim < 0 for shape in shapes for dim in shape):
             raise InvalidOperands(f"{self.name} would give a negative size")
         types = _listed(self.dtype(self, inputs, options), len(shapes))
@@ -108,6 +109,9 @@ class OpSpec:
             output.shape = tuple(dims.symbol(origin=output) if d is None else d for d in shape)
         op = Operator(self, inputs, outputs, options)
         return fold(op) or outputs
+
+    def shapes(self, operands: Iterable[Array], options: Mapping[str, Any]) -> list[Any]:
+        return _listed(self.infer(*operands, **_without_activation(options)))
 
     def run(self, values: Sequence[Values], options: Mapping[str, Any]) -> list[Values]:
         with np.errstate(all="ignore"):
@@ -133,7 +137,7 @@ class OpSpec:
             raise InvalidOperands(f"{self.name} got {' and '.join(str(x.dtype) for x in typed)}")
         arrays = []
         for x, role in zip(operands, roles, strict=True):
-            if role in ("axes", "per_axis", "parameter"):
+            if role in PARAMETER_ROLES:
                 x = _as_int32(x)
             elif not isinstance(x, Array):
                 x = constant(x, typed[0].dtype if typed and role != "selector" else None)

@@ -11,14 +11,16 @@ from typing import NamedTuple
 from schemas.graph import Operator
 from schemas.ops.spec import type_code
 
+Runtime = tuple[int, ...]
+
 
 class Version(NamedTuple):
     number: int
-    runtime: tuple[int, ...]
+    runtime: Runtime
 
 
-def _rank(op: Operator) -> int:
-    return max(array.rank for array in op.inputs + op.outputs)
+def parse_runtime(text: str) -> Runtime:
+    return (*map(int, text.split(".")), 0)[:3]
 
 
 def _has_large_multiplier(op: Operator) -> bool:
@@ -31,9 +33,9 @@ def _touches(*names: str) -> Callable[[Operator], bool]:
 
 
 CONDITIONS: dict[str, Callable[[Operator], bool]] = {
-    "rank5": lambda op: _rank(op) > 4,
-    "rank6": lambda op: _rank(op) > 5,
-    "rank7": lambda op: _rank(op) > 6,
+    "rank5": lambda op: op.rank > 4,
+    "rank6": lambda op: op.rank > 5,
+    "rank7": lambda op: op.rank > 6,
     "broadcast": lambda op: op.inputs[0].shape != op.inputs[1].shape,
     "plain": lambda op: op.output.quantization is None,
     "grouped": lambda op: op.inputs[0].shape[3] != op.inputs[1].shape[3],
@@ -65,4 +67,4 @@ def version_of(op: Operator) -> Version:
 
     clauses = (clause.split() for clause in op.spec.versions.split(";"))
     *_, number, runtime = next(words for words in clauses if all(map(holds, words[:-2])))
-    return Version(int(number), (*map(int, runtime.split(".")), 0)[:3])
+    return Version(int(number), parse_runtime(runtime))

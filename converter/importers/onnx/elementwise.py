@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable
 from functools import partial, reduce
 
-from converter.importers.lowering import binary, choice, unary
+from converter.importers import elementwise
+from converter.importers.lowering import choice
 from converter.importers.onnx.protos import TensorProto
 from converter.importers.onnx.registry import lowers
 from converter.importers.onnx.storage import computed_type, stored_type
@@ -15,54 +16,21 @@ from schemas.graph import FLOAT32, Array, constant
 from schemas.ops.spec import OpSpec
 
 UNARY: dict[str, Callable[[Array], Array]] = {
-    "Abs": b.absolute,
-    "Acos": b.acos,
-    "Acosh": b.acosh,
-    "Asin": b.asin,
-    "Asinh": b.asinh,
-    "Atan": b.atan,
-    "Atanh": b.atanh,
+    **elementwise.UNARY,
     "BitwiseNot": b.bitwise_not,
-    "Ceil": ops.CEIL,
-    "Cos": ops.COS,
-    "Cosh": b.cosh,
-    "Erf": ops.ERF,
-    "Exp": ops.EXP,
-    "Expm1": b.expm1,
-    "Floor": ops.FLOOR,
     "HardSwish": ops.HARD_SWISH,
     "Identity": lambda x: x,
     "IsNaN": lambda x: ops.NOT_EQUAL(x, x),
-    "Log": ops.LOG,
-    "Log1p": b.log1p,
-    "Neg": ops.NEG,
     "Not": ops.LOGICAL_NOT,
-    "Reciprocal": lambda x: ops.DIV(1, x),
     "Round": ops.ROUND,
-    "Sigmoid": ops.LOGISTIC,
-    "Sign": b.sign,
-    "Sin": ops.SIN,
-    "Sinh": b.sinh,
-    "Softplus": b.softplus,
-    "Sqrt": ops.SQRT,
-    "Tan": b.tan,
-    "Tanh": ops.TANH,
 }
 BINARY: dict[str, Callable[[Array, Array], Array]] = {
-    "Add": ops.ADD,
+    **elementwise.BINARY,
     "And": ops.LOGICAL_AND,
-    "BitwiseAnd": b.bitwise_and,
-    "BitwiseOr": b.bitwise_or,
-    "BitwiseXor": b.bitwise_xor,
-    "Div": ops.DIV,
     "Equal": ops.EQUAL,
-    "Greater": ops.GREATER,
     "GreaterOrEqual": ops.GREATER_EQUAL,
-    "Less": ops.LESS,
     "LessOrEqual": ops.LESS_EQUAL,
-    "Mul": ops.MUL,
     "Or": ops.LOGICAL_OR,
-    "Sub": ops.SUB,
     "Xor": ops.NOT_EQUAL,
 }
 VARIADIC = {"Max": ops.MAXIMUM, "Min": ops.MINIMUM, "Sum": ops.ADD}
@@ -73,9 +41,9 @@ def variadic(spec: OpSpec, *inputs: Array) -> Array:
 
 
 for op_type, function in UNARY.items():
-    lowers(op_type)(partial(unary, function))
+    lowers(op_type)(partial(elementwise.unary, function))
 for op_type, operation in BINARY.items():
-    lowers(op_type)(partial(binary, operation))
+    lowers(op_type)(partial(elementwise.binary, operation))
 for op_type, spec in VARIADIC.items():
     lowers(op_type)(partial(variadic, spec))
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from converter.importers.onnx.protos import FunctionProto, NodeProto, OperatorSetIdProto, TypeProto
 from converter.importers.onnx.values import Value, arrays_in
+from schemas import dims
 from schemas.errors import Inexpressible
 from schemas.graph import Array
 
@@ -75,6 +76,6 @@ def _type_of(array: Value | None) -> TypeProto:
         element = _type_of(item)
         element.tensor_type.ClearField("shape")
         return helper.make_sequence_type_proto(element)
-    shape = [dim if isinstance(dim, int) else None for dim in array.shape]
+    shape = dims.open_as(None, array.shape)
     code = helper.np_dtype_to_tensor_dtype(array.dtype)
     return helper.make_tensor_type_proto(code, shape)

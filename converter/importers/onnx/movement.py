@@ -6,12 +6,11 @@ from converter.importers.lowering import choice, listed, sizes_in
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import dims, limits, ops
+from schemas.builder.arrange import TO_NCHW, TO_NHWC
 from schemas.dims import Dim
 from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import Array, constant
 from schemas.ops.traits import agree, normal_axis
-
-TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
 @lowers("Reshape")

@@ -29,7 +29,7 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[float, ...]]] = {
     "scaledtanh": (lambda x, alpha, beta: b.scale(ops.TANH(b.scale(x, beta)), alpha), (1.0, 1.0)),
     "hardsigmoid": (b.hard_sigmoid, (0.2, 0.5)),
     "elu": (b.elu, (1.0,)),
-    "softsign": (lambda x: ops.DIV(x, ops.ADD(ops.ABS(x), 1)), ()),
+    "softsign": (b.softsign, ()),
     "softplus": (b.softplus, ()),
 }
 

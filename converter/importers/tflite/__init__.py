@@ -28,8 +28,8 @@ def import_tflite(path: Path, selection: Selection) -> Imported:
     input_names: list[str] = []
     unused_shapes = set(selection.input_shapes)
     for key, graph in chosen.items():
-        inputs = _ports(graph, "inputs", selection.inputs, graph.input_names, graph.inputs)
-        outputs = _ports(graph, "outputs", selection.outputs, graph.output_names, graph.outputs)
+        inputs = _ports(graph, "inputs", selection.inputs, graph.named_inputs)
+        outputs = _ports(graph, "outputs", selection.outputs, graph.named_outputs)
         starts = {x: _input(name, x, selection) for name, x in inputs.items()}
         unused_shapes -= {*inputs, *(array.name for array in starts)}
         input_names += inputs
@@ -78,17 +78,16 @@ def _chosen(source: Model, selection: Selection) -> dict[str, Graph]:
 
 
 def _by_name(graph: Graph) -> dict[str, Array]:
-    ports = zip(graph.output_names + graph.input_names, graph.outputs + graph.inputs, strict=True)
-    return {array.name: array for array in graph.arrays() if array.name} | dict(ports)
+    named = {array.name: array for array in graph.arrays() if array.name}
+    return named | graph.named_outputs | graph.named_inputs
 
 
 def _ports(
-    graph: Graph, option: str, cut: Sequence[str] | None, names: list[str], arrays: list[Array]
+    graph: Graph, option: str, cut: Sequence[str] | None, own: Mapping[str, Array]
 ) -> Mapping[str, Array]:
-    own = dict(zip(names, arrays, strict=True))
     if not cut:
         return own
-    tensors = _by_name(graph) | own
+    tensors = {**_by_name(graph), **own}
     for name in cut:
         if name not in tensors:
             raise unknown_name(option, name, "tensor", tensors)
@@ -98,7 +97,7 @@ def _ports(
 def _input(name: str, old: Array, selection: Selection) -> Array:
     """Its shape may be given under the signature's name or under the tensor's."""
     new = twin_of(old)
-    sizes = [size if isinstance(size, int) else None for size in old.shape]
+    sizes = dims.open_as(None, old.shape)
     shapes = selection.input_shapes
     key = old.name if old.name in shapes and name not in shapes else name
     given = pinned(key, None if may_lack_rank(old) and key in shapes else sizes, shapes)

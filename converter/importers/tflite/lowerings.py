@@ -50,8 +50,7 @@ def _reshape(x: Array, shape: Array | None = None, *, new_shape: Any = None) -> 
 
 
 def _squeeze(x: Array, *, squeeze_dims: Any = None) -> Array:
-    axes = listed(squeeze_dims) or [i for i, size in enumerate(dims.fixed(x.shape)) if size == 1]
-    return b.squeeze(x, *axes)
+    return b.squeeze(x, *axes) if (axes := listed(squeeze_dims)) else b.squeeze_all(x)
 
 
 def _strided_slice(*operands: Array, offset: bool = False, **masks: int) -> Array:
@@ -72,10 +71,6 @@ def _split_v(x: Array, sizes: Array, axis: Array, **_: int) -> list[Array]:
 def _split(axis: Array, x: Array, *, num_splits: int) -> list[Array]:
     (index,) = _numbers(axis)
     return b.split(x, [x.shape[index] // num_splits] * num_splits, index)
-
-
-def _unpack(x: Array, *, num: int, axis: int) -> list[Array]:
-    return [b.squeeze(part, axis) for part in b.split(x, [1] * num, axis)]
 
 
 def _broadcast(x: Array, shape: Array) -> Array:
@@ -145,7 +140,7 @@ FROM_ALL_OPTIONS: dict[str, Lowering] = {
     "SPLIT_V": _split_v,
     "SQUEEZE": _squeeze,
     "STRIDED_SLICE": _strided_slice,
-    "UNPACK": _unpack,
+    "UNPACK": lambda x, num, axis: b.unstack(x, num, axis),
     "ZEROS_LIKE": lambda x: b.broadcast_to(constant(0, x.dtype), x.shape),
 }
 FROM_ROW_OPTIONS: dict[OpSpec, Lowering] = {

@@ -10,6 +10,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from converter.flatbuffer import names_in
+from converter.importers import lowering
 from converter.importers.tflite.options import options_of, row_for
 from converter.importers.tflite.storage import Damaged, Storage, item, listed, text
 from converter.importers.tflite.tensors import OTHER, is_plain, read_tensor
@@ -18,14 +19,14 @@ from schemas.dims import Undecidable
 from schemas.errors import Inexpressible, InputError, InvalidOperands, UnsupportedError
 from schemas.graph import INT32, Array, Graph, Model, Operator, Origin, Values
 from schemas.limits import DEEPEST_CALL
-from schemas.ops.opaque import MOST_AXES, Opaque
-from schemas.ops.spec import TABLE
+from schemas.ops.opaque import NUMPY_AXES, Opaque
+from schemas.ops.spec import PARAMETER_ROLES, TABLE
 from schemas.ops.traits import broadcast
 from schemas.ops.versions import version_of
 from schemas.stored import StoredOperator
 
 # How a row's functions answer operands of a form that they were not written for.
-MISFITS = (Inexpressible, Undecidable, ArithmeticError, LookupError, TypeError, ValueError)
+MISFITS = (Inexpressible, Undecidable, *lowering.MISFITS)
 SHAPE_OPERANDS = {"FILL": [0], "SCATTER_ND": [2]}  # where no row tells
 SUBGRAPH_LISTS = ("branch_subgraph_indices", "called_computations")
 
@@ -159,7 +160,7 @@ def has_plain_operands(op: Operator, stored: StoredOperator) -> bool:
     if options.get("num_splits", options.get("num", count)) != count:
         return False
     parameters = (op.inputs[i] for i in _parameters(op, stored.builtin))
-    if any(dims.nominal_size(x.shape) > 2 * MOST_AXES for x in parameters):
+    if any(dims.nominal_size(x.shape) > 2 * NUMPY_AXES for x in parameters):
         return False
     is_gapless = -1 not in stored.table.inputs[: len(op.inputs)]
     return is_gapless and not stored.intermediates and all(map(is_plain, op.inputs + op.outputs))
@@ -169,17 +170,13 @@ def _fits_row(op: Operator, stored: StoredOperator) -> bool:
     is_int32 = (op.inputs[i].dtype == INT32 for i in _parameters(op, stored.builtin))
     if not (all(is_int32) and has_plain_operands(op, stored)):
         return False
-    options = {
-        key: value for key, value in op.options.items() if key != "fused_activation_function"
-    }
     operands = [replace(x, producer=None) for x in op.inputs]  # producers may be damaged too
     try:
         version_of(op)
-        shapes = op.outputs if op.subgraphs else op.spec.infer(*operands, **options)
-    except (InvalidOperands, AttributeError, StopIteration, *MISFITS):
+        shapes = op.outputs if op.subgraphs else op.spec.shapes(operands, op.options)
+    except (InvalidOperands, *MISFITS):
         return False
-    count = len(shapes) if isinstance(shapes, list) else 1
-    return count == len(op.outputs)
+    return len(shapes) == len(op.outputs)
 
 
 def _arity(op: Operator) -> int:
@@ -197,9 +194,7 @@ def _parameters(op: Operator, name: str) -> list[int]:
     positions = range(len(op.inputs))
     if name in SHAPE_OPERANDS or name not in TABLE:
         return [i for i in positions if i in SHAPE_OPERANDS.get(name, ())]
-    return [
-        i for i in positions if TABLE[name].operand(i).role in ("axes", "per_axis", "parameter")
-    ]
+    return [i for i in positions if TABLE[name].operand(i).role in PARAMETER_ROLES]
 
 
 def _has_content(array: Array) -> bool:

@@ -149,10 +149,8 @@ class Rebuilder:
 
 
 def rebuilt(graph: Graph) -> Graph:
-    inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
-    outputs = dict(zip(graph.output_names, graph.outputs, strict=True))
     starts = {array: twin_of(array) for array in graph.inputs}
-    return Rebuilder(graph, starts).graph(inputs, outputs, is_cut=False)
+    return Rebuilder(graph, starts).graph(graph.named_inputs, graph.named_outputs, is_cut=False)
 
 
 def twin_of(old: Array) -> Array:

@@ -11,7 +11,7 @@ from converter.importers.tflite.storage import Damaged, Storage, listed, text
 from schemas import dims
 from schemas.errors import UnsupportedError
 from schemas.graph import Array, DType
-from schemas.ops.opaque import MOST_AXES
+from schemas.ops.opaque import NUMPY_AXES
 from schemas.quantization import MinMax, QuantizedType
 from schemas.stored import StoredTensor
 
@@ -77,7 +77,7 @@ def is_quantized(array: Array) -> bool:
 def _sizes(table: Any, name: str) -> list[int]:
     """With -1 where open."""
     shape, signature = listed(table.shape), listed(table.shapeSignature)
-    if len(shape) > MOST_AXES or math.prod(max(size, 1) for size in shape) > LARGEST_TENSOR:
+    if len(shape) > NUMPY_AXES or math.prod(max(size, 1) for size in shape) > LARGEST_TENSOR:
         raise Damaged(f"tensor {name!r} has an impossible shape")
     if len(signature) != len(shape):
         return shape

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial, reduce
 
-from converter.importers.lowering import binary, unary
+from converter.importers import elementwise
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
 from schemas import ops
@@ -30,85 +30,55 @@ def _truncated_quotient(x: Array, y: Array) -> Array:
 
 
 UNARY: dict[str, Callable[[Array], Array]] = {
-    "Abs": b.absolute,
-    "Acos": b.acos,
-    "Acosh": b.acosh,
-    "Asin": b.asin,
-    "Asinh": b.asinh,
-    "Atan": b.atan,
-    "Atanh": b.atanh,
-    "Ceil": ops.CEIL,
-    "Cos": ops.COS,
-    "Cosh": b.cosh,
+    **elementwise.UNARY,
     "Elu": ops.ELU,
-    "Erf": ops.ERF,
     "Erfc": lambda x: ops.SUB(1, ops.ERF(x)),
-    "Exp": ops.EXP,
-    "Expm1": b.expm1,
-    "Floor": ops.FLOOR,
-    "Inv Reciprocal": lambda x: ops.DIV(1, x),
+    "Inv": elementwise.UNARY["Reciprocal"],
     "Invert": b.bitwise_not,
     "IsFinite": lambda x: ops.LESS(ops.ABS(x), math.inf),
     "IsInf": lambda x: ops.EQUAL(ops.ABS(x), math.inf),
     "IsNan": lambda x: ops.NOT_EQUAL(x, x),
-    "Log": ops.LOG,
-    "Log1p": b.log1p,
     "LogicalNot": ops.LOGICAL_NOT,
     "LogSoftmax": ops.LOG_SOFTMAX,
-    "Neg": ops.NEG,
     "OnesLike": lambda x: b.full(x.shape, 1, x.dtype),
     "Relu": lambda x: b.clamp(x, 0),
     "Relu6": lambda x: b.clamp(x, 0, 6),
     "Rint Round": lambda x: ops.ROUND(x) if x.dtype == FLOAT32 else x,
     "Rsqrt": ops.RSQRT,
     "Selu": lambda x: b.scale(b.elu(x, b.SELU_ALPHA), b.SELU_GAIN),
-    "Sigmoid": ops.LOGISTIC,
-    "Sign": b.sign,
-    "Sin": ops.SIN,
-    "Sinh": b.sinh,
     "Softmax": ops.SOFTMAX,
-    "Softplus": b.softplus,
-    "Softsign": lambda x: ops.DIV(x, ops.ADD(ops.ABS(x), 1)),
-    "Sqrt": ops.SQRT,
+    "Softsign": b.softsign,
     "Square": lambda x: ops.MUL(x, x),
-    "Tan": b.tan,
-    "Tanh": ops.TANH,
     "ZerosLike": lambda x: b.full(x.shape, 0, x.dtype),
 }
 BINARY: dict[str, Callable[[Array, Array], Array]] = {
-    "Add AddV2": ops.ADD,
+    **elementwise.BINARY,
+    "AddV2": ops.ADD,
     # Its kernel does not broadcast.
     "Atan2": lambda y, x: ops.ATAN2(b.broadcast_to(y, x.shape), b.broadcast_to(x, y.shape)),
-    "BitwiseAnd": b.bitwise_and,
-    "BitwiseOr": b.bitwise_or,
-    "BitwiseXor": b.bitwise_xor,
-    "Div RealDiv": ops.DIV,
+    "RealDiv": ops.DIV,
     "DivNoNan": _divide_or_zero,
     "FloorDiv": ops.FLOOR_DIV,
     "FloorMod": ops.FLOOR_MOD,
-    "Greater": ops.GREATER,
     "GreaterEqual": ops.GREATER_EQUAL,
-    "Less": ops.LESS,
     "LessEqual": ops.LESS_EQUAL,
     "LogicalAnd": ops.LOGICAL_AND,
     "LogicalOr": ops.LOGICAL_OR,
     "Maximum": ops.MAXIMUM,
     "Minimum": ops.MINIMUM,
     "Mod TruncateMod": b.truncated_mod,
-    "Mul": ops.MUL,
     "MulNoNan": lambda x, y: _zero_where_zero(y, ops.MUL(x, y)),
     "Pow": ops.POW,
     "SquaredDifference": ops.SQUARED_DIFFERENCE,
-    "Sub": ops.SUB,
     "TruncateDiv": _truncated_quotient,
     "Xdivy": lambda x, y: _zero_where_zero(x, ops.DIV(x, y)),
     "Xlogy": lambda x, y: _zero_where_zero(x, ops.MUL(x, ops.LOG(y))),
 }
 
 for names, function in UNARY.items():
-    lowers(*names.split())(partial(unary, function))
+    lowers(*names.split())(partial(elementwise.unary, function))
 for names, operation in BINARY.items():
-    lowers(*names.split())(partial(binary, operation))
+    lowers(*names.split())(partial(elementwise.binary, operation))
 
 
 @lowers("Equal", "NotEqual")

@@ -50,7 +50,7 @@ def pack(*parts: Array, axis: int = 0) -> Array:
 
 @lowers("Unpack")
 def unpack(x: Array, *, num: int, axis: int = 0) -> list[Array]:
-    return [b.squeeze(part, axis) for part in b.split(x, [1] * limits.parts(num), axis)]
+    return b.unstack(x, num, axis)
 
 
 @lowers("Split", const=("axis",))

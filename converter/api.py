@@ -64,11 +64,11 @@ def convert(
     `ConversionError`, and leaves the destination as it was. docs/usage.md explains the keywords.
     """
     # Imported here so that `import converter` and `toucan --help` need neither numpy nor onnx.
-    from converter.files.scratch import full_disk_explained
+    from converter.exhaustion import exhaustion_explained
     from converter.runtimes import Child
 
     # The child comes first, so that it starts up meanwhile.
-    with full_disk_explained(), Child() if verify else nullcontext() as child:
+    with exhaustion_explained(), Child() if verify else nullcontext() as child:
         from converter import options, pipeline
         from converter.files.attachments import read_attachments
         from converter.importers.interface import Selection

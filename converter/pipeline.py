@@ -22,8 +22,7 @@ from converter.reporting.report import Report, count_ops, signatures_of
 from converter.runtimes import Child
 from converter.runtimes.targets import TargetRun
 from converter.samples import Samples
-from converter.source_checks import refuse_nan_weights
-from converter.sources import Source
+from converter.sources import Source, refuse_nan_weights
 from converter.verification import How, Verifier
 from graph_transforms.fuse import fuse, speed_up_float
 from graph_transforms.integer_forms import use_integer_forms

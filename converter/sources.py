@@ -1,4 +1,4 @@
-"""Tells the source's format, and picks its importer and its reference."""
+"""Opens the source: tells its format, picks its importer and its reference, checks its weights."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
+from converter.files.stand_ins import refuse_stand_in
 from converter.importers.interface import Imported, Selection, unknown_name
-from converter.source_checks import refuse_stand_in
 from converter.verification import OnnxReference, Reference, TfliteReference
 from schemas.errors import InputError
 
@@ -33,6 +35,9 @@ EXPORT_FIRST = {
     **dict.fromkeys((".h5", ".hdf5", ".keras"), _KERAS),
     **dict.fromkeys((".pt", ".pth", ".pt2", ".safetensors"), _TORCH),
 }
+
+
+RELEASE_AFTER_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,7 @@ def _files_of(path: Path) -> list[Path]:
     if not path.is_dir() and path.stem != "saved_model":
         return [path]
     folder = path if path.is_dir() else path.parent
-    return [path, *folder.glob("saved_model.pb"), *folder.glob("variables/variables.index")]
+    return [path, folder / "saved_model.pb"]
 
 
 def _format_of(path: Path) -> Format:
@@ -95,3 +100,25 @@ def _format_of(path: Path) -> Format:
             f"Give a SavedModel folder, or a file that ends in {', '.join(FORMATS)}."
         )
     return FORMATS[suffix]
+
+
+def refuse_nan_weights(imported: Imported) -> None:
+    """Infinities are masks, and a lone NaN is a marker for "no value", so both stay."""
+    readers = {array: op for op in imported.model.operators() for array in op.inputs}
+    held = 0
+    for array, op in readers.items():
+        if array.data is None or array.dtype.kind != "f" or array.data.size < 2:
+            continue
+        # Selections and comparisons, which have boolean operands or results, can leave NaN out.
+        if any(other.dtype.kind == "b" for other in (*op.inputs, *op.outputs)):
+            continue
+        if np.isnan(array.data.min()):  # unlike a mask of the whole, this takes no memory
+            name = f" {array.name!r}" if array.name else ""
+            raise InputError(
+                f"{op.place}: the weights{name} hold NaN. "
+                "Export the model from a checkpoint whose training has not diverged."
+            )
+        held += array.data.nbytes
+        if held > RELEASE_AFTER_BYTES:
+            imported.release()
+            held = 0

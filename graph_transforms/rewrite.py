@@ -9,6 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import TypeAlias
 
+from schemas.dims import Undecidable
 from schemas.errors import InputError, InvalidOperands
 from schemas.graph import Array, Graph, Operator, Values
 from schemas.ops.spec import OpSpec
@@ -52,6 +53,8 @@ class Rules:
                 result = rule(op)
             except InvalidOperands as error:  # joining ops can bring a contradiction to light
                 raise InputError(f"{op.place}: {error}. Check the model's shapes.") from error
+            except Undecidable:
+                continue
             if result is not None:
                 return result if isinstance(result, list) else [result]
         return []

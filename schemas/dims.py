@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
+from schemas.limits import DEEPEST_FORMULA, LONGEST_FORMULA
+
 Filler = TypeVar("Filler")
 Monomial: TypeAlias = "tuple[Atom, ...]"
 
@@ -22,6 +24,8 @@ class Undecidable(Exception):
 
 class Symbol:
     """An open dimension of an input, or a size that depends on data, which `origin` first has."""
+
+    length, depth = 1, 0
 
     def __init__(self, name: str = "?", origin: Any = None) -> None:
         self.name, self.origin, self.serial = name, origin, next(serials)
@@ -39,6 +43,10 @@ class Derived:
         self.kind, self.operands, self.lowest = kind, tuple(operands), lowest
         self.key: tuple[Any, ...] = (1, kind, *map(_key, self.operands))
         self._hash = hash((kind, self.operands))
+        polys = [each for each in self.operands if isinstance(each, Poly)]
+        self.length: int = 1 + sum(poly.length for poly in polys)
+        self.depth: int = 1 + max((a.depth for p in polys for m in p.terms for a in m), default=0)
+        _require_short(self.length, self.depth)
 
     def __hash__(self) -> int:
         return self._hash
@@ -62,6 +70,8 @@ class Poly:
     """A sum of products of atoms. `==` compares the form; `<` may raise Undecidable."""
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        self.length = sum(atom.length for monomial in terms for atom in monomial)
+        _require_short(self.length)
         self.terms = dict(sorted(terms.items(), key=lambda term: [a.key for a in term[0]]))
         self._hash = hash(tuple(self.terms.items()))
 
@@ -75,6 +85,7 @@ class Poly:
         return _sum([*self.terms.items(), *_terms(other).items()])
 
     def __mul__(self, other: Dim) -> Dim:
+        _require_short(len(self.terms) * len(_terms(other)))
         pairs = itertools.product(self.terms.items(), _terms(other).items())
         return _sum((tuple(sorted(m + n, key=lambda a: a.key)), c * d) for (m, c), (n, d) in pairs)
 
@@ -230,6 +241,16 @@ def resolve(dim: Dim, sizes: Mapping[Symbol, int]) -> int:
         return reduce(DERIVATIONS[atom.kind], (resolve(each, sizes) for each in atom.operands))
 
     return sum(c * math.prod(map(value, m)) for m, c in _terms(dim).items())
+
+
+def fits_int32(dim: Dim) -> bool:
+    """Whether its factors do. The file computes open sizes in that type."""
+    return all(abs(factor) <= UNBOUNDED for factor in _terms(dim).values())
+
+
+def _require_short(length: int, depth: int = 0) -> None:
+    if length > LONGEST_FORMULA or depth > DEEPEST_FORMULA:
+        raise Undecidable("the formula of an open size grows too long")
 
 
 def _terms(dim: Dim) -> Mapping[Monomial, int]:

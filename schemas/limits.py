@@ -7,12 +7,15 @@ from schemas.errors import InputError
 
 DEEPEST_CALL = 64  # past this, a function is taken to call itself
 DEEPEST_NESTING = 16  # of loops and branches
+DEEPEST_LOOP = 4  # each level has the innermost body lowered four times as often
 MOST_INLINED_NODES = 500_000
 MOST_PASSES = 4096  # through the bodies of one loop or branch and of those inside it
 MOST_AXES = 32
 MOST_TENSOR_ELEMENTS = 2**31 - 1  # LiteRT counts them in int32
-MOST_MADE_ELEMENTS = 2**27  # of a constant that the file describes but does not hold
+MOST_MADE_ELEMENTS = 2**25  # of a constant that the file describes but does not hold
 MOST_PARTS = 2**14  # that one node is taken apart into
+MOST_FOLDED_STEPS = 2**30  # elements times the cells of a window, in an op on constants
+LONGEST_FORMULA, DEEPEST_FORMULA = 4096, 64  # of an open size, in symbols and in nested divisions
 MOST_SEEDED_ELEMENTS = 2**28
 MOST_ARCHIVE_MEMBERS = 2**16
 MOST_UNPACKED_BYTES = 2**34  # of the compressed members of a sample archive

@@ -15,7 +15,7 @@ import click
 
 from converter import ConversionError, ConversionWarning, convert
 from converter.cli.values import ending_in
-from converter.files.scratch import full_disk_explained
+from converter.exhaustion import exhaustion_explained
 from converter.reporting.text import printable, render
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def _exit_on_signals() -> Iterator[None]:
 @contextmanager
 def exit_on_error() -> Iterator[None]:
     try:
-        with _exit_on_signals(), full_disk_explained():
+        with _exit_on_signals(), exhaustion_explained():
             yield
     except ConversionError as error:
         click.echo("\n".join(map(printable, f"Error: {error}".split("\n"))), err=True)

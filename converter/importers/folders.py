@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from converter.files.stand_ins import refuse_stand_in
 from schemas.errors import InputError
 
 
@@ -18,4 +19,5 @@ def file_within(folder: Path, location: str | Path, place: str) -> Path:
         raise InputError(f"{place}, outside the model's folder. Keep the data in {folder}.")
     if path.is_fifo() or path.is_dir():  # opening a pipe would wait for ever
         raise InputError(f"{place}, which is not a file. Put the data in {folder}.")
+    refuse_stand_in(path)
     return path

@@ -16,6 +16,7 @@ from converter.runtimes import Child
 from converter.samples import Samples
 from graph_transforms.integer_forms.masks import clamp_masks
 from graph_transforms.integer_forms.norms import cap_inverse_roots
+from graph_transforms.quantize.compress import compress_weights
 from graph_transforms.quantize.ensure_uint8_weights_safe import ensure_uint8_weights_safe
 from graph_transforms.quantize.float16 import widen_float16_weights
 from graph_transforms.quantize.hardcode_min_max import share_concat_ranges
@@ -89,7 +90,7 @@ def prepare(imported: Imported, wanted: Quantization, scheme: Scheme | None) -> 
             f"Signature {key!r} stays float, as the samples are for the first signature. "
             "Convert it by itself, with `signature`."
             for key, graph in model.signatures.items()
-            if graph is not entry
+            if graph is not entry and wanted.mode in INTEGER_MODES
         ]
     return warnings
 
@@ -119,6 +120,8 @@ def finish(
             except ConversionError as error:
                 notes.append(f"The layers' errors could not be measured. {error}")
     graph, plan = candidate.quantized(scheme)
+    for other in model.entries()[1:]:  # weights need no samples
+        compress_weights(other, {op: scheme.mode_of(op) for op in other.operators()})
     model.signatures = {key: graph if g is entry else g for key, g in model.signatures.items()}
     if candidate.steps:
         plan.notes.append(f"Tuned by {', '.join(candidate.steps)}.")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from converter.files.stand_ins import refuse_stand_in
 from converter.samples.sample import Port, Reader, Remarks, Sample
 from schemas.errors import InputError, choose
 
@@ -86,6 +87,7 @@ class PictureInput:
             with Image.open(path) as file:
                 image = ImageOps.exif_transpose(file)
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            refuse_stand_in(path)
             raise InputError(
                 f"{self.remarks.what}: cannot read the picture {path}: {error}. "
                 "Replace or remove it"

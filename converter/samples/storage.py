@@ -15,7 +15,8 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from converter.files.scratch import NO_ROOM
+from converter.exhaustion import NO_ROOM
+from converter.files.stand_ins import refuse_stand_in
 from schemas import limits
 from schemas.errors import InputError
 
@@ -84,6 +85,7 @@ def _reading(path: Path) -> Iterator[None]:
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         if isinstance(error, OSError) and error.errno in NO_ROOM:
             raise
+        refuse_stand_in(path)
         raise InputError(
             f"cannot read {path}: {error}. Write it again with numpy.save or numpy.savez"
         ) from error

@@ -40,6 +40,7 @@ def validate(
     A faulty file gives `.findings`, and `.ok` is false. A check that cannot run is an `InputError`.
     """
     # Imported here so that `import converter` needs no numpy.
+    from converter.exhaustion import exhaustion_explained
     from converter.options import Data
     from converter.samples import Pictures
     from converter.validation.gate import check_files
@@ -53,4 +54,5 @@ def validate(
         target,
         strict,
     )
-    return check_files([model] if isinstance(model, str | bytes | PathLike) else [*model], gate)
+    with exhaustion_explained():
+        return check_files([model] if isinstance(model, str | bytes | PathLike) else [*model], gate)

@@ -60,7 +60,7 @@ def _check_file(path: Path, baseline: Model | None, gate: Gate) -> FileReport:
     except InputError as error:
         if isinstance(error.__cause__, OSError):
             raise
-        cause = str(error.__cause__ or "it lacks the identifier TFL3")
+        cause = str(error.__cause__ or str(error).rpartition(". ")[0])  # without its remedy
         return replace(report, findings=(finding("container", FILE, cause),))
 
     findings = [*check_model(model), *check_target(model, gate.target)]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from converter.importers.interface import Selection
+from converter.importers.lowering import MISFITS
 from converter.runtimes import Child, Crashed, RuntimeFailure
 from converter.samples import Sample
 from schemas import dims
@@ -105,6 +106,6 @@ class GraphReference:
         graph = self.model.signatures[signature]
         try:
             outputs = run_graph(graph, [sample[name] for name in graph.input_names])
-        except (ArithmeticError, IndexError, ValueError) as error:
+        except MISFITS as error:
             raise RuntimeFailure(error) from None
         return dict(zip(graph.output_names, outputs, strict=True))

@@ -8,7 +8,7 @@ import numpy as np
 from schemas import builder as b
 from schemas import dims, ops
 from schemas.dims import Dim, Poly
-from schemas.graph import INT32, Array, Graph, Values, constant, record_origin
+from schemas.graph import INT32, INT64, Array, DType, Graph, Values, constant, record_origin
 
 DERIVATIONS = {"floordiv": ops.FLOOR_DIV, "min": ops.MINIMUM, "max": ops.MAXIMUM}
 
@@ -52,7 +52,15 @@ class _Sizes:
     def computed(self, array: Array) -> Array:
         if array.sizes is None:
             return array
-        return b.cast(b.reshape(self.vector(*array.sizes.flat), array.shape), array.dtype)
+        entries = tuple(array.sizes.flat)
+        if array.dtype == INT64 and any(map(self._may_pass_int32, entries)):
+            return b.reshape(b.concat([self._sum(dim, INT64) for dim in entries], 0), array.shape)
+        return b.cast(b.reshape(self.vector(*entries), array.shape), array.dtype)
+
+    def _may_pass_int32(self, dim: Dim) -> bool:
+        """A product that is the size of no array."""
+        terms = dim.terms.items() if isinstance(dim, Poly) and dim not in self.holders else ()
+        return any(len(atoms) + (abs(factor) > 1) > 1 for atoms, factor in terms)
 
     def vector(self, *entries: Dim) -> Array:
         if entries not in self.made:
@@ -81,11 +89,16 @@ class _Sizes:
             return reduce(DERIVATIONS[atom.kind], map(self.vector, atom.operands))
         if atom is not None:
             raise AssertionError(f"no array has the size {atom}")
+        return self._sum(dim, INT32)
+
+    def _sum(self, dim: Dim, dtype: DType) -> Array:
+        if not isinstance(dim, Poly) or dim in self.holders:
+            return b.cast(self.vector(dim), dtype)
         terms = []
         for monomial, factor in dim.terms.items():
             factors: list[Dim] = [
                 *map(dims.of_atom, monomial),
                 *[factor] * (factor != 1 or not monomial),
             ]
-            terms.append(reduce(ops.MUL, map(self.vector, factors)))
+            terms.append(reduce(ops.MUL, (b.cast(self.vector(each), dtype) for each in factors)))
         return reduce(ops.ADD, terms)

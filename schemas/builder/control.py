@@ -4,8 +4,10 @@ The functions may read outer arrays and open sizes, and may be called several ti
 built during a call becomes part of the subgraph, so outer values must exist before it.
 """
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -17,14 +19,25 @@ from schemas.graph import INT32, Array, Graph, Operator, constant, upstream
 # An unrolled loop runs on XNNPACK and quantizes, but XNNPACK packs the weights for every step.
 MOST_UNROLLED_STEPS, MOST_UNROLLED_OPS, MOST_UNROLLED_WEIGHTS = 32, 5_000, 2**24
 
+MOST_UNROLLED_PASSES = 128  # with those through inner loops, which would otherwise multiply
+
 Step = Callable[[list[Array]], list[Array]]
+
+
+class _Passes(threading.local):
+    """How many steps this thread has traced."""
+
+    count = 0
+
+
+_passes = _Passes()
 
 
 def while_loop(
     condition: Callable[[list[Array]], Array], body: Step, state: Sequence[Array]
 ) -> list[Array]:
     """The final state. A short loop whose condition folds at every step is unrolled."""
-    state = list(state)
+    state, body = list(state), _counted(body)
     if (unrolled := _unrolled(condition, body, state)) is not None:
         return unrolled
     return _rolled(condition, body, state)
@@ -82,15 +95,17 @@ def scan(
 
     A step takes an int32 index and the state, and returns the next state and its rows.
     """
-    start, carried = _now(), len(state)
+    start, earlier, carried, step = _now(), _passes.count, len(state), _counted(step)
     first = count - 1 if reverse and isinstance(count, int) else 0
     after, samples = step(constant(first, INT32) if count else Array(INT32, ()), list(state))
     if count == 0:
         return list(state), [full((0, *y.shape), 0, y.dtype) for y in samples]
     built = upstream(after + samples, _Before(start))
-    if isinstance(count, int) and (
-        count == 1 or (count <= MOST_UNROLLED_STEPS and _is_small(built * count))
-    ):
+    passes = _passes.count - earlier
+    is_short = isinstance(count, int) and count <= min(
+        MOST_UNROLLED_STEPS, MOST_UNROLLED_PASSES // passes
+    )
+    if isinstance(count, int) and (count == 1 or (is_short and _is_small(built * count))):
         history = [samples]
         for index in range(1, count):
             older = _Before(_now())
@@ -132,6 +147,14 @@ def require_known_before(x: Array, moment: int) -> None:
     """A loop can collect only what has a shape before the loop starts."""
     if any(symbol.serial > moment for dim in x.shape for symbol in dims.symbols_in(dim)):
         raise Inexpressible("it collects tensors whose shape depends on data")
+
+
+def _counted(step: Callable[..., Any]) -> Callable[..., Any]:
+    def counting(*state: Any) -> Any:
+        _passes.count += 1
+        return step(*state)
+
+    return counting
 
 
 def _now() -> int:
@@ -203,6 +226,7 @@ def _unrolled(
     condition: Callable[[list[Array]], Array], body: Step, state: list[Array]
 ) -> list[Array] | None:
     built: list[Operator] = []
+    most = _passes.count + MOST_UNROLLED_PASSES
     for _ in range(MOST_UNROLLED_STEPS + 1):
         if (goes_on := condition(state).data) is None:
             break
@@ -210,7 +234,7 @@ def _unrolled(
             return state
         start, state = _now(), body(state)
         built += upstream(state, _Before(start))
-        if not _is_small(built):
+        if _passes.count > most or not _is_small(built):
             break
     return None
 

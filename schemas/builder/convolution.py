@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from schemas import dims, ops
+from schemas import dims, limits, ops
 from schemas.builder.arrange import concat, move_axis, pad, reshape, sliced, transpose
 from schemas.builder.windows import (
     Window,
@@ -129,4 +129,5 @@ def _checked_bias(x: Array, filters: Array, bias: Array | None, groups: int) -> 
     agree(x.shape[-1], filters.shape[-1] * groups, "the channels of the data and of the filters")
     if count % groups:
         raise InvalidOperands(f"{count} filters do not divide into {groups} groups")
+    limits.require_makeable(count)
     return reshape(bias, [count]) if bias else constant(np.zeros(count, x.dtype))

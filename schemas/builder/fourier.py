@@ -2,14 +2,12 @@
 
 import numpy as np
 
-from schemas import dims, ops
+from schemas import dims, limits, ops
 from schemas.builder.arithmetic import matmul
 from schemas.builder.arrange import expand_dims, narrow, reshape
 from schemas.builder.indexing import positions
 from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import FLOAT32, Array, constant
-
-LARGEST_BASIS = 2**25  # entries; enough for a real signal of 4096 points
 
 
 def dft(x: Array, length: int, inverse: bool = False, onesided: bool = False) -> Array:
@@ -24,7 +22,7 @@ def dft(x: Array, length: int, inverse: bool = False, onesided: bool = False) ->
     half, to_real = length // 2 + 1, inverse and onesided
     rows = min(given, half if to_real else length)
     columns, result_parts = half if onesided and not inverse else length, 1 if to_real else 2
-    if rows * parts * columns * result_parts > LARGEST_BASIS:
+    if rows * parts * columns * result_parts > limits.MOST_MADE_ELEMENTS:
         raise Inexpressible(f"a transform of {length} points needs too large a matrix")
     turns = np.outer(np.arange(rows), np.arange(columns)) % length / length
     waves = np.exp(2j * np.pi * turns) / length if inverse else np.exp(-2j * np.pi * turns)

@@ -8,6 +8,8 @@ from schemas.errors import InvalidOperands
 from schemas.graph import INT32, Array
 from schemas.ops.traits import agree, normal_axis, with_dim
 
+OPS_PER_PIVOT = 32
+
 
 def cumprod(x: Array, axis: int, exclusive: bool = False, reverse: bool = False) -> Array:
     """Each step doubles the number of factors. Logarithms would lose zeros, signs and digits."""
@@ -35,7 +37,8 @@ def determinant(x: Array) -> Array:
         return full(batch, 1, x.dtype)
     x = reshape(x, (dims.product(batch), size, size))
     factors = []
-    for rest in range(limits.parts(size) - 1, 0, -1):
+    limits.parts(size * OPS_PER_PIVOT)
+    for rest in range(size - 1, 0, -1):
         best = expand_dims(cast(ops.ARG_MAX(ops.ABS(narrow(x, 2, 0, 1)), [1]), INT32), 1)
         is_best = ops.EQUAL(expand_dims(positions(rest + 1), 1), best)
         row = reduce_axes(ops.SUM, ops.SELECT_V2(is_best, x, 0), [1], keep_dims=True)

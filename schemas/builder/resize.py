@@ -145,8 +145,8 @@ def _kernel_agrees(alignment: Alignment, s: Stretch, method: Interpolation) -> b
         return alike and s.alignment == alignment and (s.scale is None or alignment == "ends")
     old, new = probe.sizes()
     if method.kind == "nearest":
-        cells = nearest_indices(old, new, **KERNEL_FLAGS[alignment])
-        return np.array_equal(cells, _nearest_cells(probe, method))
+        cells = _nearest_cells(probe, method)
+        return np.array_equal(cells, nearest_indices(old, new, **KERNEL_FLAGS[alignment]))
     wanted, given = (
         each.positions().clip(0, old - 1) for each in (probe, Stretch(old, new, alignment))
     )
@@ -199,6 +199,7 @@ def _weighted_cells(s: Stretch, method: Interpolation) -> tuple[Values, Values]:
     last, at = s.sizes()[0] - 1, s.positions().astype(float)
     sharpness = min(float(s.factor), 1) if method.antialias else 1
     reach = int(np.ceil(REACH[method.kind] / sharpness))
+    limits.require_makeable(limits.parts(2 * reach), len(at))
     if method.table_steps:
         at = np.rint(at * method.table_steps) / method.table_steps
     cells = np.floor(at) + np.arange(1 - reach, 1 + reach)[:, None]

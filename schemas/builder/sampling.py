@@ -1,5 +1,6 @@
 """Reads channels-last data at computed positions, which are in cells and may lie between them."""
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from itertools import product
@@ -7,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from schemas import dims, ops
+from schemas import dims, limits, ops
 from schemas.builder.arithmetic import clamp
 from schemas.builder.arrange import cast, expand_dims, reshape
 from schemas.dims import Dim
@@ -47,6 +48,7 @@ def weighted_cells(x: Array, axes: Sequence[list[Tap]]) -> list[Array]:
 
     `axes` has the taps of every axis but the channels'. They all broadcast against each other.
     """
+    limits.parts(len(axes) * math.prod(map(len, axes)))
     rows = reshape(x, (dims.product(x.shape[:-1]), x.shape[-1]))
     strides = (np.array(dims.product(x.shape[i + 1 : -1]), object) for i in range(len(axes)))
     offsets = [

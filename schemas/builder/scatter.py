@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from schemas import dims, ops
+from schemas import dims, limits, ops
 from schemas.builder.arrange import cast, concat, expand_dims, narrow, pad, reshape
 from schemas.builder.control import while_loop
 from schemas.builder.indexing import flat_places, from_start, positions
@@ -82,7 +82,7 @@ def _accumulated(places: Array, updates: Array, combine: OpSpec) -> tuple[Array,
 
 def _sources(places: Array, count: Dim) -> Array:
     """For each of `count` rows its own number, or `count` + i if update i is the last for it."""
-    if places.data is not None and isinstance(count, int):
+    if places.data is not None and isinstance(count, int) and count <= limits.MOST_MADE_ELEMENTS:
         sources = np.arange(count)
         sources[places.data] = count + np.arange(places.data.size)
         return constant(sources, INT32)

@@ -1,9 +1,11 @@
 """Loops and branches, whose options hold graphs, and the update that loops write results with."""
 
+import time
 from typing import Any
 
 import numpy as np
 
+from schemas import limits
 from schemas.dims import Dim
 from schemas.graph import Array, Graph, Values
 from schemas.interpreter import run_graph
@@ -22,12 +24,12 @@ def _common(ours: list[Array], theirs: list[Array]) -> list[tuple[Dim | None, ..
 
 
 def _loop(*state: Values, cond_subgraph_index: Graph, body_subgraph_index: Graph) -> list[Values]:
-    values = list(state)
-    for _ in range(MOST_EVALUATED_STEPS):
-        if not run_graph(cond_subgraph_index, values)[0]:
-            return values
-        values = run_graph(body_subgraph_index, values)
-    raise ValueError(f"{ENDLESS} after {MOST_EVALUATED_STEPS} steps")
+    values, steps, deadline = list(state), 0, time.monotonic() + limits.MOST_RUN_SECONDS
+    while run_graph(cond_subgraph_index, values)[0]:
+        if steps == MOST_EVALUATED_STEPS or time.monotonic() > deadline:
+            raise ValueError(f"{ENDLESS} after {steps} steps")
+        values, steps = run_graph(body_subgraph_index, values), steps + 1
+    return values
 
 
 def _branch(

@@ -6,7 +6,7 @@ import numpy as np
 
 from schemas import dims
 from schemas.dims import Dim, Shape
-from schemas.errors import Inexpressible
+from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import INT64, Array, Operator, Values
 from schemas.ops.movement import mover
 from schemas.ops.spec import (
@@ -80,7 +80,13 @@ def _strided_slice(
     return x[tuple(map(slice, starts, stops, strides.tolist()))]
 
 
+def _require_whole(indices: Array) -> None:
+    if indices.dtype.kind not in "iu":
+        raise InvalidOperands(f"indices cannot be {indices.dtype}")
+
+
 def _gathered(x: Array, indices: Array, axis: int, batch_dims: int) -> Shape:
+    _require_whole(indices)
     axis = normal_axis(axis, x.rank)
     return (*x.shape[:axis], *indices.shape[batch_dims:], *x.shape[axis + 1 :])
 
@@ -100,6 +106,7 @@ def _gather_axes(op: Operator) -> AxisMap | None:
 
 
 def _gathered_nd(x: Array, indices: Array) -> Shape:
+    _require_whole(indices)
     if not isinstance(depth := indices.shape[-1], int):
         raise Inexpressible("the length of an index must be constant")
     return (*indices.shape[:-1], *x.shape[depth:])

@@ -91,6 +91,7 @@ def _log_softmax(x: Values) -> Any:
 
 
 def _response_normalization(x: Values, radius: int, bias: float, alpha: float, beta: float) -> Any:
+    radius = min(radius, x.shape[-1])
     squares = np.pad(x * x, [(0, 0)] * 3 + [(radius, radius)])
     sums = np.lib.stride_tricks.sliding_window_view(squares, 2 * radius + 1, -1).sum(-1)
     return x / (bias + alpha * sums) ** beta

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from schemas import dims
+from schemas import dims, limits
 from schemas.dims import Dim, Shape
 from schemas.errors import InvalidOperands
 from schemas.graph import Array, Operator, Values
@@ -50,6 +50,18 @@ def _slid(shape: Shape, kernel: Sequence[Any], channels: Dim, options: Mapping[s
     if any(isinstance(size, int) and size < 1 for size in sizes):
         raise InvalidOperands(f"a window of {list(kernel)} does not fit into {list(shape[1:3])}")
     return (shape[0], *sizes, channels)
+
+
+def _is_quick(x: Array, *weights: Array, **options: Any) -> bool:
+    """The evaluators pass over the whole picture for each cell of the window."""
+    kernel = (
+        weights[0].shape[1:3] if weights else (options["filter_height"], options["filter_width"])
+    )
+    cells = dims.nominal_size(kernel)
+    return (
+        cells <= limits.MOST_PARTS
+        and cells * dims.nominal_size(x.shape) <= limits.MOST_FOLDED_STEPS
+    )
 
 
 def _conv_shape(x: Array, w: Array, bias: Array, **options: Any) -> Shape:
@@ -123,7 +135,7 @@ def _pool(name: str, function: Callable[..., Any], result: Result) -> OpSpec:
     return builtin(
         name, DATA, infer=infer, evaluate=evaluate, result=result, types=f"f32 {QUANTIZED}",
         versions="i16 3 2.3; i8 2 1.14; 1 1.5", table="Pool2DOptions",
-        fields={**_WINDOW, "filter_height": 1, "filter_width": 1}, max_rank=4,
+        fields={**_WINDOW, "filter_height": 1, "filter_width": 1}, max_rank=4, foldable=_is_quick,
     )  # fmt: skip
 
 
@@ -176,7 +188,7 @@ CONV_2D = builtin(
     versions="int4 7 2.11; grouped 6 2.9; i16 4 2.3; i8 3 1.14; hybrid per_axis 5 2.4;"
              "hybrid 2 1.14; 1 1.5",
     table="Conv2DOptions", fields=_DILATED, scale_ratio_limits=ACCUMULATOR_LIMITS, max_rank=4,
-    macs=lambda op: dims.product(op.output.shape + op.inputs[1].shape[1:]))
+    foldable=_is_quick, macs=lambda op: dims.product(op.output.shape + op.inputs[1].shape[1:]))
 DEPTHWISE_CONV_2D = builtin(
     "DEPTHWISE_CONV_2D", DATA, Operand("weight", channel_axis=3), BIAS,  # filters: 1, h, w, out
     infer=lambda x, w, bias, **options: _slid(x.shape, w.shape[1:3], w.shape[3], options),
@@ -184,7 +196,7 @@ DEPTHWISE_CONV_2D = builtin(
     versions="i16 5 2.3; hybrid per_axis 6 2.3; hybrid 4 2.2; i8 3 1.14; dilated 2 1.12; 1 1.5",
     table="DepthwiseConv2DOptions", fields={**_DILATED, "depth_multiplier": 1},
     scale_ratio_limits=ACCUMULATOR_LIMITS, max_rank=4,
-    macs=lambda op: dims.product(op.output.shape + op.inputs[1].shape[1:3]))
+    foldable=_is_quick, macs=lambda op: dims.product(op.output.shape + op.inputs[1].shape[1:3]))
 TRANSPOSE_CONV = builtin(
     "TRANSPOSE_CONV", PARAMETER, Operand("weight", channel_axis=0), DATA,  # filters: out, h, w, in
     Operand("bias", accumulates=(2, 1)),
@@ -192,6 +204,7 @@ TRANSPOSE_CONV = builtin(
     types=f"f32 {QUANTIZED}",
     versions="fused 4 2.13; four_operands 3 2.3; i8 2 2.2; i16 2 2.2; hybrid 2 2.2; 1 1.9",
     table="TransposeConvOptions", fields=_WINDOW, scale_ratio_limits=ACCUMULATOR_LIMITS, max_rank=4,
+    foldable=lambda shape, w, x, *_, **__: _is_quick(x, w),
     macs=lambda op: dims.product(op.inputs[2].shape + op.inputs[1].shape[:3]))
 MAX_POOL_2D = _pool("MAX_POOL_2D", _max_pool, SAME_SCALE)
 AVERAGE_POOL_2D = _pool("AVERAGE_POOL_2D", _average_pool, BLENDED)

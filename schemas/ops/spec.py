@@ -16,6 +16,7 @@ from schemas.quantization import QuantizedType
 from schemas.trained import Trained
 
 FREELY_FOLDED_ELEMENTS = 2**16  # past this, a folded result may be at most twice its operands
+MOST_FOLDED_SIZES = 2**10  # each open one takes ops of its own to compute
 ACTIVATION_BOUNDS = {"RELU": (0.0, math.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0)}
 
 
@@ -176,7 +177,7 @@ def fold(op: Operator) -> list[Array] | None:
     if elements > max([limits.MOST_MADE_ELEMENTS, *(value.size for value in values)]):
         return None  # or a chain of doublings would have no end
     symbolic = any(array.sizes is not None for array in op.inputs)
-    if symbolic and any(output.dtype.kind == "f" for output in op.outputs):
+    if symbolic and (elements > MOST_FOLDED_SIZES or any(y.dtype.kind == "f" for y in op.outputs)):
         return None
     if op.is_random or not op.spec.foldable(*op.inputs, **op.options):
         return None
@@ -189,6 +190,8 @@ def fold(op: Operator) -> list[Array] | None:
     except (IndexError, ValueError) as error:
         raise InvalidOperands(str(error)) from error
     folded = [constant(r, output.dtype) for r, output in zip(results, op.outputs, strict=True)]
+    if not all(dims.fits_int32(d) for y in folded if y.sizes is not None for d in y.sizes.flat):
+        return None
     if op.spec.result is SAME_SCALE and len(op.spec.data_operands(op.inputs)) == len(folded) == 1:
         folded[0].trained = _moved_grid(op, values)
         if folded[0].trained:  # messages about trained weights name them as the source does

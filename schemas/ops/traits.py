@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import zip_longest
 from typing import Any
 
-from schemas import dims
+from schemas import dims, limits
 from schemas.dims import Dim, Shape
 from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import Array, DType, Operator
@@ -67,13 +67,20 @@ def entries(vector: Array) -> list[Any]:
     """The Dims in a vector, with None for each that only the data can tell."""
     if vector.value is not None:
         return list(vector.value.reshape(-1).tolist())
-    count = dims.product(vector.shape)
-    if not isinstance(count, int):
-        raise Inexpressible("the rank of the result is known only at run time")
-    op = vector.producer
-    if op and op.spec.name in ("CAST", "CONCATENATION") and op.inputs[0].dtype.kind == "i":
-        return [entry for part in op.inputs for entry in entries(part)]
-    return [None] * count
+    found: list[Any] = []
+    pending = [vector]
+    while pending:
+        op = (part := pending.pop()).producer
+        if not isinstance(count := dims.product(part.shape), int):
+            raise Inexpressible("the rank of the result is known only at run time")
+        limits.parts(count)
+        if part.value is not None:
+            found += entries(part)
+        elif op and op.spec.name in ("CAST", "CONCATENATION") and op.inputs[0].dtype.kind == "i":
+            pending += reversed(op.inputs)
+        else:
+            found += [None] * count
+    return found
 
 
 def normal_axis(axis: int, rank: int) -> int:

@@ -1,4 +1,4 @@
-"""A few seeded cases of tools/fuzz.py, and one test for each kind of fault that it has found."""
+"""A few seeded cases of tools/fuzz, and one test for each kind of fault that it has found."""
 
 import flatbuffers
 import pytest
@@ -7,7 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 from converter import InputError, convert
 from tests.onnx_models import model
 from tests.tensorflow_models import const, graph_file, node, placeholder
-from tools import fuzz
+from tools.fuzz import runner as fuzz
 
 
 @pytest.mark.parametrize(("job", "count"), [("mutated", 70), ("graphs", 8)])
@@ -66,8 +66,14 @@ def test_contradictory_flags_name_their_node(tmp_path):
         convert(path, verify=False)
 
 
-def test_contradictory_sizes_that_only_a_rewrite_would_meet_are_refused():
-    outcomes = list(fuzz.outcomes("mutated", range(12890, 12891)))
-    outcomes += fuzz.outcomes("mutated", range(19988, 19989))
-    assert [outcome[2] for outcome in outcomes] == [None, None]
-    assert all("refused" in outcome[1] for outcome in outcomes)
+@pytest.mark.parametrize(
+    ("op", "operand", "message"),
+    [
+        ("TopKV2", const("k", "int_val: -2", dtype="INT32"), "negative size"),
+        ("Gather", placeholder("k", 2), "indices cannot be float32"),
+    ],
+)
+def test_an_operand_that_no_kernel_takes_is_refused(tmp_path, op, operand, message):
+    path = graph_file(tmp_path, placeholder("x", 4), operand, node("y", op, "x", "k"))
+    with pytest.raises(InputError, match=message):
+        convert(path, verify=False)

@@ -2,6 +2,7 @@
 
 import os
 import zipfile
+from itertools import pairwise
 
 import numpy as np
 import onnx
@@ -11,8 +12,8 @@ import converter
 from schemas import limits
 from schemas.errors import InputError
 from schemas.ops import control
-from tests.onnx_models import model
-from tests.tensorflow_models import const, graph_file, node, placeholder, unpacked
+from tests.onnx_models import assert_matches, model, run_litert
+from tests.tensorflow_models import const, graph_file, node, placeholder, run, unpacked
 
 X_TO_Y = "(float[2] x) => (float[2] y)"
 
@@ -67,14 +68,30 @@ def onnx_chain(depth, calls):
     return model(f"{X_TO_Y} {{ y = local.f0(x) }} {functions}")
 
 
-def nested_loops(depth, steps):
-    text = f"y{depth} = Neg(x{depth})"
+def branch(result, then, otherwise):
+    return (
+        f"{result} = If(c) <then_branch = g () => (float[2] {result}t) {{ {then} }},"
+        f" else_branch = g () => (float[2] {result}e) {{ {result}e = {otherwise} }}>"
+    )
+
+
+def nested_branches(depth):
+    text = f"y{'t' * depth} = Neg(x)"
+    for i in reversed(range(depth)):
+        text = branch("y" + "t" * i, text, "Abs(x)")
+    return model(f"(float[2] x, bool c) => (float[2] y) {{ {text} }}")
+
+
+def nested_loops(depth, steps, branches=0):
+    names = [f"x{depth}", *(f"b{i}" for i in range(branches))]
+    text = " ".join(branch(y, f"{y}t = Neg({x})", f"Abs({x})") for x, y in pairwise(names))
+    text += f" y{depth} = Add({names[-1]}, one)"
     for i in range(depth, 0, -1):
         text = (
             f"y{i - 1} = Loop(n, yes, x{i - 1}) <body = g (int64 i{i}, bool c{i}, float[2] x{i})"
             f" => (bool d{i}, float[2] y{i}) {{ d{i} = Identity(c{i}) {text} }}>"
         )
-    return model(f"(float[2] x0) => (float[2] y0) {{ {text} }}", n=steps, yes=True)
+    return model(f"(float[2] x0, bool c) => (float[2] y0) {{ {text} }}", n=steps, yes=True, one=1.0)
 
 
 def one_op(text, shape="2", opset=18, **constants):
@@ -90,8 +107,43 @@ HUGE = [2**20, 2**20]
 HOSTILE_ONNX = {
     "doubling": (lambda: onnx_chain(40, 2), "nodes in inlined functions"),
     "deep calls": (lambda: onnx_chain(100, 1), "calls deep"),
-    "nesting": (lambda: nested_loops(20, 1), "levels of loops"),
-    "unrolling": (lambda: nested_loops(10, 30), "passes through nested loops"),
+    "loops": (lambda: nested_loops(10, 30), "levels of loops:"),
+    "branches": (lambda: nested_branches(20), "levels of loops and branches"),
+    "unrolling": (lambda: nested_loops(3, 32, branches=10), "passes through nested loops"),
+    "computed shape": (
+        lambda: one_op("s = Cast<to=7>(x) y = Reshape(x, s)", "100000000"),
+        "parts of one op",
+    ),
+    "resize": (
+        lambda: one_op('y = Resize(x, "", "", s)', "1,1,2,2", s=[1, 1, 1, 10**9]),
+        "generated constant",
+    ),
+    "antialiasing": (
+        lambda: one_op('y = Resize<mode="linear", antialias=1>(x, "", "", s)', "1000000", s=[3]),
+        "parts of one op",
+    ),
+    "pool": (
+        lambda: one_op("y = AveragePool<kernel_shape=[3], pads=[2,0]>(x)", "1,1,1000000000"),
+        "generated constant",
+    ),
+    "mel": (
+        lambda: one_op("y = MelWeightMatrix(n, n, n, f, f)", n=10**5, f=8000.0),
+        "generated constant",
+    ),
+    "blocks": (
+        lambda: one_op(
+            "y = QuantizeLinear<axis=0, block_size=1000000000>(x, s)",
+            "2000000000",
+            21,
+            s=[1.0, 2.0],
+        ),
+        "generated constant",
+    ),
+    "sampling": (
+        lambda: one_op("y = GridSample(x, g)", ",".join("1" * 27), 20, g=np.ones([1] * 26 + [25])),
+        "parts of one op",
+    ),
+    "determinant": (lambda: one_op("y = Det(x)", "16000,16000"), "parts of one op"),
     "cycle": (lambda: one_op("y = Add(x, z) z = Neg(y)"), "depends on itself"),
     "input rank": (lambda: one_op("y = Neg(x)", ",".join("1" * 99)), "Input 'x': Too many axes"),
     "rank": (lambda: one_op("y = Reshape(x, s)", s=[2] + [1] * 99), "Too many axes"),
@@ -118,8 +170,39 @@ def test_onnx_past_a_limit_is_refused(name):
         converter.convert(build())
 
 
-def test_loops_of_a_usual_depth_convert():
-    assert converter.convert(nested_loops(3, 3)).report.verification.verified
+@pytest.mark.parametrize(("depth", "steps"), [(3, 3), (3, 32), (4, 8)])
+def test_loops_within_the_limits_convert(depth, steps):
+    content = converter.convert(nested_loops(depth, steps), verify=False).model
+    got = run_litert(content, {"x0": np.float32([0, 1]), "c": np.array(True)})
+    assert got["y0"].tolist() == [steps**depth, steps**depth + 1]
+
+
+@pytest.mark.filterwarnings("ignore:.*no DIV for int64")
+@pytest.mark.parametrize(
+    ("step", "count"),
+    [
+        ("d{i} = Div(s{i}, three) s{j} = Add(d{i}, s0)", 200),
+        ("d{i} = Div(s{i}, three) e{i} = Div(s{i}, two) s{j} = Add(d{i}, e{i})", 30),
+        ("s{j} = Mul(s{i}, two)", 40),
+    ],
+    ids=["deep", "wide", "past int32"],
+)
+def test_unwieldy_arithmetic_on_sizes_is_done_at_run_time(step, count):
+    steps = " ".join(step.format(i=i, j=i + 1) for i in range(count))
+    text = f"(float[N] x) => (int64[1] s{count}) {{ s0 = Shape(x) {steps} }}"
+    assert_matches(model(text, two=[2], three=[3]), {"x": np.ones(5000, np.float32)})
+
+
+def test_a_pool_of_constants_that_would_take_long_stays_in_the_file():
+    text = 'c = ConstantOfShape(s) y = MaxPool<kernel_shape=[900,900], auto_pad="SAME_UPPER">(c)'
+    result = converter.convert(one_op(text, s=[1, 1, 9, 9]), verify=False)
+    assert result.report.op_counts["MAX_POOL_2D"] == 1
+
+
+def test_a_lack_of_memory_is_named(monkeypatch):
+    monkeypatch.setattr("converter.pipeline.simplify", lambda graph: np.empty(2**50))
+    with pytest.raises(InputError, match="more memory"):
+        converter.convert(one_op("y = Neg(x)"), verify=False)
 
 
 def function(name, result, *nodes, returns="FLOAT"):
@@ -128,6 +211,28 @@ def function(name, result, *nodes, returns="FLOAT"):
     )
     signature = f'signature {{ name: "{name}" {ports} }}'
     return f'function {{ {signature} {"".join(nodes)} ret {{ key: "r" value: "{result}" }} }}'
+
+
+def tensorflow_loops(depth):
+    """Each counts up to 10. The innermost does the adding."""
+
+    def loop(name, source, level, field):
+        functions = {"cond": 'func { name: "test" }', "body": f'func {{ name: "step{level}" }}'}
+        return node(name, "While", source, field=field, **functions)
+
+    def scalar(value):
+        return const("k", f"float_val: {value}").replace("node {", "node_def {")
+
+    less, add = (node("n", op, "a", "k:output:0", field="node_def") for op in ("Less", "AddV2"))
+    functions = [
+        function("test", "n:z:0", scalar(10), less, returns="BOOL"),
+        function(f"step{depth - 1}", "n:z:0", scalar(1), add),
+        *(
+            function(f"step{i}", "n:output:0", loop("n", "a", i + 1, "node_def"))
+            for i in range(depth - 1)
+        ),
+    ]
+    return [placeholder("x"), loop("y", "x", 0, "node"), f"library {{ {' '.join(functions)} }}"]
 
 
 def tensorflow_chain(callee):
@@ -146,6 +251,15 @@ def tensorflow_chain(callee):
 HOSTILE_TENSORFLOW = {
     "doubling": (tensorflow_chain(lambda i: f"f{i + 1}"), "nodes in inlined functions"),
     "recursion": (tensorflow_chain(lambda i: "f0"), "nodes in inlined functions"),
+    "many calls": (
+        [
+            *tensorflow_chain(lambda i: f"f{i + 1}" if i < 14 else "Neg"),
+            *(node("y" * (i + 1), "f0", "y" * i) for i in range(1, 20)),
+        ],
+        "nodes in inlined functions",
+    ),
+    "loops": (tensorflow_loops(9), "levels of loops:"),
+    "deep text": (["unknown { " * 5000, "}" * 5000], "nested too deeply"),
     "repeats": (
         [placeholder("x", 1), const("c", "float_val: 1", 10**9), node("y", "AddV2", "x", "c")],
         "elements in a generated constant",
@@ -167,6 +281,19 @@ def test_tensorflow_past_a_limit_is_refused(tmp_path, name):
     nodes, message = HOSTILE_TENSORFLOW[name]
     with pytest.raises(InputError, match=message):
         converter.convert(graph_file(tmp_path, *nodes))
+
+
+def test_tensorflow_loops_within_the_limits_convert(tmp_path):
+    result = converter.convert(graph_file(tmp_path, *tensorflow_loops(4)), verify=False)
+    assert run(result, x=np.array(0.5, np.float32))["y"] == 10.5
+
+
+def test_an_archive_of_too_many_arrays_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "x.npz", "w") as archive:
+        for index in range(limits.MOST_ARCHIVE_MEMBERS + 1):
+            archive.writestr(f"{index}.npy", b"")
+    with pytest.raises(InputError, match="Too many arrays"):
+        converter.convert(one_op("y = Neg(x)"), quantize="int8", calibration=tmp_path / "x.npz")
 
 
 def test_an_archive_that_unpacks_to_too_much_is_refused(tmp_path):
@@ -216,3 +343,9 @@ def test_an_endless_loop_is_stopped_in_the_imported_graph(tmp_path, monkeypatch)
     path = graph_file(tmp_path, placeholder("x"), loop, f"library {{ {test} {step} }}")
     with pytest.raises(InputError, match="a loop has not ended"):
         converter.convert(path, outputs=["y"])
+
+
+def test_an_endless_loop_is_a_finding_of_validation(monkeypatch):
+    monkeypatch.setattr(limits, "MOST_RUN_SECONDS", 2)
+    content = converter.convert(model(ENDLESS_LOOP, yes=True), verify=False).model
+    assert {finding.rule for finding in converter.validate(content).findings} == {"runtime-crash"}

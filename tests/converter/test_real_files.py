@@ -85,6 +85,30 @@ def test_stand_ins_are_named(name, content, message):
     assert message in refusal(name.removesuffix("/saved_model.pb"))
 
 
+@pytest.mark.parametrize("name", ["variables.index", "variables.data-00000-of-00001"])
+def test_a_pointer_in_place_of_variables_is_named(name):
+    folder = tf.unpacked("two_signatures", Path())
+    (folder / "variables" / name).write_bytes(POINTER)
+    assert f"{name} is a Git LFS pointer" in refusal(folder)
+
+
+def test_a_pointer_in_place_of_external_data_is_named(net):
+    onnx.save(net, "net.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    Path("w.bin").write_bytes(POINTER)  # which is long enough to pass for the weights
+    assert "w.bin is a Git LFS pointer" in refusal("net.onnx")
+
+
+@pytest.mark.parametrize("name", ["s.npy", "s.npz", "s.png"])
+def test_a_pointer_in_place_of_samples_is_named(name):
+    Path(name).write_bytes(POINTER)
+    assert "Git LFS pointer" in refusal("net.onnx", "--samples", name, "--pixel-std", 1)
+
+
+def test_validation_names_a_pointer():
+    (finding,) = converter.validate(POINTER).findings
+    assert (finding.rule, "Git LFS pointer" in finding.message) == ("container", True)
+
+
 @pytest.mark.parametrize(
     "name", ["saved_model.pb", "variables/variables.index", "variables/variables.data*"]
 )

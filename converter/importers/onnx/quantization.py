@@ -10,10 +10,10 @@ from converter.importers.onnx.protos import TensorProto
 from converter.importers.onnx.registry import lowers
 from converter.importers.onnx.storage import code_type
 from schemas import builder as b
-from schemas import ops
+from schemas import dims, limits, ops
 from schemas.errors import InvalidOperands
 from schemas.graph import FLOAT32, Array, DType, constant
-from schemas.ops.traits import agree, normal_axis
+from schemas.ops.traits import agree, normal_axis, with_dim
 from schemas.quantization import QuantizedType
 
 
@@ -143,8 +143,11 @@ def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
     agree(parameter.rank, x.rank, "the ranks of the scales and of the data")
     if not block_size:
         return parameter
-    blocks = np.arange(b.fixed_size(x.shape[axis], "a size that is in blocks")) // block_size
-    agree(parameter.shape[axis], len(set(blocks)), "the numbers of scales and of blocks")
+    size = b.fixed_size(x.shape[axis], "a size that is in blocks")
+    agree(parameter.shape[axis], -(-size // block_size), "the numbers of scales and of blocks")
+    if x.data is None:
+        limits.require_makeable(size, dims.nominal_size(with_dim(parameter.shape, axis, 1)))
+    blocks = np.arange(size) // block_size
     if parameter.data is None:
         return b.gather(parameter, constant(blocks), axis)
     return constant(parameter.data.take(blocks, axis))

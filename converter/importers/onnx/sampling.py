@@ -8,7 +8,7 @@ from converter.importers.lowering import choice
 from converter.importers.onnx.convolution import Ints, read_windows
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
-from schemas import dims, ops
+from schemas import dims, limits, ops
 from schemas.dims import Dim
 from schemas.graph import FLOAT32, Array, constant
 from schemas.ops.traits import agree
@@ -101,7 +101,7 @@ def _bin_samples(
         most = ops.REDUCE_MAX(b.concat([b.reshape(needed, [-1]), constant([1.0])], 0), [0])
     index, divisor = b.cast(b.positions(most), FLOAT32), ops.MAXIMUM(needed, 1)
     centres = ops.ADD(ops.MINIMUM(index, ops.SUB(divisor, 1)), 0.5)  # spare ones repeat the last
-    firsts = ops.ADD(start, ops.MUL(np.arange(bins, dtype=FLOAT32)[:, None], step))
+    firsts = ops.ADD(start, ops.MUL(b.expand_dims(b.cast(b.positions(bins), FLOAT32), 1), step))
     position = ops.ADD(firsts, ops.DIV(ops.MUL(centres, step), divisor))
     if mode == "max":
         return position, b.cast(ops.GREATER(needed, 0), FLOAT32)
@@ -129,6 +129,7 @@ def deform_conv(
     kernel = [window.size for window in windows]
     rows, cells, points = batch * offset_group, dims.product(kernel), dims.product(places)
     shifts = b.reshape(offset, (rows, cells, len(sizes), points))
+    limits.require_makeable(len(sizes), *dims.fixed([cells, points]))
     within, at = (np.indices(shape).reshape(len(sizes), -1) for shape in (kernel, places))
     axes = [b.exactly(b.reshape(b.positions(rows), (rows, 1, 1)))]
     for axis, (window, size) in enumerate(zip(windows, sizes, strict=True)):

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import count
 from typing import Any
 
-from converter.importers.expansion import Expansion, count_pass
+from converter.importers.expansion import Expansion, Nesting
 from converter.importers.lowering import Lowering, checking_operands
 from converter.importers.obstacles import finding_of
 from converter.importers.onnx.functions import (
@@ -22,7 +21,6 @@ from converter.importers.onnx.functions import (
 from converter.importers.onnx.protos import (
     AttributeProto,
     FunctionProto,
-    GraphProto,
     NodeProto,
     TensorProto,
 )
@@ -55,8 +53,7 @@ class Scope:
     omitted: frozenset[str] = frozenset()
     callers: tuple[Origin, ...] = ()
     defines: Origin | None = None  # the standard op whose body this is
-    nesting: int = 0
-    passes: Iterator[int] | None = None  # counted for the outermost loop or branch
+    nesting: Nesting = field(default_factory=Nesting)
 
     @classmethod
     def of_model(
@@ -237,22 +234,21 @@ class Scope:
 
     def _enter(
         self,
-        graph: GraphProto,
+        attribute: AttributeProto,
         constants: dict[str, Value | None],
-        passes: Iterator[int],
+        nesting: Nesting,
         arguments: Sequence[Value | None],
         names: Sequence[str],
         findings: list[Finding],
     ) -> list[Value | None]:
         """Lower a subgraph. `constants` keeps its initializers from one call to the next."""
-        count_pass(passes, self.nesting + 1)
+        graph, nesting = attribute.g, nesting.entered(is_loop=attribute.name == "body")
         outer = {name: self._value(name) for name in outer_names(graph) if name not in self.omitted}
         given = {value.name: x for value, x in zip(graph.input, arguments, strict=False)}
         inner = replace(
             self,
             nodes=graph.node,
-            nesting=self.nesting + 1,
-            passes=passes,
+            nesting=nesting,
             values=outer | constants | given,
             findings=findings,
             initializers={tensor.name: tensor for tensor in graph.initializer},
@@ -270,8 +266,8 @@ class Scope:
                 array.name = ""  # it takes the name of the node's output
                 return array
             case AttributeProto.GRAPH:
-                passes = self.passes or count(1)
-                return Subgraph(attribute.g, partial(self._enter, attribute.g, {}, passes))
+                enter = partial(self._enter, attribute, {}, self.nesting.for_node())
+                return Subgraph(attribute.g, enter)
             case AttributeProto.STRING:
                 return attribute.s.decode(errors="replace")
             case AttributeProto.STRINGS:

@@ -67,6 +67,7 @@ class Storage:
     def __init__(self, source: Path | ModelProto) -> None:
         self.folder: Path | None = None
         self.mapped: dict[Path, Values] = {}
+        self._paths: dict[str, Path] = {}
         self.types_seen: set[int] = set()
         self.values_read: Counter[int] = Counter()  # by type
         if isinstance(source, Path):
@@ -131,8 +132,9 @@ class Storage:
         place = f"Tensor {tensor!r} is stored in {location!r}"
         if self.folder is None:
             raise InputError(f"{place}, but a ModelProto has no folder. Pass the model's path.")
-        path = file_within(self.folder, location, place)
-        if path not in self.mapped:
+        if location not in self._paths:
+            self._paths[location] = file_within(self.folder, location, place)
+        if (path := self._paths[location]) not in self.mapped:
             try:
                 self.mapped[path] = np.memmap(path, np.uint8, "r")
             except OSError as error:

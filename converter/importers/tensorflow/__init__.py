@@ -16,6 +16,8 @@ from converter.importers.tensorflow.values import Blocked, obstacles
 from schemas.errors import ConversionError, InputError, InvalidOperands, UnsupportedError
 from schemas.graph import Model
 
+OTHER_FLOATS = {"double": "float64", "half": "float16", "bfloat16": "bfloat16"}
+
 
 def import_tensorflow(path: Path, selection: Selection) -> Imported:
     file = File(path, selection.tags, selection.allow_custom_ops, selection.pad_nms)
@@ -42,8 +44,12 @@ def import_tensorflow(path: Path, selection: Selection) -> Imported:
             raise unknown_name("input_shapes", name, "input", dict.fromkeys(input_names))
     if blocked_by := obstacles(failures.values()):
         raise _refusal(blocked_by, list(failures), list(graphs))
-    if "double" in map(type_name, file.types_seen):
-        imported.warnings.append("The model's float64 values are computed in float32.")
+    seen = set(map(type_name, file.types_seen))
+    imported.warnings += [
+        f"The model's {name} values are computed in float32."
+        for kind, name in OTHER_FLOATS.items()
+        if kind in seen
+    ]
     return imported
 
 

@@ -71,7 +71,10 @@ class Boundary:
         if any(parse_tensor(name).node not in self.file.nodes for name in names):
             # It may be in a function that the model's own outputs call.
             names += [info.name for info in self.own_outputs.values()] or sinks(self.file)
-        return Scope(self.file, Body(self.file.nodes, list(map(parse_tensor, names))))
+        body, library = Body(self.file.nodes, list(map(parse_tensor, names))), self.file.library
+        if library.protos:
+            library.expansion.require_bounded(f for node in body.reached for f in node.functions())
+        return Scope(self.file, body)
 
     def _found_outputs(self) -> list[str]:
         if names := sinks(self.file):

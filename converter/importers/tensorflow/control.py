@@ -18,7 +18,9 @@ Branch = Callable[[], list[Value]]
 
 @handles("While", "StatelessWhile")
 def while_op(scope: Scope, node: Node, tensor: Tensor) -> Steps[Results]:
-    condition, body = (partial(_apply, scope, node.attribute(key)) for key in ("cond", "body"))
+    condition, body = (
+        partial(_apply, scope, node, node.attribute(key)) for key in ("cond", "body")
+    )
     return outputs_of(node, loop(condition, body, (yield from scope.need(node.inputs))))
 
 
@@ -37,7 +39,9 @@ def if_or_case(scope: Scope, node: Node, tensor: Tensor) -> Steps[Results]:
     if (taken := branch_taken(tests)) is not None:
         return (yield from inline(scope, node, tensor, functions[taken], operands))
     values = yield from scope.need(operands)
-    return outputs_of(node, choose(tests, [partial(_apply, scope, f, values) for f in functions]))
+    return outputs_of(
+        node, choose(tests, [partial(_apply, scope, node, f, values) for f in functions])
+    )
 
 
 def truth(value: Value) -> Value:
@@ -110,9 +114,9 @@ def loop(condition: Pass, body: Pass, state: list[Value]) -> list[Value]:
     return _restored(final, state)
 
 
-def _apply(scope: Scope, function: str, operands: list[Value]) -> list[Value]:
+def _apply(scope: Scope, node: Node, function: str, operands: list[Value]) -> list[Value]:
     body = scope.file.library.body(function)
-    inner = scope.inner(body, dict(zip(map(Tensor, body.parameters), operands, strict=False)))
+    inner = scope.inner(node, body, dict(zip(map(Tensor, body.parameters), operands, strict=False)))
     _require(inner.compute(body.effects))
     return inner.compute(body.results)
 

@@ -112,7 +112,7 @@ def merge(scope: Scope, node: Node, tensor: Tensor) -> Steps[Results]:
         results = [wiring.side(each, predicate, port) for each in merges]
         outside = _outside(scope.body, results, (predicate, port))
         values = dict(zip(outside, (yield from scope.need(outside)), strict=True))
-        branches.append(partial(_pass, scope, results, values))
+        branches.append(partial(_pass, scope, node, results, values))
     return {Tensor(m.name): x for m, x in zip(merges, choose([test], branches), strict=True)}
 
 
@@ -134,14 +134,14 @@ def exit_loop(scope: Scope, node: Node, tensor: Tensor) -> Steps[Results]:
     outer = dict(zip(enters, (yield from scope.need(enters)), strict=True))
 
     def run(results: Sequence[Tensor], state: list[Value]) -> list[Value]:
-        return _pass(scope, results, outer | dict(zip(carried, state, strict=True)))
+        return _pass(scope, node, results, outer | dict(zip(carried, state, strict=True)))
 
     final = loop(partial(run, tests), partial(run, nexts), (yield from scope.need(firsts)))
     return {Tensor(e.name): final[carried.index(end)] for e, end in zip(exits, ends, strict=True)}
 
 
-def _pass(scope: Scope, results: Sequence[Tensor], values: Results) -> list[Value]:
-    return scope.inner(scope.body, values).compute(results)
+def _pass(scope: Scope, node: Node, results: Sequence[Tensor], values: Results) -> list[Value]:
+    return scope.inner(node, scope.body, values).compute(results)
 
 
 def _outside(body: Body, results: Sequence[Tensor], side: tuple[Tensor, int]) -> list[Tensor]:

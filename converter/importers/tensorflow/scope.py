@@ -8,10 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
 from typing import TypeAlias, TypeVar
 
-from converter.importers.expansion import count_pass
+from converter.importers.expansion import Nesting
 from converter.importers.lowering import checking_operands
 from converter.importers.obstacles import CUT, finding_of
 from converter.importers.tensorflow.bodies import CONTROL, WRITES, Body, Node, Tensor
@@ -54,9 +53,8 @@ class Scope:
     prefix: str = ""  # of the nodes' names in messages
     depth: int = 0
     arguments: Mapping[str, tuple[Scope, Tensor]] = field(default_factory=dict)
-    nesting: int = 0
-    passes: Iterator[int] | None = None  # counted for the outermost loop or branch
-    counters: dict[Body, Iterator[int]] = field(default_factory=dict, init=False)
+    nesting: Nesting = field(default_factory=Nesting)
+    nestings: dict[Node, Nesting] = field(default_factory=dict, init=False)
     calls: dict[str, Scope] = field(default_factory=dict, init=False)
     pending: set[Tensor] = field(default_factory=set, init=False)
 
@@ -74,12 +72,11 @@ class Scope:
             values.append((yield self, tensor))
         return values
 
-    def inner(self, body: Body, values: Mapping[Tensor, Value]) -> Scope:
-        """For one pass through a branch or a loop."""
+    def inner(self, node: Node, body: Body, values: Mapping[Tensor, Value]) -> Scope:
+        """For one pass through the node's branch or loop."""
         inner = self._below(body, values)
-        inner.nesting += 1
-        inner.passes = self.passes or self.counters.setdefault(body, count(1))
-        count_pass(inner.passes, inner.nesting)
+        nesting = self.nestings.setdefault(node, self.nesting.for_node())
+        inner.nesting = nesting.entered(is_loop=node.op.endswith(("While", "Exit")))
         return inner
 
     def _below(self, body: Body, values: Mapping[Tensor, Value]) -> Scope:
@@ -186,6 +183,8 @@ class Scope:
             inputs.append(Blocked(Finding("custom-op", str(where), "it is no builtin", remedy)))
         if blocked := obstacles(inputs):
             return {tensor: blocked}
+        if "DstT" in node.proto.attr:
+            self.file.types_seen.add(node.proto.attr["DstT"].type)
         lowering = LOWERINGS[node.op]
         takes_list = [p.annotation is TensorList for p in lowering.parameters.values()]
         takes_list += [False] * len(inputs)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from converter.files.stand_ins import refuse_stand_in
 from converter.flatbuffer import IDENTIFIER, SCHEMA_VERSION
 from schemas.errors import InputError, UnsupportedError
 from schemas.graph import Values
@@ -41,6 +42,7 @@ class Storage:
         try:
             with path.open("rb") as file:
                 if file.read(8)[4:] != IDENTIFIER:
+                    refuse_stand_in(path)
                     raise InputError(f"{path} is not a .tflite file. Copy or export it again.")
                 self.mapping = _Mapping(file.fileno(), 0, access=mmap.ACCESS_READ)
         except OSError as error:

@@ -18,6 +18,7 @@ from tests.tensorflow_models import (
     run,
     unpacked,
 )
+from tools.fuzz.mutations import with_first_block
 
 X = np.float32([1, -2, 3])
 DOUBLING = node("y", "Mul", "x", "k") + const("k", "float_val: 2") + placeholder("x", 3)
@@ -139,6 +140,11 @@ def test_the_path_of_the_file_in_a_saved_model(tmp_path, as_text):
     assert_answers(convert(path), model, "decode")
 
 
+def resealed(old, new):
+    """Damage that the checksum of the first block does not show."""
+    return lambda content: with_first_block(content, lambda block: block.replace(old, new))
+
+
 def flipped(content):
     return content[:40] + bytes([content[40] ^ 1]) + content[41:]
 
@@ -150,6 +156,9 @@ def flipped(content):
         (DATA, lambda content: content[:100], "cut short"),
         (DATA, lambda content: b"", "cut short"),
         (INDEX, flipped, "index is damaged"),
+        (INDEX, resealed(b"\0\0\6", b"\0\xff\x7f"), "an entry outruns its block"),
+        (INDEX, resealed(b"\0\0\6\x08", b"\0\0\6\xff"), "an entry is unreadable"),
+        (INDEX, resealed(b"\x12\2\x08\x20", b"\x12\2\x08\x21"), "does not fit its shape"),
         (INDEX, lambda content: content[:-1], "cut short"),
         ("saved_model.pb", lambda content: content[:-9], "cut short"),
     ],

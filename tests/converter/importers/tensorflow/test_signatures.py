@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
+from converter import ConversionWarning
 from converter.importers.interface import Selection
 from converter.importers.tensorflow import import_tensorflow, protos
 from schemas.errors import InputError, UnsupportedError
@@ -160,3 +162,23 @@ def test_open_sizes_of_two_inputs_are_unrelated(tmp_path):
     path = graph_file(tmp_path, *inputs, *sizes, node("y", "Sub", "a_shape", "b_shape"))
     runner = Interpreter(model_content=convert(path).model).get_signature_runner()
     assert runner(a=np.zeros(5, np.float32), b=np.zeros(2, np.float32))["y"].tolist() == [3]
+
+
+def test_a_cast_to_half_says_that_it_does_not_round(tmp_path):
+    narrow, wide = (
+        node(*ends, DstT=f"type: DT_{to}")
+        for *ends, to in [("h", "Cast", "x", "HALF"), ("y", "Cast", "h", "FLOAT")]
+    )
+    with pytest.warns(ConversionWarning, match="float16 values are computed in float32"):
+        convert(graph_file(tmp_path, placeholder("x", 4), narrow, wide))
+
+
+@pytest.mark.parametrize(("mode", "share"), [("float16", 0.5), ("dynamic-int8", 0.25)])
+def test_the_weights_of_every_signature_are_compressed(model, mode, share):
+    result = convert(model, quantize=mode)
+    assert not result.report.warnings
+    tables = schema.ModelT.InitFromPackedBuf(result.model)
+    assert max(each.data.size for each in tables.buffers[1:]) == share * WEIGHT_BYTES
+    for inputs, expected in answers(model, "decode"):
+        for name, values in run(result, "decode", **inputs).items():
+            np.testing.assert_allclose(values, expected[name], atol=0.03 * abs(values).max())

@@ -1,0 +1,1 @@
+"""Benchmarks, the fuzzer, and generators of examples, fixtures and doc tables."""

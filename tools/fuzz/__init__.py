@@ -1,0 +1,1 @@
+"""The fuzzer. `python -m tools.fuzz --help` tells how to run it."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import warnings
 from contextlib import nullcontext
+from os import PathLike
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
-    from os import PathLike
 
     from onnx import ModelProto
 
@@ -69,34 +69,35 @@ def convert(
 
     # The child comes first, so that it starts up meanwhile.
     with exhaustion_explained(), Child() if verify else nullcontext() as child:
-        from converter import options, pipeline
-        from converter.files.attachments import read_attachments
+        from converter import keywords, options, pipeline
         from converter.importers.interface import Selection
         from converter.samples import Pictures
 
         result = pipeline.run(
             source,
-            destination,
+            keywords.path("destination", destination),
             options.Options(
                 Selection(
-                    options.names(inputs),
-                    options.names(outputs),
-                    input_shapes or {},
+                    keywords.names("inputs", inputs),
+                    keywords.names("outputs", outputs),
+                    keywords.shapes(input_shapes),
                     signature,
-                    options.names(tags) or (),
+                    keywords.names("tags", tags) or Selection.tags,
                     allow_custom_ops,
                     pad_nms,
                 ),
                 options.Quantization(
                     quantize,
-                    ranges or {},
-                    default_range,
+                    keywords.ranges(ranges),
+                    None
+                    if default_range is None
+                    else keywords.value_range("default_range", default_range),
                     drop_fake_quant,
                     nudge_weights,
                     share_concat_ranges,
                     effort,
                     min_sqnr,
-                    precision or {},
+                    keywords.by_name("precision", precision, "{'Softmax': 'float32'}"),
                 ),
                 options.Data(
                     calibration,
@@ -106,7 +107,7 @@ def convert(
                 ),
                 options.Interface(io_type, input_type, output_type, io_layout),
                 options.Deployment(target, fallback, max_runtime_version, per_channel_dense),
-                attachments=read_attachments(attach),
+                attachments=keywords.several("attach", attach, str | PathLike, "a list of paths"),
                 verify=verify,
                 progress=progress,
             ),

@@ -1,11 +1,10 @@
 """The keywords of `convert()` in groups, checked as far as that can be done without the model."""
 
-import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Real
+from numbers import Integral
 
+from converter import keywords
 from converter.importers.interface import Selection
 from converter.samples import Pictures
 from graph_transforms.quantize.modes import MODES
@@ -38,11 +37,7 @@ class Quantization:
             raise InputError(
                 "`precision` and `min_sqnr` make exceptions to a mode. Add `quantize`."
             )
-        check_min_sqnr(self.min_sqnr)
-        for name, ends in self.ranges.items():
-            _check_range(f"ranges: {name!r}", ends)
-        if self.default_range is not None:
-            _check_range("default_range", self.default_range)
+        keywords.require_decibels(self.min_sqnr)
 
 
 @dataclass(frozen=True)
@@ -51,6 +46,10 @@ class Data:
     samples: object = None
     max_samples: int = 500
     pictures: Pictures = field(default_factory=Pictures)
+
+    def __post_init__(self) -> None:
+        is_count = isinstance(self.max_samples, Integral)
+        keywords.require(is_count, "max_samples", self.max_samples, "a whole number")
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ class Deployment:
     per_channel_dense: bool = False
 
     def __post_init__(self) -> None:
-        check_runtime_version(self.max_runtime_version)
+        keywords.require_runtime(self.max_runtime_version)
         has_host = self.profile.host
         if self.fallback is not None:
             choose("fallback", self.fallback, ["cpu"])
@@ -98,30 +97,6 @@ class Options:
     data: Data = field(default_factory=Data)
     interface: Interface = field(default_factory=Interface)
     deployment: Deployment = field(default_factory=Deployment)
-    attachments: dict[str, bytes] = field(default_factory=dict)
+    attachments: Sequence[keywords.File] = ()
     verify: bool = True
     progress: bool = False
-
-
-def names(given: Sequence[str] | None) -> Sequence[str] | None:
-    return [given] if isinstance(given, str) else given
-
-
-def check_runtime_version(version: object) -> None:
-    is_version = isinstance(version, str) and re.fullmatch(r"\d{1,9}(\.\d{1,9}){1,2}", version)
-    if version is not None and not is_version:
-        raise InputError(f'max_runtime_version cannot be {version!r}. Give text such as "2.14".')
-
-
-def check_min_sqnr(least: object) -> None:
-    if least is not None and not (isinstance(least, Real) and math.isfinite(least)):
-        raise InputError(f"min_sqnr cannot be {least!r}. Give a number of decibels.")
-
-
-def _check_range(place: str, ends: tuple[float, float]) -> None:
-    try:
-        low, high = map(float, ends)
-    except (TypeError, ValueError):
-        low = high = math.nan
-    if not -math.inf < low < high < math.inf:
-        raise InputError(f"{place} cannot be {ends}. Give two finite numbers, the lower first.")

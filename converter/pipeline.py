@@ -12,7 +12,7 @@ from converter import quantizing, targeting
 from converter.collector import rare_collections
 from converter.datasets import channels_last, dequantized, open_datasets
 from converter.exporter import min_runtime_version
-from converter.files.attachments import with_attachments
+from converter.files.attachments import read_attachments, with_attachments
 from converter.files.destination import Result, draft_for
 from converter.importers.interface import Imported
 from converter.options import Deployment, Options
@@ -28,6 +28,7 @@ from graph_transforms.fuse import fuse, speed_up_float
 from graph_transforms.integer_forms import use_integer_forms
 from graph_transforms.layout import optimize_layout
 from graph_transforms.legalize import legalize
+from graph_transforms.legalize.overwrites import copy_shared_views
 from graph_transforms.ports import use_channels_last, use_int32
 from graph_transforms.quantize.drop_fake_quant import drop_fake_quant
 from graph_transforms.quantize.float16 import keep_float16
@@ -56,12 +57,14 @@ def run(
     source, wanted = Source.of(given, job.selection), job.quantization
     source, pinned = targeting.pin_batch(source, job.deployment)
     with ExitStack() as stack:
-        target = None if destination is None else Path(destination)
-        draft = stack.enter_context(draft_for(target, source.path))
+        attachments = read_attachments(job.attachments)
+        draft = stack.enter_context(draft_for(destination, source.path))
+        draft.spare([job.data.calibration, job.data.samples], "holds the samples")
+        draft.spare(job.attachments, "is to be attached")
         verifier = stack.enter_context(Verifier(source.reference(), child)) if job.verify else None
 
         imported, ports, scheme = _load(source, job)
-        draft.spare(imported.data_files)
+        draft.spare(imported.data_files, "is part of the source")
         refuse_nan_weights(imported)
         model = imported.model
         stack.enter_context(rare_collections(model))
@@ -86,7 +89,9 @@ def run(
             scheme = scheme and replace(scheme, precision=tried[-1])
             outcome = _transform(imported, ports, scheme, samples, job)
         model, notes, warnings = imported.model, imported.notes, imported.warnings
-        model.archive = with_attachments(model.archive, job.attachments)
+        for graph in model.graphs():
+            copy_shared_views(graph)
+        model.archive = with_attachments(model.archive, attachments)
         left = targeting.require_support(model, job.deployment)
         draft.write(model, job.deployment.profile)
         imported.release()
@@ -106,7 +111,7 @@ def run(
         warnings += verification.warnings if verification else ()
         report = Report(
             source=str(source.path) if source.path else None,
-            destination=str(target) if target else None,
+            destination=str(Path(destination)) if destination else None,
             quantize=outcome.mode,
             source_bytes=imported.source_bytes,
             file_bytes=draft.path.stat().st_size,

@@ -13,6 +13,7 @@ import numpy as np
 
 from converter.files.stand_ins import refuse_stand_in
 from converter.importers.interface import Imported, Selection, unknown_name
+from converter.keywords import require
 from converter.verification import OnnxReference, Reference, TfliteReference
 from schemas.errors import InputError
 
@@ -52,7 +53,7 @@ class Source:
             return cls(Path(given), _format_of(Path(given)), selection)
         if type(given).__name__ != "ModelProto":
             raise InputError(
-                f"The source cannot be a {type(given).__name__}. "
+                f"The source cannot be of the type {type(given).__name__}. "
                 "Give the path of a model, or an onnx.ModelProto."
             )
         return cls(given, ONNX, selection)
@@ -66,6 +67,9 @@ class Source:
 
     def load(self) -> Imported:
         name, signature = self.format.importer, self.selection.signature
+        require(isinstance(signature, str | None), "signature", signature, "one name")
+        if self.format is not TENSORFLOW and [*self.selection.tags] != [*Selection.tags]:
+            raise InputError("Only a SavedModel has tags. Leave `tags` out.")
         importer = getattr(import_module(f"converter.importers.{name}"), f"import_{name}")
         imported: Imported = importer(self.content, self.selection)
         if signature is not None and signature not in imported.model.signatures:

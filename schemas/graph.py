@@ -31,7 +31,7 @@ class Origin(NamedTuple):
     op_type: str
 
     def __str__(self) -> str:
-        return f"{self.op_type} {self.name!r}"
+        return f"{repr(self.op_type)[1:-1]} {self.name!r}"  # with no line break from a model
 
 
 @dataclass(eq=False, slots=True)

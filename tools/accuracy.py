@@ -19,17 +19,21 @@ import onnxruntime
 from ai_edge_litert.interpreter import Interpreter
 
 from converter import convert
+from converter.datasets import open_datasets
+from converter.importers.interface import Selection
+from converter.options import Data
 from converter.samples import Sample
+from converter.sources import Source
 from schemas.graph import Values
 from schemas.sqnr import decibels
 
 PEER = Path(__file__).with_name("peer_quantizer.py")
 
 
-def read_samples(path: Path, limit: int | None = None) -> list[Sample]:
-    with np.load(path) as file:
-        columns = {name: file[name][:limit] for name in file.files}
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+def read_samples(path: Path, model: Path, limit: int) -> list[Sample]:
+    graph = next(Source.of(model, Selection()).load().model.graphs())
+    with open_datasets(Data(samples=path, max_samples=limit), graph, calibrates=False) as sets:
+        return list(sets.verification or ())
 
 
 def run_source(path: Path, samples: Sequence[Sample]) -> list[Sample]:
@@ -105,13 +109,15 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     parser.add_argument("--peer-python", action="append", default=[], metavar="PYTHON")
     parser.add_argument("--efforts", nargs="*", default=["best", "fast"], help="none: peers only")
-    parser.add_argument("--limit", type=int, help="evaluate on at most so many samples")
+    parser.add_argument(
+        "--limit", type=int, default=500, help="evaluate on at most so many samples"
+    )
     parser.add_argument(
         "--split", type=int, nargs="+", default=[], metavar="N",
         help="an axis and indices at which to split the outputs, as 1 4 for boxes and scores",
     )  # fmt: skip
     options = parser.parse_args()
-    samples = read_samples(options.evaluation, options.limit)
+    samples = read_samples(options.evaluation, options.model, options.limit)
     expected = run_source(options.model, samples)
     print("| Quantizer | Bytes | Seconds | Accuracy |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:

@@ -1,5 +1,6 @@
 """Write ONNX models that show how a conversion scales: with nodes, or with weights.
 
+\b
 python tools/make_large_models.py deep 50000 deep.onnx
 python tools/make_large_models.py wide 50000 wide.onnx
 python tools/make_large_models.py heavy 9 heavy.onnx    # nine layers of 256 MiB

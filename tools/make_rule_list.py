@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from converter.validation.catalogue import GROUPS, TARGET_RULES
+from converter.validation.catalogue import GROUPS, OBSTACLES, TARGET_RULES
 from schemas.rules import RULES
 
 PAGE = Path(__file__).parents[1] / "docs/rules.md"
 HEAD = """# Rules
 
-`tools/make_rule_list.py` writes this page from the code. [`toucan validate`](ci.md) names each
-finding by one of these ids, which are stable. A warning fails only with `--strict`.
+`tools/make_rule_list.py` writes this page from the code. [`toucan validate`](ci.md) and
+`convert()` name each finding by one of these ids, which are stable. A warning fails only with
+`--strict`.
 """
 COLUMNS = ("Rule", "Severity", "Finding", "Remedy")
 
@@ -29,10 +30,10 @@ def page() -> str:
         (rule.id, "error", str(rule.check.__doc__).rstrip("."), rule.remedy) for rule in RULES
     )
     sections.insert(1, section("Quantization", COLUMNS, quantization))
-    return "\n".join(
-        [HEAD, *sections, section("Targets", ("Rule", "Finding"), TARGET_RULES.items())]
-    )
+    for title, rules in (("Targets", TARGET_RULES), ("Obstacles to a conversion", OBSTACLES)):
+        sections.append(section(title, ("Rule", "Finding"), rules.items()))
+    return "\n".join([HEAD, *sections])
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    PAGE.write_text(page(), "utf-8")

@@ -10,7 +10,7 @@ import click
 
 import converter
 from converter.cli.running import exit_on_error, report_option
-from converter.cli.values import by_name, byte_count, numbers, parsed, shape
+from converter.cli.values import by_name, numbers, parsed, shape
 
 
 @click.command()
@@ -25,11 +25,10 @@ from converter.cli.values import by_name, byte_count, numbers, parsed, shape
 @click.option("--pixel-std", metavar="S[,S,S]", callback=parsed(numbers), help="Likewise.")
 @click.option("--resize", metavar="HOW", help="Likewise.")
 @click.option("--channel-order", metavar="ORDER", help="Likewise.")
-@click.option("--min-sqnr", type=float, metavar="DB", help="For quantized files. Default: 10.")
+@click.option("--min-sqnr", type=float, metavar="DB", help="Of each output. Default: 10.")
 @click.option("--min-agreement", type=float, metavar="SHARE", help="Of the top class, from 0 to 1.")
-@click.option("--max-size", metavar="BYTES[kB|KiB|MB|MiB]", callback=parsed(byte_count),
-              help="Of the file.")
-@click.option("--max-arena", metavar="BYTES[kB|KiB|MB|MiB]", callback=parsed(byte_count),
+@click.option("--max-size", metavar="BYTES[kB|KiB|MB|MiB]", help="Of the file.")
+@click.option("--max-arena", metavar="BYTES[kB|KiB|MB|MiB]",
               help="In tflite-micro. Needs --target micro.")
 @click.option("--max-runtime-version", metavar="X.Y", help="The runtime that the app ships.")
 @click.option("--integer-only", is_flag=True, help="Allow no float tensor.")

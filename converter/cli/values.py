@@ -31,15 +31,6 @@ def ending_in(*suffixes: str) -> Callback:
     return parsed(path)
 
 
-def byte_count(text: str) -> int:
-    """250000, 250kB or 1.5MiB."""
-    match = re.fullmatch(r"([\d.]+) *(?:([kmg])(i?))?b?", text.strip().lower())
-    if not match:
-        raise ValueError(text)
-    power = " kmg".index(match[2] or " ")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
-
-
 def parsed(parse: Callable[[str], Any]) -> Callback:
     def callback(context: click.Context, flag: click.Parameter, text: str | None) -> Any:
         try:
@@ -60,9 +51,11 @@ def by_name(parse: Callable[[str], Any], *, or_for_all: bool = False) -> Callbac
     def callback(context: click.Context, flag: click.Parameter, texts: Sequence[str]) -> Any:
         if or_for_all and len(texts) == 1 and "=" not in texts[0]:
             return parse(texts[0])
-        entries = dict(parsed(entry)(context, flag, text) for text in texts)
-        if len(entries) < len(texts):
-            raise click.BadParameter("a name is given twice.")
+        entries: dict[str, Any] = {}
+        for name, value in (parsed(entry)(context, flag, text) for text in texts):
+            if name in entries:
+                raise click.BadParameter(f"{name!r} is given twice.")
+            entries[name] = value
         return entries or None
 
     return callback

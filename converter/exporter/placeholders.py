@@ -12,6 +12,7 @@ from schemas import dims
 from schemas.dims import Dim, Symbol
 from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import Graph, Operator
+from schemas.implied import implied_sizes
 
 CANDIDATES = (1, 2, 3, 4, 8, 16, 32, 48, 64, 96, 128, 224, 256, 384, 512, 1024)
 
@@ -20,11 +21,12 @@ def placeholder_sizes(graph: Graph) -> dict[Dim, int]:
     """By open dimension. It is empty if ones will do, or if nothing that was tried does."""
     symbols = [s for array in graph.inputs for dim in array.shape for s in dims.symbols_in(dim)]
     operators = [op for op in graph.operators() if not op.is_sealed] if symbols else []
-    trials = (dict.fromkeys(symbols, size) for size in CANDIDATES)
+    implied = implied_sizes(graph)
+    trials = (dict.fromkeys(symbols, size) | implied for size in CANDIDATES)
     sizes = next((trial for trial in trials if _suits(operators, trial)), {})
     if set(sizes.values()) <= {1}:
         return {}
-    for symbol in list(sizes):
+    for symbol in [each for each in sizes if each not in implied]:
         if _suits(operators, sizes | {symbol: 1}):
             sizes[symbol] = 1
     size_of = _resolver(sizes)

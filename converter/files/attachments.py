@@ -4,18 +4,17 @@ import io
 import zipfile
 import zlib
 from collections.abc import Sequence
-from os import PathLike
 from pathlib import Path
 
+from converter.keywords import File
 from schemas.errors import InputError
 
-File = str | PathLike[str]
 UNIX, READABLE_FILE = 3, 0o100644 << 16
 
 
-def read_attachments(paths: File | Sequence[File]) -> dict[str, bytes]:
+def read_attachments(paths: Sequence[File]) -> dict[str, bytes]:
     files: dict[str, bytes] = {}
-    for path in map(Path, [paths] if isinstance(paths, str | PathLike) else paths):
+    for path in map(Path, paths):
         if path.name in files or not path.name.isprintable():
             raise InputError(f"attach: the name {path.name!r} is taken or unprintable. Rename it.")
         try:

@@ -10,10 +10,13 @@ from functools import cached_property
 from pathlib import Path
 
 from converter.exporter import write_model
+from converter.keywords import File
 from converter.reporting.report import Report
 from schemas.errors import InputError
 from schemas.graph import Model
 from schemas.targets import LITERT, Target
+
+OTHER_FORMATS = (".onnx", ".pb", ".pbtxt", ".npy", ".npz")  # a slip must not replace such a file
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,11 @@ class Draft:
     path: Path
     destination: Path | None
 
-    def spare(self, source_files: Iterable[Path]) -> None:
-        if self.destination and self.destination.exists():
-            _refuse_part(self.destination, any(map(self.destination.samefile, source_files)))
+    def spare(self, others: Iterable[object], what: str) -> None:
+        """Refuses a destination that is one of these, as far as they are files."""
+        paths = (Path(each) for each in others if isinstance(each, str | os.PathLike))
+        if self.destination and any(is_same_file(self.destination, path) for path in paths):
+            raise _taken(self.destination, what)
 
     def write(self, model: Model, target: Target = LITERT) -> None:
         with _explained(self.destination or self.path), self.path.open("wb") as file:
@@ -63,21 +68,23 @@ class Draft:
 
 
 @contextmanager
-def draft_for(destination: Path | None, source: Path | None) -> Iterator[Draft]:
+def draft_for(given: File | None, source: Path | None) -> Iterator[Draft]:
     """Fails before any work is done if the destination cannot be written."""
-    if destination is None:
+    if given is None:
         with tempfile.TemporaryDirectory(prefix="toucan-") as folder:
             yield Draft(Path(folder, "model.tflite"), None)
         return
-    with _explained(destination):
-        if source and source.exists() and destination.exists() and destination.samefile(source):
-            raise InputError(f"{destination} is the source. Choose another destination.")
-        if source and destination.exists():
-            _refuse_part(destination, _belongs_to_saved_model(destination, source))
-        if destination.exists() and not destination.is_file():
-            raise InputError(f"{destination} is not a file. Give the path of a file.")
+    with _explained(destination := Path(given)):
+        if source and is_same_file(destination, source):
+            raise _taken(destination, "is the source")
+        if source and destination.exists() and _belongs_to_saved_model(destination, source):
+            raise _taken(destination, "is part of the source")
+        if not os.path.split(given)[1] or (destination.exists() and not destination.is_file()):
+            raise InputError(f"{given} is not a file. Give the path of a file.")
+        if destination.suffix.lower() in OTHER_FORMATS:
+            raise _taken(destination, "has the suffix of another format")
         if destination.exists() and not os.access(destination, os.W_OK):
-            raise InputError(f"{destination} is read-only. Choose another destination.")
+            raise _taken(destination, "is read-only")
         target = Path(os.path.realpath(destination))  # a link keeps pointing at the new file
         path = target.with_name(f".toucan-{secrets.token_hex(6)}.tmp")
         path.touch(exist_ok=False)
@@ -89,9 +96,15 @@ def draft_for(destination: Path | None, source: Path | None) -> Iterator[Draft]:
             path.unlink()
 
 
-def _refuse_part(destination: Path, is_part: bool) -> None:
-    if is_part:
-        raise InputError(f"{destination} is part of the source. Choose another destination.")
+def is_same_file(a: Path, b: Path) -> bool:
+    try:
+        return a.samefile(b)
+    except OSError:
+        return os.path.realpath(a) == os.path.realpath(b)
+
+
+def _taken(destination: Path, why: str) -> InputError:
+    return InputError(f"{destination} {why}. Choose another destination.")
 
 
 def _belongs_to_saved_model(file: Path, source: Path) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -23,11 +22,10 @@ def side_drafts(
     with ExitStack() as stack:
         drafts = {}
         for path in filter(None, paths):
-            from converter.files.destination import (
-                draft_for,  # slow, and most commands have no side file
-            )
+            # Slow to import, and most commands have no side file.
+            from converter.files.destination import draft_for, is_same_file
 
-            if any(_is_same(path, other) for other in taken):
+            if any(is_same_file(path, other) for other in taken):
                 raise InputError(f"{path} has another use in this command. Choose another name.")
             drafts[path] = stack.enter_context(draft_for(path, None))
             taken.append(path)
@@ -44,10 +42,3 @@ def write_c_array(file: Path, name: str, source: Draft, header: Draft) -> list[s
     missing = ", ".join(op for op in ops if not c_array.method_for(op))
     advice = "Convert with --target micro, or register your own."
     return [f"TFLite Micro has no kernel for {missing}. {advice}"] if missing else []
-
-
-def _is_same(a: Path, b: Path) -> bool:
-    try:
-        return a.samefile(b)
-    except OSError:
-        return os.path.realpath(a) == os.path.realpath(b)

@@ -27,8 +27,8 @@ def pinned(name: str, sizes: Sizes | None, shapes: Mapping[str, Sequence[int | N
     for axis, (pin, size) in enumerate(zip(pins, sizes, strict=True)):
         if isinstance(size, int) and pin not in (None, size):
             raise InputError(
-                f"{place}, because the model fixes axis {axis} at {size}. "
-                "Export it with that axis open."
+                f"{place}, because the model fixes axis {axis} at {size}. Give the shape in the "
+                "source's own layout, even with `io_layout`, or export it with that axis open."
             )
     merged = [size if pin is None else int(pin) for pin, size in zip(pins, sizes, strict=True)]
     return _bounded(name, merged)

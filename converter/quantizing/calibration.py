@@ -12,6 +12,7 @@ import numpy as np
 from converter.exporter import write_model
 from converter.runtimes import Child, Crashed, RuntimeFailure
 from converter.samples import Sample, Samples
+from graph_transforms.legalize.overwrites import copy_shared_views
 from schemas import builder as b
 from schemas.errors import InputError, VerificationError
 from schemas.graph import Array, Graph, Model, Values
@@ -105,4 +106,6 @@ def _with_outputs(graph: Graph, arrays: Sequence[Array]) -> Graph:
         if array.trained and array.data is None and not array.quantization:
             # A trained range may stand in for a ReLU.
             probe.replace(array, b.clamp(array, *array.trained.minmax))
+    for each in Model({PROBE: probe}).graphs():
+        copy_shared_views(each)
     return probe

@@ -37,7 +37,7 @@ def conversion_page(report: Report, file: Path) -> str:
     verdict = ("Verified", "good") if is_verified else ("Not verified", "unsure")
     facts = {"Source": text.size(report.source_bytes), "Mode": report.quantize or "as the source"}
     if report.calibration_samples:
-        facts["Calibration"] = f"{report.calibration_samples} samples"
+        facts["Calibration"] = text.counted(report.calibration_samples, "samples")
     layers = sorted(report.layers, key=lambda layer: layer.position) or _layers_in(file)
     facts |= _target_facts(report)
     findings = report.cpu_fallback

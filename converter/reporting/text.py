@@ -44,10 +44,14 @@ def size(count: int) -> str:
     return f"{count / unit:.1f} {name}" if unit else f"{count} {name}"
 
 
+def counted(count: int, plural: str) -> str:
+    return f"{count} {plural.removesuffix('s') if count == 1 and ',' not in plural else plural}"
+
+
 def _sections(report: Report) -> Iterator[tuple[str, Sequence[str]]]:
     mode = report.quantize or "float"
     if report.calibration_samples:
-        mode += f", calibrated on {report.calibration_samples} samples"
+        mode += f", calibrated on {counted(report.calibration_samples, 'samples')}"
     yield "Source", [f"{report.source or 'in memory'}, {size(report.source_bytes)}"]
     yield "Result", [f"{report.destination or 'in memory'}, {size(report.file_bytes)}, {mode}"]
     yield from model_sections(report.signatures, report.op_counts, report.min_runtime_version)
@@ -104,7 +108,7 @@ def verification_rows(done: Verification | None) -> list[str]:
         return ["not verified: see the warnings"]
     method = (
         f"{' and '.join(done.runtimes)} against {done.reference}, "
-        f"on {done.sample_count} {done.inputs}"
+        f"on {counted(done.sample_count, done.inputs)}"
     )
     return [method, *_cut(list(map(_figures, done.outputs)))]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from numbers import Number
+from os import PathLike
 
 import numpy as np
 
@@ -52,6 +53,8 @@ def _spells_one_array(item: Sequence[object], ports: Sequence[Port]) -> bool:
 
 
 def _numbers(value: object, port: Port, where: str) -> Stored:
+    if isinstance(value, str | PathLike):
+        raise InputError(f"{where} is a path or text. Give arrays of numbers, or a folder of files")
     try:
         array = value if isinstance(value, Stored) else in_memory(np.asarray(value))
     except (TypeError, ValueError, RuntimeError) as error:

@@ -78,7 +78,10 @@ class _Opener:
                 self._spread(pictures, self.limit * target.batch_size, "pictures")
             )
         if not arrays:
-            raise InputError(f"{what}: found no pictures or arrays in {path}. Give {KINDS}")
+            suffixes = ", ".join(sorted(PICTURE_SUFFIXES | ARRAY_SUFFIXES))
+            raise InputError(
+                f"{what}: found no pictures or arrays in {path}. Give files that end in {suffixes}"
+            )
         chosen = self._spread(arrays, self.limit * units_per_sample(self.ports), "files")
         blocks = map(self._file_block, chosen)
         if path.is_dir():
@@ -87,7 +90,7 @@ class _Opener:
 
     def _listing(self, folder: Path) -> list[Path]:
         files, strays = [], []
-        for file in sorted(filter(Path.is_file, folder.rglob("*"))):
+        for file in sorted(_files_below(folder)):
             name = file.relative_to(folder)
             is_hidden = any(part.startswith(".") for part in name.parts)
             if is_hidden or file.suffix.lower() not in PICTURE_SUFFIXES | ARRAY_SUFFIXES:
@@ -140,3 +143,13 @@ class _Opener:
             arrays = arrays_of(item, self.ports, where, self.remarks)
             on_disk = [spool(array.view(), self.scratch) for array in arrays]
             yield split_block(on_disk, self.ports, where, self.remarks)
+
+
+def _files_below(folder: Path) -> Iterator[Path]:
+    """Also through links to folders, of which each is read once."""
+    seen = {folder.resolve()}
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        real = {Path(parent, name).resolve(): name for name in sorted(folders, reverse=True)}
+        folders[:] = sorted(name for path, name in real.items() if path not in seen)
+        seen.update(real)
+        yield from filter(Path.is_file, (Path(parent, name) for name in files))

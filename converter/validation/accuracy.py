@@ -88,7 +88,12 @@ class Audit:
         if not len(inputs) == len(given) == len(taken):
             return
         comparisons = {
-            name: Comparison(describe(runner.key, name, wanted[name]), XNNPACK, self.tolerance)
+            name: Comparison(
+                describe(runner.key, name, wanted[name]),
+                XNNPACK,
+                self.tolerance,
+                self.wanted.has_budgets,
+            )
             for name in outputs
         }
         for read_sample, read_expected in cases:
@@ -143,8 +148,7 @@ class Audit:
             yield finding("integer-output", place, f"only {figures.equal_share:.1%} of it is equal")
 
     def _check_agreement(self) -> None:
-        """A float file that matches has met any budget."""
-        if (least := self.wanted.min_agreement) is None or self.tolerance:
+        if (least := self.wanted.min_agreement) is None:
             return
         shares = [
             (each.name, share)

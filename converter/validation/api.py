@@ -27,8 +27,8 @@ def validate(
     channel_order: str = "rgb",
     min_sqnr: float | None = None,
     min_agreement: float | None = None,
-    max_size: int | None = None,
-    max_arena: int | None = None,
+    max_size: int | str | None = None,
+    max_arena: int | str | None = None,
     max_runtime_version: str | None = None,
     integer_only: bool = False,
     baseline: str | PathLike[str] | None = None,
@@ -40,6 +40,7 @@ def validate(
     A faulty file gives `.findings`, and `.ok` is false. A check that cannot run is an `InputError`.
     """
     # Imported here so that `import converter` needs no numpy.
+    from converter import keywords
     from converter.exhaustion import exhaustion_explained
     from converter.options import Data
     from converter.samples import Pictures
@@ -47,12 +48,18 @@ def validate(
     from converter.validation.options import Accuracy, Budgets, Gate
 
     gate = Gate(
-        Accuracy(against, expected, input_shapes or {}, min_sqnr, min_agreement),
+        Accuracy(against, expected, keywords.shapes(input_shapes), min_sqnr, min_agreement),
         Data(None, samples, max_samples, Pictures(pixel_mean, pixel_std, resize, channel_order)),
-        Budgets(max_size, max_arena, max_runtime_version, integer_only),
-        baseline,
+        Budgets(
+            keywords.byte_count("max_size", max_size),
+            keywords.byte_count("max_arena", max_arena),
+            max_runtime_version,
+            integer_only,
+        ),
+        keywords.path("baseline", baseline),
         target,
         strict,
     )
+    files = keywords.several("model", model, str | bytes | PathLike, "a path or a file's bytes")
     with exhaustion_explained():
-        return check_files([model] if isinstance(model, str | bytes | PathLike) else [*model], gate)
+        return check_files(files, gate)

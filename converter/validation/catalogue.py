@@ -58,7 +58,7 @@ GROUPS = {
                        "Check that this is the file's source."),
         "mismatch": Entry("A float output, or any output's shape, differs from the reference",
                           AGAIN),
-        "min-sqnr": Entry("A quantized output is below --min-sqnr", BETTER),
+        "min-sqnr": Entry("An output is below --min-sqnr", BETTER),
         "lost-part": Entry("A part of an output, such as a detector's scores, is below --min-sqnr",
                            "Values of unlike size share one scale. Make them separate outputs, "
                            "or dequantize before they are joined."),
@@ -103,6 +103,18 @@ TARGET_RULES = {
     "target-run": "tflite-micro or Vela refuses the file",
     "target-mismatch": "tflite-micro differs from LiteRT's reference kernels",
     "target-cpu": "Vela leaves an op on the CPU",
+}
+# What `convert()` names in an error or a warning. Each finding words its own remedy.
+OBSTACLES = {
+    "unsupported-op": "A node has no lowering, or none for these attributes or operands",
+    "unsupported-type": "A tensor, an input or an output has a type that TFLite lacks",
+    "unsupported-model": "`toucan inspect` met an obstacle that belongs to no single node",
+    "open-dimension": "A node needs a size that is open",
+    "custom-op": "TFLite_Detection_PostProcess needs `allow_custom_ops`",
+    "variable-write": "A node writes to a variable",
+    "type": "LiteRT has no kernel for an op in this type",
+    "narrowed": "A warning: an op runs in a narrower integer type than in the source",
+    "no-range": "An array has no range to be quantized with",
 }
 CATALOGUE = {rule: entry for group in GROUPS.values() for rule, entry in group.items()}
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from os import PathLike
 from typing import Any
 
-from converter.options import Data, check_min_sqnr, check_runtime_version
+from converter import keywords
+from converter.options import Data
 from schemas.errors import InputError, choose
 from schemas.targets import TARGETS
 
@@ -24,16 +26,21 @@ class Accuracy:
     def is_wanted(self) -> bool:
         return self.against is not None or self.expected is not None
 
+    @property
+    def has_budgets(self) -> bool:
+        return self.min_sqnr is not None or self.min_agreement is not None
+
     def __post_init__(self) -> None:
         if self.against is not None and self.expected is not None:
             raise InputError("Give either `against` or `expected`, not both.")
-        if not self.is_wanted and (self.min_sqnr, self.min_agreement) != (None, None):
+        if not self.is_wanted and self.has_budgets:
             raise InputError("`min_sqnr` and `min_agreement` need `against` or `expected`.")
         if self.input_shapes and self.against is None:
             raise InputError("`input_shapes` pins the source's inputs. Add `against`.")
-        check_min_sqnr(self.min_sqnr)
-        if not 0 <= (self.min_agreement or 0) <= 1:
-            raise InputError(f"min_agreement cannot be {self.min_agreement}. Give 0 to 1.")
+        keywords.require_decibels(self.min_sqnr)
+        share = self.min_agreement
+        is_share = share is None or (isinstance(share, Real) and 0 <= share <= 1)
+        keywords.require(is_share, "min_agreement", share, "a number from 0 to 1")
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,7 @@ class Budgets:
     integer_only: bool = False
 
     def __post_init__(self) -> None:
-        check_runtime_version(self.max_runtime_version)
+        keywords.require_runtime(self.max_runtime_version)
 
 
 @dataclass(frozen=True)

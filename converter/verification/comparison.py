@@ -26,8 +26,11 @@ WAY_OUT = (
 class Comparison:
     """With a tolerance, a mismatch is an error. Without one, it is noise to measure."""
 
-    def __init__(self, output: Output, runtime: str, tolerance: float | None) -> None:
+    def __init__(
+        self, output: Output, runtime: str, tolerance: float | None, always_measures: bool = False
+    ) -> None:
         self.output, self.runtime, self.tolerance = output, runtime, tolerance
+        self.measures = always_measures or not tolerance
         self.energies = Energies()
         self.errors: list[float] = []
         self.top1: list[bool] = []
@@ -62,6 +65,7 @@ class Comparison:
         signal = np.where(np.abs(expected) < HUGE, expected, 0.0)
         if self.tolerance:
             self._check(float(np.abs(error).max()), float(np.abs(signal).max()), self.tolerance)
+        if not self.measures:
             return
         self.energies.add(signal, np.nan_to_num(error, nan=HUGE))
         if self.output.is_scores:

@@ -8,6 +8,7 @@ import numpy as np
 from converter.samples import Sample
 from schemas import dims, ops
 from schemas.graph import Array, Graph, Operator, Values
+from schemas.implied import implied_sizes
 from schemas.limits import MOST_SEEDED_ELEMENTS, within
 from schemas.ops.spec import PARAMETER_ROLES
 from schemas.quantization import MinMax
@@ -34,9 +35,9 @@ RECIPES = (
 
 def seeded_samples(graph: Graph, recipe: Recipe = RECIPES[0]) -> list[Sample]:
     random = np.random.default_rng(0)
-    operators, samples = graph.operators(), []
+    operators, implied, samples = graph.operators(), implied_sizes(graph), []
     for batch, lengths in enumerate(recipe.sizes, 1):
-        sizes = _open_sizes(graph, batch, lengths, recipe.inner_batches)
+        sizes = _open_sizes(graph, batch, lengths, recipe.inner_batches) | implied
         limits = _index_limits(operators, sizes)
         total = sum(size_of(dims.product(array.shape), sizes) for array in graph.inputs)
         remedy = "Give `samples` or smaller `input_shapes`, or turn `verify` off."

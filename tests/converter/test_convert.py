@@ -6,6 +6,7 @@ import onnx
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
+import converter
 from converter import ConversionWarning, InputError, UnsupportedError, VerificationError, convert
 from schemas import ops
 from tests.onnx_models import model, op_counts, run_litert, run_onnxruntime
@@ -150,3 +151,36 @@ def test_seeded_inputs_stay_within_a_given_range():
     ranges = {"x": (0, 0.1), "y": (0, 0.2)}
     (figures,) = convert(proto, quantize="int8", ranges=ranges).report.verification.outputs
     assert figures.sqnr_db > 40
+
+
+@pytest.mark.parametrize("op", ["Softmax(view)", "Add(view, k)", "Div(k, view)"])
+def test_a_reshaped_value_outlives_a_kernel_that_runs_in_place(op):
+    text = f"""(float[6] x) => (float[2,3] y, float[6] z) {{
+        a = Sin(x) shared = Mul(a, k) view = Reshape(shared, s) changed = {op}
+        y = Cos(changed) z = Sin(shared) }}"""
+    report = converter.convert(model(text, k=3.0, s=[2, 3])).report
+    assert report.verification.runtimes == ("XNNPACK", "builtin kernels")
+    assert report.op_counts["TRANSPOSE"] == 1
+
+
+def test_a_reshaped_value_that_was_read_already_is_not_copied():
+    text = """(float[6] x) => (float[2,3] y) { a = Sin(x) shared = Mul(a, k)
+        view = Reshape(shared, s) top = ReduceMax(shared) d = Sub(view, top) y = Cos(d) }"""
+    report = converter.convert(model(text, k=3.0, s=[2, 3])).report
+    assert report.verification.verified and "TRANSPOSE" not in report.op_counts
+
+
+@pytest.mark.parametrize(
+    ("shape", "body", "weights"),
+    [
+        ("N,C,H,W", "y = Conv(x, w)", (8, 3, 5, 5)),
+        ("N,C,H,W", "y = Conv<group=5>(x, w)", (10, 1, 3, 3)),
+        ("N,C", "y = MatMul(x, w)", (10, 3)),
+        ("N,T,C", "y = Add(x, w)", (10,)),
+    ],
+)
+def test_open_channels_are_verified_at_the_size_that_the_weights_need(shape, body, weights):
+    w = np.random.default_rng(0).normal(size=weights)
+    result = converter.convert(model(f"(float[{shape}] x) => (float[] y) {{ {body} }}", w=w))
+    assert result.report.verification.verified
+    Interpreter(model_content=result.model).allocate_tensors()

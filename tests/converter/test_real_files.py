@@ -195,3 +195,31 @@ def test_nan_in_tensorflow_weights_is_named():
 )
 def test_masks_and_markers_are_no_mistake(body, values):
     assert_matches(model(f"(float[3] x) => (float[3] y) {{ {body} }}", c=values))
+
+
+def test_a_destination_never_replaces_what_the_user_gave():
+    np.save("samples.npy", PIXELS)
+    Path("link").symlink_to("samples.npy")
+    Path("labels.txt").write_text("cat")
+    shutil.copy("net.onnx", "other.onnx")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert "holds the samples" in refusal("net.onnx", "--samples", "samples.npy", "-o", "link")
+    assert "to be attached" in refusal("net.onnx", "--attach", "labels.txt", "-o", "labels.txt")
+    assert "another format" in refusal("net.onnx", "-o", "other.onnx")
+    assert "not a file" in refusal("net.onnx", "-o", "new/")
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_linked_folders_of_samples_are_read_once():
+    for folder in ("set", "elsewhere"):
+        Path(folder).mkdir()
+        np.save(f"{folder}/x.npy", PIXELS)
+    Path("set/more").symlink_to("../elsewhere")
+    Path("elsewhere/back").symlink_to("../set")
+    assert converter.convert("net.onnx", samples="set").report.verification.sample_count == 8
+
+
+def test_a_line_break_in_an_op_type_stays_text(net):
+    net.graph.node[1].op_type = "Odd\nError: forged"
+    onnx.save(net, "net.onnx")
+    assert "Odd\\nError: forged" in toucan("net.onnx").stderr

@@ -28,7 +28,8 @@ class File:
             meta, graph = protos.new("MetaGraphDef"), _parse(self.path, "GraphDef")
         if not graph.node:
             raise InputError(
-                f"{self.path} holds no nodes. Give a frozen graph, or a SavedModel's folder."
+                f"{self.path} holds no nodes. Give a frozen graph, or a SavedModel's folder. "
+                "The name of an ONNX model must end in .onnx."
             )
         self.version: int = graph.versions.producer
         self.nodes, self.library = nodes_of(graph.node), Library(graph)

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from click.testing import CliRunner
 
-from converter import InputError, validate
+from converter import InputError, convert, validate
 from converter.cli import main
 from tests.onnx_models import model
 from tests.tflite_files import File, answers, dense, normal, quantized
@@ -132,3 +132,13 @@ def test_every_format_lists_each_file_and_keeps_names_as_text(tmp_path):
     assert (whole["format_version"], whole["ok"]) == (1, False)
     assert [each["ok"] for each in whole["files"]] == [True, False]
     assert whole["files"][1]["signatures"][0]["outputs"][0]["name"] == name
+
+
+def test_budgets_hold_for_a_float_file_too():
+    weights = 1 + 1e-4 * normal(64, 8)  # the classes tie in float16
+    proto = model("(float[1,64] x) => (float[1,8] y) { y = MatMul(x, w) }", w=weights)
+    content = convert(proto, quantize="float16", verify=False).model
+    given = {"against": proto, "samples": 1 + normal(20, 64)}
+    assert rules(validate(content, **given, min_sqnr=40)) == set()
+    assert rules(validate(content, **given, min_sqnr=140)) == {"min-sqnr"}
+    assert rules(validate(content, **given, min_agreement=0.9)) == {"min-agreement"}

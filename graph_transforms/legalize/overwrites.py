@@ -1,0 +1,69 @@
+"""Keeps the builtin kernels from overwriting a value that another op still needs.
+
+LiteRT runs some ops in place. It counts the readers of the operand and of the first array in the
+buffer, but not of those in between. So it misses the other readers of an array that is reshaped.
+"""
+
+from collections import Counter
+
+from schemas import dims, ops
+from schemas.graph import INT32, Array, Graph, Operator, constant
+
+VIEWS = (ops.RESHAPE, ops.BITCAST)
+IN_PLACE = (ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.SOFTMAX, ops.DYNAMIC_UPDATE_SLICE)
+
+
+LOOKBACK = 8  # in ops; a limit keeps the pass linear
+
+
+def copy_shared_views(graph: Graph) -> None:
+    suspects = [
+        (op, index)
+        for op in graph.operators()
+        if op.spec in IN_PLACE and not op.is_sealed and not op.output.is_root
+        for index, x in enumerate(op.inputs[:2])
+        if x.producer and x.producer.spec in VIEWS and _may_fill(op.output, x)
+    ]
+    if not suspects:
+        return
+    uses = Counter([*graph.outputs, *(x for op in graph.live for x in op.inputs)])
+    for op, index in suspects:
+        if _hides_a_reader(op, op.inputs[index], uses):
+            op.inputs[index] = _copy(op.inputs[index], op)
+    graph.relink()
+
+
+def _may_fill(result: Array, x: Array) -> bool:
+    sizes = dims.product(result.shape), dims.product(x.shape)
+    return sizes[0] == sizes[1] or not dims.is_static(sizes)
+
+
+def _hides_a_reader(op: Operator, x: Array, uses: Counter[Array]) -> bool:
+    if uses[x] > 1:
+        return False
+    while uses[x] == 1 and x.producer and x.producer.spec in VIEWS:
+        x = x.producer.inputs[0]
+    if uses[x] == 1 or x.is_root or not x.producer or x.producer.spec not in VIEWS + IN_PLACE:
+        return False
+    waiting = x.consumers.keys() - _ancestors(op)
+    if not waiting and sum(reader.spec in VIEWS for reader in x.consumers) == 1:
+        return False
+    # It lies in an earlier array's buffer only if it could take that over.
+    earlier = (y for y in x.producer.inputs[:2] if y.producer and _may_fill(x, y))
+    return x.producer.spec in VIEWS or any(uses[y] == 1 for y in earlier)
+
+
+def _ancestors(op: Operator) -> set[Operator]:
+    """Some of the ops that run before it in any order."""
+    found, level = set[Operator](), {op}
+    for _ in range(LOOKBACK):
+        level = {x.producer for each in level for x in each.inputs if x.producer}
+        found |= level
+    return found
+
+
+def _copy(x: Array, reader: Operator) -> Array:
+    """Built by hand, as the builder leaves out a TRANSPOSE that moves nothing."""
+    result = Array(x.dtype, x.shape, quantization=x.quantization, minmax=x.minmax)
+    Operator(ops.TRANSPOSE, [x, constant(range(x.rank), INT32)], [result], {}, reader.origins)
+    return result

@@ -12,6 +12,10 @@ _LARGE = 4096.0  # past this, asinh and acosh grow as the logarithm does
 
 
 def log1p(x: Array) -> Array:
+    return _keep_infinity(x, _finite_log1p(x))
+
+
+def _finite_log1p(x: Array) -> Array:
     small = clamp(x, -_SMALL, _SMALL)
     ratio = ops.DIV(small, ops.ADD(small, 2))
     square = ops.MUL(ratio, ratio)
@@ -45,23 +49,28 @@ def sinh(x: Array) -> Array:
 
 
 def asinh(x: Array) -> Array:
-    near, growth = _capped(ops.ABS(x))
+    size = ops.ABS(x)
+    near, growth = _capped(size)
     square = ops.MUL(near, near)
     excess = ops.ADD(near, ops.DIV(square, ops.ADD(ops.SQRT(ops.ADD(square, 1)), 1)))
-    return ops.MUL(ops.SIGN(x), ops.ADD(log1p(excess), growth))
+    return ops.MUL(ops.SIGN(x), _keep_infinity(size, ops.ADD(_finite_log1p(excess), growth)))
 
 
 def acosh(x: Array) -> Array:
     near, growth = _capped(x)
     above = ops.SUB(near, 1)
     root = ops.MUL(ops.SQRT(above), ops.SQRT(ops.ADD(near, 1)))
-    return ops.ADD(log1p(ops.ADD(above, root)), growth)
+    return _keep_infinity(x, ops.ADD(_finite_log1p(ops.ADD(above, root)), growth))
 
 
 def atanh(x: Array) -> Array:
-    size = ops.ABS(x)
-    doubled = log1p(ops.DIV(ops.MUL(size, 2), ops.SUB(1, size)))
-    return ops.MUL(ops.MUL(ops.SIGN(x), 0.5), doubled)
+    """The poles come from the logarithm of 0, which every kernel gets right."""
+    return ops.MUL(ops.SUB(_finite_log1p(x), _finite_log1p(ops.NEG(x))), 0.5)
+
+
+def _keep_infinity(x: Array, result: Array) -> Array:
+    """The builtin ADD, and XNNPACK's LOG on some processors, make infinity finite."""
+    return ops.SELECT_V2(ops.EQUAL(x, math.inf), x, result)
 
 
 def _other_leg(x: Array) -> Array:

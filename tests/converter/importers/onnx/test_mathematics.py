@@ -5,6 +5,7 @@ from fractions import Fraction
 import numpy as np
 import onnx
 import pytest
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import converter
 from tests.onnx_models import assert_matches, model, run_litert
@@ -41,6 +42,17 @@ def test_relative_error_is_small_at_every_size(op):
         np.clip(y[defined], -3e38, 3e38) for y in (computed(f"{op}(x)", x=x), expected)
     )
     np.testing.assert_allclose(got, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("kernels", ["AUTO", "BUILTIN_WITHOUT_DEFAULT_DELEGATES"])
+@pytest.mark.parametrize(
+    ("op", "x"), [("Log1p", np.inf), ("Asinh", np.inf), ("Acosh", np.inf), ("Atanh", 1)]
+)
+def test_infinite_results_on_both_sets_of_kernels(op, x, kernels):
+    proto = model(f"(float[1] x) => (float[1] z) {{ z = {op}(x) }}", NEWEST)
+    content = converter.convert(proto, verify=False).model
+    file = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType[kernels])
+    assert file.get_signature_runner()(x=np.float32([x]))["z"] > 1e38
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)

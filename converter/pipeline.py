@@ -68,11 +68,12 @@ def run(
         refuse_nan_weights(imported)
         model = imported.model
         stack.enter_context(rare_collections(model))
-        how = How(ports.nhwc, rounds=bool(scheme or imported.rounds or has_roundings(model)))
+        rounds = imported.rounds or has_roundings(model)
+        how = How(ports.nhwc, rounds=bool(scheme or rounds))
         entry, calibrates = next(model.graphs()), wanted.mode is not None
         data = stack.enter_context(open_datasets(job.data, entry, calibrates=calibrates))
         if verifier:
-            verifier.expect(model, data.verification, data.origin)
+            verifier.expect(model, data.verification, data.origin, rounds)
 
         samples, tried = data.calibration if calibrates else None, [wanted.precision]
         outcome = _transform(imported, ports, scheme, samples, job)

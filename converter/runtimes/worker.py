@@ -9,7 +9,8 @@ import pickle
 import queue
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -19,6 +20,7 @@ from numpy.typing import NDArray
 
 Tensors = Mapping[str, NDArray[Any]]
 THREADS = min(os.cpu_count() or 1, 4)
+SATURATING_OPS = {"MatMulInteger", "QGemm", "QLinearConv", "QLinearMatMul"}
 
 
 class Worker:
@@ -40,6 +42,12 @@ class Worker:
         self.unload()
         self.session = OnnxRuntime(source, data_folder)
 
+    def avoid_saturation(self, source: str | bytes, data_folder: str) -> None:
+        """Loads the ONNX model again, if it multiplies integers."""
+        if any(node.op_type in SATURATING_OPS for node in _nested(_read(source).graph.node)):
+            with suppress(Exception):  # int8 activations have no such kernels, and need none
+                self.session = OnnxRuntime(source, data_folder, unsigned_weights=True)
+
     def takes(self, shapes: Mapping[str, Sequence[int | None]]) -> bool:
         """Whether the ONNX model's inputs, as declared, allow these shapes. None is any size."""
         declared = {x.name: x.shape for x in self.session.session.get_inputs()}
@@ -52,9 +60,17 @@ class Worker:
         )
 
     def load_onnx_part(
-        self, source: str | bytes, data_folder: str, inputs: Mapping[str, str], outputs: list[str]
+        self,
+        source: str | bytes,
+        data_folder: str,
+        inputs: Mapping[str, str],
+        outputs: list[str],
+        quantized: bool,
     ) -> None:
-        self.load_onnx(_cut(source, inputs, outputs), data_folder)
+        part = _cut(source, inputs, outputs)
+        self.load_onnx(part, data_folder)
+        if quantized:
+            self.avoid_saturation(part, data_folder)
 
     def allocate(self, signature: str, shapes: Mapping[str, Sequence[int]]) -> None:
         self.session.allocate(signature, shapes)
@@ -137,7 +153,9 @@ class LiteRT:
 
 
 class OnnxRuntime:
-    def __init__(self, source: str | bytes, data_folder: str) -> None:
+    def __init__(
+        self, source: str | bytes, data_folder: str, unsigned_weights: bool = False
+    ) -> None:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
@@ -145,11 +163,12 @@ class OnnxRuntime:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_cpu_mem_arena = False
         options.intra_op_num_threads = THREADS
-        settings = {
-            "disable_prepacking": "1",
-            "intra_op.allow_spinning": "0",
-            "x64quantprecision": "1",  # int8 kernels otherwise saturate on x86 without VNNI
-        }
+        settings = {"disable_prepacking": "1", "intra_op.allow_spinning": "0"}
+        if unsigned_weights:
+            # uint8 times int8 saturates on x86 without VNNI. The cure is one of the optimizations.
+            levels = onnxruntime.GraphOptimizationLevel
+            options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED
+            settings |= {"x64quantprecision": "1", "disable_quant_qdq": "1"}
         if isinstance(source, bytes):
             settings["model_external_initializers_file_folder_path"] = data_folder
         for key, value in settings.items():
@@ -170,24 +189,35 @@ def _extremes(x: NDArray[Any], by_channel: bool) -> NDArray[Any]:
     return np.array([lows.reshape(-1, width).min(0), highs.reshape(-1, width).max(0)], float)
 
 
+def _read(source: str | bytes) -> Any:
+    import onnx
+
+    if isinstance(source, bytes):
+        return onnx.load_from_string(source)
+    return onnx.load(source, "protobuf", load_external_data=False)
+
+
+def _nested(nodes: Iterable[Any]) -> list[Any]:
+    """These ONNX nodes, and those in their bodies and branches."""
+    found = list(nodes)
+    for node in found:
+        found.extend(inner for field in node.attribute for inner in field.g.node)
+    return found
+
+
 def _cut(source: str | bytes, inputs: Mapping[str, str], outputs: list[str]) -> bytes:
     """The ONNX model between these tensors, with no shapes. `inputs` gives each one's dtype."""
     import onnx
 
-    if isinstance(source, bytes):
-        model = onnx.load_from_string(source)
-    else:
-        model = onnx.load(source, "protobuf", load_external_data=False)
+    model = _read(source)
     graph, needed = model.graph, set(outputs) - set(inputs)
     for position, node in reversed(list(enumerate(graph.node))):
         if needed.isdisjoint(node.output):
             del graph.node[position]
             continue
         node.output[:] = [f"{name}#replaced" if name in inputs else name for name in node.output]
-        readers = [node]
-        for reader in readers:  # bodies and branches read from the graph around them
+        for reader in _nested([node]):  # bodies and branches read from the graph around them
             needed.update(name for name in reader.input if name and name not in inputs)
-            readers.extend(inner for field in reader.attribute for inner in field.g.node)
     for position, weights in reversed(list(enumerate(graph.initializer))):
         if weights.name in inputs:
             del graph.initializer[position]

@@ -68,13 +68,13 @@ def source_truth(model: Model, accuracy: Accuracy, data: Data) -> Iterator[Truth
         verifier = stack.enter_context(Verifier(source.reference()))
         entry = next(imported.model.graphs())
         sets = stack.enter_context(open_datasets(data, entry, calibrates=False))
-        verifier.expect(imported.model, sets.verification)
+        rounds = imported.rounds or has_roundings(imported.model)
+        verifier.expect(imported.model, sets.verification, rounds=rounds)
         answers = verifier.answers()
         if not (answers.cases and all(answers.cases.values())):
             raise InputError(" ".join(answers.warnings))
         answers.notes += [*sets.notes, *sets.warnings]
         origin = "given samples" if sets.verification else "seeded inputs"
-        rounds = imported.rounds or has_roundings(imported.model)
         yield Truth(imported.model, answers, origin, rounds)
 
 

@@ -31,7 +31,7 @@ class TfliteReference:
     def unless_cut(cls, source: Path, selection: Selection) -> "TfliteReference | None":
         return None if selection.inputs or selection.outputs else cls(source)
 
-    def prepare(self, child: Child, model: Model | None) -> None:
+    def prepare(self, child: Child, model: Model | None, rounds: bool = False) -> None:
         if model is None:
             return
         for graph in model.entries():

@@ -25,8 +25,8 @@ class Unavailable(Exception):
 class Reference(Protocol):
     name: str
 
-    def prepare(self, child: Child, model: Model | None) -> None:
-        """Called before the import with None, and after it with the model."""
+    def prepare(self, child: Child, model: Model | None, rounds: bool = False) -> None:
+        """Called before the import with None, then with the model and whether it is quantized."""
 
     def run(self, child: Child, signature: str, sample: Sample) -> Sample:
         """The outputs by name. Raises RuntimeFailure if the sample does not suit the model."""
@@ -41,7 +41,7 @@ class OnnxReference:
         self._is_whole = not (selection.inputs or selection.outputs)
         self._is_pinned = bool(selection.input_shapes)
 
-    def prepare(self, child: Child, model: Model | None) -> None:
+    def prepare(self, child: Child, model: Model | None, rounds: bool = False) -> None:
         specs = {op.spec for op in model.operators()} if model and self._pads_nms else ()
         if NON_MAX_SUPPRESSION_V4 in specs:
             raise Unavailable("it has no padded NonMaxSuppression")
@@ -51,12 +51,15 @@ class OnnxReference:
                 return
             graph = next(model.graphs())
             ports = graph.named_inputs
-            self._part = {name: x.dtype.name for name, x in ports.items()}, graph.output_names[:]
+            types = {name: x.dtype.name for name, x in ports.items()}
+            self._part = types, graph.output_names[:], rounds
             if self._is_whole and self._is_pinned:
                 shapes = {name: dims.open_as(None, x.shape) for name, x in ports.items()}
                 self._is_whole = child.call("takes", shapes)
             if not self._is_whole:  # only the import knows a cut's types
                 child.call("load_onnx_part", *self._location(), *self._part)
+            elif rounds:
+                child.call("avoid_saturation", *self._location())
         except RuntimeFailure as error:
             raise Unavailable(error) from None
 
@@ -99,7 +102,7 @@ class GraphReference:
     def __init__(self, model: Model) -> None:
         self.model = model.copy()
 
-    def prepare(self, child: Child, model: Model | None) -> None:
+    def prepare(self, child: Child, model: Model | None, rounds: bool = False) -> None:
         """It runs in this process, with numpy."""
 
     def run(self, child: Child, signature: str, sample: Sample) -> Sample:

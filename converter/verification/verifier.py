@@ -58,6 +58,7 @@ class Verifier:
         model: Model,
         samples: Samples | Sequence[Sample] | None = None,
         origin: str = "given samples",
+        rounds: bool = False,
     ) -> None:
         """Set the reference to work. `model` is as imported, and may be rewritten from now on."""
         given = [self._spool.store(sample) for sample in samples or ()]
@@ -66,7 +67,7 @@ class Verifier:
             key: [describe(key, *port) for port in g.named_outputs.items()]
             for key, g in model.signatures.items()
         }
-        self._float16 = has_float16(model)
+        self._float16, self._source_rounds = has_float16(model), rounds
         self._answers = self._background.submit(self._ask, GraphReference(model), given)
 
     def answers(self) -> Answers:
@@ -133,7 +134,7 @@ class Verifier:
         return replace(answers, notes=notes + answers.notes)
 
     def _collect(self, reference: Reference, model: Model, given: list[Reader]) -> Answers:
-        reference.prepare(self._child, model)
+        reference.prepare(self._child, model, self._source_rounds)
         answers = collect(reference, self._child, self._spool, model, given)
         with suppress(RuntimeFailure):  # an earlier reference may have crashed the child
             self._child.call("unload")

@@ -38,10 +38,12 @@ def float_network():
     return proto
 
 
-def assert_close(path, content):
-    options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+def assert_close(path, content, saturates=False):
+    options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
+    options.graph_optimization_level = levels.ORT_DISABLE_ALL
+    if saturates:  # on x86 without VNNI; the setting acts only from this level on
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED
     session = onnxruntime.InferenceSession(path, options)
     for name in ("y", "scores"):
         want = np.array([session.run([name], {"x": x})[0] for x in SAMPLES])
@@ -63,8 +65,9 @@ def test_static_quantization_becomes_integer_ops(form, types, per_channel, tmp_p
         activation_type=activations,
         weight_type=weights,
     )
-    result = convert(path, verify=False)
-    assert_close(path, result.model)
+    result = convert(path)
+    assert_close(path, result.model, form == QuantFormat.QOperator and types.startswith("u8"))
+    assert all(output.sqnr_db > 30 for output in result.report.verification.outputs)
     assert not op_counts(result.model).keys() & {"CAST", "ROUND"}
     if not (per_channel and types == "u8 u8"):  # no kernel takes a zero point for each channel
         assert not result.report.float_ops
@@ -78,3 +81,13 @@ def test_dynamic_quantization(per_channel, tmp_path):
     )
     assert "ConvInteger" in {node.op_type for node in onnx.load(path).graph.node}
     assert_close(path, convert(path, verify=False).model)
+
+
+@pytest.mark.parametrize("outputs", [None, ["sums"]])
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_the_reference_does_not_saturate(dtype, outputs):
+    text = f"({dtype}[4,64] x) => (int32[4,8] y) {{ sums = MatMulInteger(x, w) y = Neg(sums) }}"
+    weights = np.random.default_rng(0).integers(-127, 128, (64, 8), np.int8)
+    verification = convert(model(text, w=weights), outputs=outputs).report.verification
+    assert verification.reference == "onnxruntime"
+    assert verification.outputs[0].equal_share == 1

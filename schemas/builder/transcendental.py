@@ -12,7 +12,7 @@ _LARGE = 4096.0  # past this, asinh and acosh grow as the logarithm does
 
 
 def log1p(x: Array) -> Array:
-    return _keep_infinity(x, _finite_log1p(x))
+    return _keep_non_finite(x, _finite_log1p(x))
 
 
 def _finite_log1p(x: Array) -> Array:
@@ -53,24 +53,24 @@ def asinh(x: Array) -> Array:
     near, growth = _capped(size)
     square = ops.MUL(near, near)
     excess = ops.ADD(near, ops.DIV(square, ops.ADD(ops.SQRT(ops.ADD(square, 1)), 1)))
-    return ops.MUL(ops.SIGN(x), _keep_infinity(size, ops.ADD(_finite_log1p(excess), growth)))
+    return ops.MUL(ops.SIGN(x), _keep_non_finite(size, ops.ADD(_finite_log1p(excess), growth)))
 
 
 def acosh(x: Array) -> Array:
     near, growth = _capped(x)
     above = ops.SUB(near, 1)
     root = ops.MUL(ops.SQRT(above), ops.SQRT(ops.ADD(near, 1)))
-    return _keep_infinity(x, ops.ADD(_finite_log1p(ops.ADD(above, root)), growth))
+    return _keep_non_finite(x, ops.ADD(_finite_log1p(ops.ADD(above, root)), growth))
 
 
 def atanh(x: Array) -> Array:
     """The poles come from the logarithm of 0, which every kernel gets right."""
-    return ops.MUL(ops.SUB(_finite_log1p(x), _finite_log1p(ops.NEG(x))), 0.5)
+    return ops.MUL(ops.SUB(log1p(x), _finite_log1p(ops.NEG(x))), 0.5)
 
 
-def _keep_infinity(x: Array, result: Array) -> Array:
-    """The builtin ADD, and XNNPACK's LOG on some processors, make infinity finite."""
-    return ops.SELECT_V2(ops.EQUAL(x, math.inf), x, result)
+def _keep_non_finite(x: Array, result: Array) -> Array:
+    """The builtin ADD clamps infinity. On some processors XNNPACK's LOG does, and loses NaN."""
+    return ops.SELECT_V2(ops.LESS(x, math.inf), result, x)
 
 
 def _other_leg(x: Array) -> Array:

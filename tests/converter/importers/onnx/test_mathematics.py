@@ -48,11 +48,13 @@ def test_relative_error_is_small_at_every_size(op):
 @pytest.mark.parametrize(
     ("op", "x"), [("Log1p", np.inf), ("Asinh", np.inf), ("Acosh", np.inf), ("Atanh", 1)]
 )
-def test_infinite_results_on_both_sets_of_kernels(op, x, kernels):
-    proto = model(f"(float[1] x) => (float[1] z) {{ z = {op}(x) }}", NEWEST)
+def test_infinity_and_nan_on_both_sets_of_kernels(op, x, kernels):
+    proto = model(f"(float[2] x) => (float[2] z) {{ z = {op}(x) }}", NEWEST)
     content = converter.convert(proto, verify=False).model
     file = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType[kernels])
-    assert file.get_signature_runner()(x=np.float32([x]))["z"] > 1e38
+    infinite, undefined = file.get_signature_runner()(x=np.float32([x, np.nan]))["z"]
+    assert infinite > 1e38
+    assert np.isnan(undefined)
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)

@@ -2,7 +2,7 @@
 
 from converter.api import ConversionWarning, convert
 from converter.validation.api import validate
-from schemas.errors import ConversionError, InputError, UnsupportedError, VerificationError
+from schemas.diagnostics import ConversionError, InputError, UnsupportedError, VerificationError
 
 __all__ = [
     "ConversionError",

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from onnx import ModelProto
 
-    from converter.files.destination import Result
+    from converter.reports.result import Result
 
 
 class ConversionWarning(UserWarning):
@@ -64,14 +64,16 @@ def convert(
     `ConversionError`, and leaves the destination as it was. docs/usage.md explains the keywords.
     """
     # Imported here so that `import converter` and `toucan --help` need neither numpy nor onnx.
-    from converter.exhaustion import exhaustion_explained
-    from converter.runtimes import Child
+    from converter.runtimes import WorkerProcess
+    from converter.system.exhaustion import exhaustion_explained
 
     # The child comes first, so that it starts up meanwhile.
-    with exhaustion_explained(), Child() if verify else nullcontext() as child:
-        from converter import keywords, options, pipeline
-        from converter.importers.interface import Selection
-        from converter.samples import Pictures
+    with exhaustion_explained(), WorkerProcess() if verify else nullcontext() as child:
+        from converter import pipeline
+        from converter.options import groups as options
+        from converter.options import values as keywords
+        from converter.options.groups import Pictures, Selection
+        from graph_transforms.settings import Deployment, Interface, Quantization
 
         result = pipeline.run(
             source,
@@ -86,7 +88,7 @@ def convert(
                     allow_custom_ops,
                     pad_nms,
                 ),
-                options.Quantization(
+                Quantization(
                     quantize,
                     keywords.ranges(ranges),
                     None
@@ -105,8 +107,8 @@ def convert(
                     max_samples,
                     Pictures(pixel_mean, pixel_std, resize, channel_order),
                 ),
-                options.Interface(io_type, input_type, output_type, io_layout),
-                options.Deployment(target, fallback, max_runtime_version, per_channel_dense),
+                Interface(io_type, input_type, output_type, io_layout),
+                Deployment(target, fallback, max_runtime_version, per_channel_dense),
                 attachments=keywords.several("attach", attach, str | PathLike, "a list of paths"),
                 verify=verify,
                 progress=progress,

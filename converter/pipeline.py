@@ -9,36 +9,39 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from converter import quantizing, targeting
-from converter.collector import rare_collections
-from converter.datasets import channels_last, dequantized, open_datasets
-from converter.exporter import min_runtime_version
-from converter.files.attachments import read_attachments, with_attachments
-from converter.files.destination import Result, draft_for
-from converter.importers.interface import Imported
-from converter.options import Deployment, Options
-from converter.ports import Ports, resolve_ports
+from converter.comparison import How, Verifier
+from converter.importers.frontend import Imported
+from converter.importers.sources import Source, refuse_nan_weights
+from converter.options.groups import Options
 from converter.quantizing.accuracy import require_sqnr
-from converter.reporting.report import Report, count_ops, signatures_of
-from converter.runtimes import Child
+from converter.reports.report import Report, count_ops, signatures_of
+from converter.reports.result import Result
+from converter.runtimes import WorkerProcess
 from converter.runtimes.targets import TargetRun
 from converter.samples import Samples
-from converter.sources import Source, refuse_nan_weights
-from converter.verification import How, Verifier
+from converter.samples.split import channels_last, dequantized, open_datasets
+from converter.system.atomic import atomic_file
+from converter.system.collector import rare_collections
+from converter.tflite.attachments import read_attachments, with_attachments
+from converter.tflite.versions import min_runtime_version
+from converter.tflite.writer import write_model
 from graph_transforms.fuse import fuse, speed_up_float
-from graph_transforms.integer_forms import use_integer_forms
+from graph_transforms.interface.changes import Ports, resolve_ports
+from graph_transforms.interface.io import use_channels_last, use_int32
+from graph_transforms.interface.signatures import merge_twin_signatures
 from graph_transforms.layout import optimize_layout
 from graph_transforms.legalize import legalize
 from graph_transforms.legalize.overwrites import copy_shared_views
-from graph_transforms.ports import use_channels_last, use_int32
 from graph_transforms.quantize.drop_fake_quant import drop_fake_quant
-from graph_transforms.quantize.float16 import keep_float16
-from graph_transforms.quantize.integer_ports import settle_codes
-from graph_transforms.quantize.plan import Scheme
-from graph_transforms.quantize.settle import has_roundings, settle_roundings
-from graph_transforms.signatures import merge_twin_signatures
+from graph_transforms.quantize.forms import use_integer_forms
+from graph_transforms.quantize.plan.precision import Scheme
+from graph_transforms.quantize.source.codes import lower_encode_decode
+from graph_transforms.quantize.source.fake_quant import has_roundings, resolve_fake_quant
+from graph_transforms.quantize.source.float16 import keep_float16
+from graph_transforms.settings import Deployment
 from graph_transforms.simplify import simplify
 from schemas import dims, ops
-from schemas.errors import VerificationError
+from schemas.diagnostics import VerificationError
 from schemas.graph import INT32, Model
 
 if TYPE_CHECKING:
@@ -51,20 +54,20 @@ def run(
     given: str | PathLike[str] | ModelProto,
     destination: str | PathLike[str] | None,
     job: Options,
-    child: Child | None = None,
+    child: WorkerProcess | None = None,
 ) -> Result:
     """`child` is for the verification, if the caller has started one."""
     source, wanted = Source.of(given, job.selection), job.quantization
     source, pinned = targeting.pin_batch(source, job.deployment)
     with ExitStack() as stack:
         attachments = read_attachments(job.attachments)
-        draft = stack.enter_context(draft_for(destination, source.path))
-        draft.spare([job.data.calibration, job.data.samples], "holds the samples")
-        draft.spare(job.attachments, "is to be attached")
+        draft = stack.enter_context(atomic_file(destination, source.path))
+        draft.refuse_overwriting([job.data.calibration, job.data.samples], "holds the samples")
+        draft.refuse_overwriting(job.attachments, "is to be attached")
         verifier = stack.enter_context(Verifier(source.reference(), child)) if job.verify else None
 
         imported, ports, scheme = _load(source, job)
-        draft.spare(imported.data_files, "is part of the source")
+        draft.refuse_overwriting(imported.data_files, "is part of the source")
         refuse_nan_weights(imported)
         model = imported.model
         stack.enter_context(rare_collections(model))
@@ -94,7 +97,8 @@ def run(
             copy_shared_views(graph)
         model.archive = with_attachments(model.archive, attachments)
         left = targeting.require_support(model, job.deployment)
-        draft.write(model, job.deployment.profile)
+        with draft.open() as file:
+            write_model(model, file, job.deployment.profile)
         imported.release()
         verification = verifier.verify(draft.path, model, how) if verifier else None
         require_sqnr(verification, wanted.min_sqnr)
@@ -130,7 +134,7 @@ def run(
             notes=(*notes, *_advice_on_shapes(model)),
             warnings=tuple(warnings),
         )
-        return draft.publish(report)
+        return Result(report, draft.commit())
 
 
 def _load(source: Source, job: Options) -> tuple[Imported, Ports, Scheme | None]:
@@ -139,7 +143,7 @@ def _load(source: Source, job: Options) -> tuple[Imported, Ports, Scheme | None]
     merge_twin_signatures(model)
     if wanted.drop_fake_quant:
         for graph in model.graphs():
-            settle_roundings(graph, "drop")
+            resolve_fake_quant(graph, "drop")
     ports = resolve_ports(model, job.interface)
     ports = targeting.narrow_ports(model, ports, job.deployment, imported.notes)
     scheme = quantizing.scheme_for(imported, wanted, ports)
@@ -155,7 +159,7 @@ def _transform(
     """Changes the imported model, and adds to its notes and warnings."""
     model, notes, warnings = imported.model, imported.notes, imported.warnings
     entry, wanted, outcome = next(model.graphs()), job.quantization, quantizing.Outcome()
-    scheme = settle_codes(entry, scheme)
+    scheme = lower_encode_decode(entry, scheme)
     warnings += quantizing.prepare(imported, wanted, scheme)
     stays_float = not scheme and not any(op.spec is ops.FAKE_QUANT for op in model.operators())
     is_for_cpu = stays_float and job.deployment == Deployment()

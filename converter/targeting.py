@@ -3,20 +3,20 @@
 from dataclasses import replace
 from pathlib import Path
 
-from converter.exporter import min_runtime_version
-from converter.importers.shapes import batch_pins
-from converter.options import Deployment
-from converter.ports import Ports
+from converter.importers.common.shapes import batch_pins
+from converter.importers.sources import Source
 from converter.runtimes.targets import TargetRun, run_on_target
-from converter.sources import Source
+from converter.tflite.versions import min_runtime_version
+from graph_transforms.interface.changes import Ports
 from graph_transforms.legalize.int64 import narrow_int64
 from graph_transforms.legalize.ranks import merge_axes
 from graph_transforms.legalize.substitutes import use_substitutes
-from graph_transforms.quantize.modes import INTEGER_MODES
-from graph_transforms.quantize.plan import Scheme
+from graph_transforms.modes import INTEGER_MODES
+from graph_transforms.quantize.plan.precision import Scheme
+from graph_transforms.settings import Deployment
 from graph_transforms.simplify.duplicates import fold_and_merge
 from schemas import ops
-from schemas.errors import Finding, UnsupportedError, VerificationError
+from schemas.diagnostics import Finding, UnsupportedError, VerificationError
 from schemas.graph import INT32, INT64, Graph, Model, Operator
 from schemas.ops.versions import parse_runtime, version_of
 from schemas.targets import MICRO, check_operator, check_target
@@ -45,7 +45,7 @@ def narrow_ports(model: Model, ports: Ports, wanted: Deployment, notes: list[str
     for graph in model.entries():
         for types, named in ((inputs, graph.named_inputs), (outputs, graph.named_outputs)):
             for name, x in named.items():
-                if x.dtype == INT64 and name not in types and not x.stored:
+                if x.dtype == INT64 and name not in types and not x.file_table:
                     types[name] = INT32
                     notes.append(f"{name!r} is int32, as {wanted.target} lacks int64.")
     return replace(ports, input_types=inputs, output_types=outputs)
@@ -55,7 +55,7 @@ def fit_scheme(scheme: Scheme, wanted: Deployment) -> Scheme:
     is_old = wanted.runtime is not None and wanted.runtime < PER_AXIS_DENSE_RUNTIME
     is_whole = (wanted.profile is MICRO or is_old) and not wanted.per_channel_dense
     # Grids that the source was trained on stay as they are.
-    per_tensor = (ops.FULLY_CONNECTED,) if is_whole and scheme.reach == "all" else ()
+    per_tensor = (ops.FULLY_CONNECTED,) if is_whole and scheme.coverage == "all" else ()
     return replace(scheme, target=wanted.profile, per_tensor=per_tensor)
 
 

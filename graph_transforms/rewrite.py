@@ -9,8 +9,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import TypeAlias
 
+from schemas.diagnostics import InputError, InvalidOperands
 from schemas.dims import Undecidable
-from schemas.errors import InputError, InvalidOperands
 from schemas.graph import Array, Graph, Operator, Values
 from schemas.ops.spec import OpSpec
 
@@ -48,7 +48,7 @@ class Rules:
                     changed = True
 
     def _match(self, op: Operator) -> list[Array]:
-        for rule in () if op.is_sealed else self.by_spec.get(op.spec, ()):
+        for rule in () if op.is_verbatim else self.by_spec.get(op.spec, ()):
             try:
                 result = rule(op)
             except InvalidOperands as error:  # joining ops can bring a contradiction to light

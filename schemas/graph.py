@@ -11,8 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from schemas import dims
 from schemas.dims import Shape
-from schemas.quantization import MinMax, QuantizedType
-from schemas.trained import Trained
+from schemas.quantization import MinMax, QuantizedType, TrainedGrid
 
 if TYPE_CHECKING:
     from schemas.ops.spec import OpSpec
@@ -48,21 +47,21 @@ class Array:
     producer: Operator | None = None
     consumers: dict[Operator, None] = field(default_factory=dict)  # kept by Graph
     is_root: bool = False  # an output or an anchor; kept by Graph
-    stored: StoredTensor | None = None
+    file_table: StoredTensor | None = None
     num_bits: int | None = None  # set only where `minmax` was trained
     channel_axis: int | None = None
     channel_ranges: tuple[MinMax, ...] = ()
 
     @property
-    def trained(self) -> Trained | None:
+    def trained(self) -> TrainedGrid | None:
         """What a FakeQuant has left on the array."""
         if self.minmax is None or self.num_bits is None:
             return None
         ranges = self.channel_ranges or (self.minmax,)
-        return Trained(ranges, self.num_bits, self.narrow_range, self.channel_axis)
+        return TrainedGrid(ranges, self.num_bits, self.narrow_range, self.channel_axis)
 
     @trained.setter
-    def trained(self, grid: Trained | None) -> None:
+    def trained(self, grid: TrainedGrid | None) -> None:
         if grid:
             self.minmax, self.narrow_range = grid.minmax, grid.narrow_range
             self.num_bits, self.channel_axis = grid.num_bits, grid.axis
@@ -80,7 +79,7 @@ class Array:
     def made_by(self, *specs: OpSpec) -> Operator | None:
         """The producer, if it is one of these ops and rewrites may look into it."""
         op = self.producer
-        return op if op and op.spec in specs and not op.is_sealed else None
+        return op if op and op.spec in specs and not op.is_verbatim else None
 
     def sole_producer(self, *specs: OpSpec) -> Operator | None:
         """Like `made_by`, if a single operator reads the array, so a rewrite may absorb it."""
@@ -124,16 +123,16 @@ class Operator:
     options: dict[str, Any]
     origins: tuple[Origin, ...] = ()
     serial: int = field(default_factory=dims.serials.__next__)  # tells what a trace has built
-    stored: StoredOperator | None = None
+    file_table: StoredOperator | None = None
 
     def __post_init__(self) -> None:
         for output in self.outputs:
             output.producer = self
 
     @property
-    def is_sealed(self) -> bool:
+    def is_verbatim(self) -> bool:
         """It is to be written as it was read from a .tflite file, so passes leave it alone."""
-        return self.stored is not None
+        return self.file_table is not None
 
     @property
     def output(self) -> Array:
@@ -243,8 +242,19 @@ class Graph:
         touched = (array for op in self.operators() for array in op.inputs + op.outputs)
         return list(dict.fromkeys([*self.inputs, *touched, *self.outputs]))
 
+    def set_inputs(self, operands: Mapping[Operator, Sequence[Array]]) -> None:
+        """Gives operators other operands. It walks the graph, so a pass collects its changes."""
+        for op, arrays in operands.items():
+            op.inputs = list(arrays)
+        for op in operands:
+            record_origin(op.inputs, *op.origins)
+        self.relink()
+
+    def set_outputs(self, arrays: Iterable[Array]) -> None:
+        self.outputs = list(arrays)
+        self.relink()
+
     def relink(self) -> None:
-        """Rebuild the use lists, after operands, inputs or outputs were assigned directly."""
         for array in self.arrays():
             array.consumers, array.is_root = {}, False
         for array in self.anchors + self.outputs:
@@ -274,7 +284,9 @@ class Graph:
         for op in self.operators():
             options = {k: v.copy() if isinstance(v, Graph) else v for k, v in op.options.items()}
             operands, results = [twins[a] for a in op.inputs], [twins[a] for a in op.outputs]
-            copied = Operator(op.spec, operands, results, options, op.origins, stored=op.stored)
+            copied = Operator(
+                op.spec, operands, results, options, op.origins, file_table=op.file_table
+            )
             kept += [copied] * (op in self.kept)
         twin = Graph({}, {}, self.name)
         twin.kept, twin.tensor_names = dict.fromkeys(kept), self.tensor_names

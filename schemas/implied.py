@@ -23,7 +23,7 @@ def implied_sizes(graph: Graph) -> dict[Symbol, int]:
 
 
 def _demands(op: Operator) -> Iterator[tuple[Dim, Dim]]:
-    if op.is_sealed:
+    if op.is_verbatim:
         return
     if op.spec is ops.DEPTHWISE_CONV_2D:
         yield op.inputs[0].shape[-1], op.output.shape[-1] // max(op.options["depth_multiplier"], 1)

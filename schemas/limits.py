@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from schemas.errors import InputError
+from schemas.diagnostics import InputError
 
 DEEPEST_CALL = 64  # past this, a function is taken to call itself
 DEEPEST_NESTING = 16  # of loops and branches

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from schemas import ops
-from schemas.errors import Finding
+from schemas.diagnostics import Finding
 from schemas.graph import Array, DType, Model, Operator
 from schemas.ops.opaque import Opaque
 from schemas.ops.spec import type_code

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from schemas import dims
-from schemas.errors import Finding, choose
+from schemas.diagnostics import Finding, choose
 from schemas.graph import Array, Model, Operator
 from schemas.ops.opaque import NUMPY_AXES, Opaque
 from schemas.ops.spec import type_code
@@ -212,7 +212,7 @@ _CUT = "Replace it in the source, or end the model before it with `outputs`."
 
 def _allocated(array: Array) -> dims.Shape:
     """A file's open batch is stored as 1, and so runs as that."""
-    return array.shape[1:] if array.stored else array.shape
+    return array.shape[1:] if array.file_table else array.shape
 
 
 def check_operator(op: Operator, target: Target) -> Iterator[Finding]:

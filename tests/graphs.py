@@ -5,7 +5,7 @@ import io
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from converter.exporter import write_model
+from converter.tflite.writer import write_model
 from schemas.graph import Array, Graph, Model
 
 RESOLVERS = {

@@ -19,11 +19,10 @@ import onnxruntime
 from ai_edge_litert.interpreter import Interpreter
 
 from converter import convert
-from converter.datasets import open_datasets
-from converter.importers.interface import Selection
-from converter.options import Data
+from converter.importers.sources import Source
+from converter.options.groups import Data, Selection
 from converter.samples import Sample
-from converter.sources import Source
+from converter.samples.split import open_datasets
 from schemas.graph import Values
 from schemas.sqnr import decibels
 

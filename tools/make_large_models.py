@@ -19,7 +19,7 @@ IMAGE = [1, CHANNELS, 6, 6]
 HEAVY_WIDTH = 8192
 
 
-class Draft:
+class AtomicFile:
     """The nodes and weights of a model whose input is x."""
 
     def __init__(self) -> None:
@@ -51,7 +51,7 @@ class Draft:
 
 def deep(nodes: int, path: Path) -> None:
     """Write one long chain of residual blocks."""
-    draft, x = Draft(), "x"
+    draft, x = AtomicFile(), "x"
     flat, image = draft.constant(np.array([1, CHANNELS, -1])), draft.constant(np.array(IMAGE))
     while len(draft.nodes) < nodes:
         x = draft.add("Add", x, draft.add("Relu", draft.convolve(x)))
@@ -62,7 +62,7 @@ def deep(nodes: int, path: Path) -> None:
 
 def wide(nodes: int, path: Path) -> None:
     """Write branches from one tensor: half of them are summed, and the rest joined to the sum."""
-    draft = Draft()
+    draft = AtomicFile()
     ends = [draft.add("Tanh", draft.convolve("x")) for _ in range(nodes // 2)]
     draft.add("Concat", draft.add("Sum", *ends[::2]), *ends[1::2], axis=1)
     draft.save(path, IMAGE)
@@ -70,7 +70,7 @@ def wide(nodes: int, path: Path) -> None:
 
 def heavy(layers: int, path: Path) -> None:
     """Write matrix products whose weights lie in a file beside the model."""
-    draft, x, shape = Draft(), "x", (HEAVY_WIDTH, HEAVY_WIDTH)
+    draft, x, shape = AtomicFile(), "x", (HEAVY_WIDTH, HEAVY_WIDTH)
     data = path.with_suffix(".data")
     with data.open("wb") as file:
         for layer in range(layers):

@@ -77,10 +77,10 @@ FOR_ALL_OR_ONE: dict[str, Any] = {"multiple": True, "callback": by_name(str, or_
 def convert(model: str, output: str | None, as_json: bool, c_array: Path | None,
             report_path: Path | None, **flags: Any) -> None:
     """Convert MODEL to a .tflite file, and verify it."""
-    from converter.files import side_files
+    from converter.cli import side_files
 
     if report_path:
-        from converter.reporting import page
+        from converter.reports import page
 
     keywords = {name: value for name, value in flags.items() if value not in (None, ())}
     suffix = f"_{flags['quantize']}" if flags["quantize"] else ""
@@ -89,17 +89,17 @@ def convert(model: str, output: str | None, as_json: bool, c_array: Path | None,
     destination = output or f"{stem or Path(model).stem}{suffix}.tflite"
     header = c_array and c_array.with_suffix(".h")
     others = [model, destination, *flags["attach"]]
-    with exit_on_error(), side_files.side_drafts([c_array, header, report_path], others) as drafts:
+    with exit_on_error(), side_files.side_files([c_array, header, report_path], others) as drafts:
         try:
             report = convert_quietly(model, destination, **keywords)
         except ConversionError as error:
             if report_path and not isinstance(error, InputError):
-                drafts[report_path].publish_text([page.failure_page(model, error)])
+                drafts[report_path].commit_text([page.failure_page(model, error)])
             raise
         file = Path(destination)
         if c_array and header:
             warnings = side_files.write_c_array(file, c_array.stem, drafts[c_array], drafts[header])
             report = replace(report, warnings=(*report.warnings, *warnings))
         if report_path:
-            drafts[report_path].publish_text([page.conversion_page(report, file)])
+            drafts[report_path].commit_text([page.conversion_page(report, file)])
     print_report(report, as_json)

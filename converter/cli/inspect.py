@@ -18,7 +18,7 @@ from converter.cli.values import by_name, shape
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def inspect(model: Path, input_shapes: dict[str, list[int]] | None, as_json: bool) -> None:
     """Show what MODEL holds, and whether it converts."""
-    from converter.reporting import inspection
+    from converter.cli import inspection
 
     with exit_on_error():
         found = inspection.inspect(model, input_shapes or {})

@@ -15,11 +15,11 @@ import click
 
 from converter import ConversionError, ConversionWarning, convert
 from converter.cli.values import ending_in
-from converter.exhaustion import exhaustion_explained
-from converter.reporting.text import printable, render
+from converter.reports.text import printable, render
+from converter.system.exhaustion import exhaustion_explained
 
 if TYPE_CHECKING:
-    from converter.reporting.report import Report
+    from converter.reports.report import Report
 
 report_option = click.option(
     "--report",

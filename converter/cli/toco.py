@@ -9,7 +9,7 @@ import click
 
 from converter.cli.running import convert_quietly, exit_on_error, print_report
 from converter.cli.toco_flags import HONOURED, REFUSED, WITHOUT_EFFECT, option
-from converter.reporting.text import printable
+from converter.reports.text import printable
 
 DUMPS = ("toco_AT_IMPORT.dot", "toco_AFTER_TRANSFORMATIONS.dot")
 
@@ -22,9 +22,9 @@ def toco(**flags: Any) -> None:
     effect.
     """
     from converter.cli.toco_keywords import Translation
-    from converter.files.destination import draft_for
-    from converter.importers.tflite import read_model
-    from converter.reporting.graphviz import to_dot
+    from converter.reports.graphviz import to_dot
+    from converter.system.atomic import atomic_file
+    from converter.tflite.reader import read_model
 
     with exit_on_error(), ExitStack() as stack:
         job = Translation(flags)
@@ -33,15 +33,15 @@ def toco(**flags: Any) -> None:
             click.echo(f"Note: {printable(note)}", err=True)
         folder = flags["dump_graphviz_dir"]
         paths = [Path(flags["output_file"]), *(Path(folder, name) for name in DUMPS if folder)]
-        output, *dumps = (stack.enter_context(draft_for(path, job.path)) for path in paths)
+        output, *dumps = (stack.enter_context(atomic_file(path, job.path)) for path in paths)
 
         report = convert_quietly(job.path, output.path, **keywords)
         if dumps:
             output_dot = to_dot(read_model(output.path))
             for draft, text in zip(dumps, (to_dot(job.imported), output_dot), strict=True):
-                draft.write_text(text)
+                draft.write_text([text])
         if flags["output_format"] == "GRAPHVIZ_DOT":
-            output.write_text(to_dot(read_model(output.path)))
+            output.write_text([to_dot(read_model(output.path))])
         for draft in (*dumps, output):
-            draft.publish(report)
+            draft.commit()
     print_report(replace(report, destination=str(paths[0]), file_bytes=paths[0].stat().st_size))

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from converter.cli.toco_flags import NO_FLEX, REFUSED, WITHOUT_EFFECT
-from converter.importers.interface import Selection
-from converter.importers.shapes import batch_pins
-from converter.sources import TENSORFLOW, TFLITE, Source
+from converter.importers.common.shapes import batch_pins
+from converter.importers.sources import TENSORFLOW, TFLITE, Source
+from converter.options.groups import Selection
 from schemas import ops
-from schemas.errors import InputError
+from schemas.diagnostics import InputError
 from schemas.graph import FLOAT32, Array, Model
 
 TOCO_SOURCES = ("input_file", "savedmodel_directory")  # the two programs' defaults differ

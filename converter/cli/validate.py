@@ -41,22 +41,22 @@ from converter.cli.values import by_name, numbers, parsed, shape
 def validate(files: tuple[str, ...], as_json: bool, junit: str | None, report_path: Path | None,
              **flags: Any) -> None:
     """Check .tflite files from any tool: the rules, a real run, accuracy and budgets."""
-    from converter.files.destination import draft_for
-    from converter.files.side_files import side_drafts
-    from converter.reporting.page import validation_page
-    from converter.validation.formats import as_junit
+    from converter.cli.side_files import side_files
+    from converter.reports.page import validation_page
+    from converter.reports.validation_text import as_junit
+    from converter.system.atomic import atomic_file
 
     keywords = {name: value for name, value in flags.items() if value not in (None, ())}
     with exit_on_error(), ExitStack() as stack:
         if junit and not junit.lower().endswith(".xml"):  # `--junit *.tflite` must not eat a model
             raise click.BadParameter("the name must end in .xml.", param_hint="--junit")
-        draft = stack.enter_context(draft_for(Path(junit), None)) if junit else None
+        draft = stack.enter_context(atomic_file(Path(junit), None)) if junit else None
         others = [*files, junit, flags["against"], flags["baseline"], flags["expected"]]
-        drafts = stack.enter_context(side_drafts([report_path], others))
+        drafts = stack.enter_context(side_files([report_path], others))
         report = converter.validate(files, **keywords)
         if report_path:
-            drafts[report_path].publish_text([validation_page(report)])
+            drafts[report_path].commit_text([validation_page(report)])
         if draft:
-            draft.publish_text([as_junit(report)])
+            draft.commit_text([as_junit(report)])
     click.echo(report.to_json() if as_json else str(report))
     sys.exit(0 if report.ok else 1)

@@ -5,29 +5,29 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from converter.datasets import split_for_tuning
-from converter.importers.interface import Imported, unknown_name
-from converter.options import Quantization
-from converter.ports import GRID_TYPES, Ports
+from converter.importers.frontend import Imported
 from converter.quantizing.accuracy import pins_in_use, rank_layers, wider_precision
-from converter.quantizing.calibration import LiteRtProbe
-from converter.reporting.report import FloatOp, Layer
-from converter.runtimes import Child
+from converter.reports.report import FloatOp, Layer
+from converter.runtimes import WorkerProcess
+from converter.runtimes.calibrator import LiteRtCalibrator
 from converter.samples import Samples
-from graph_transforms.integer_forms.masks import clamp_masks
-from graph_transforms.integer_forms.norms import cap_inverse_roots
+from converter.samples.split import split_for_tuning
+from graph_transforms.interface.changes import GRID_TYPES, Ports
+from graph_transforms.modes import INTEGER_MODES, is_match
 from graph_transforms.quantize.compress import compress_weights
 from graph_transforms.quantize.ensure_uint8_weights_safe import ensure_uint8_weights_safe
-from graph_transforms.quantize.float16 import widen_float16_weights
-from graph_transforms.quantize.hardcode_min_max import share_concat_ranges
-from graph_transforms.quantize.modes import INTEGER_MODES, is_match
-from graph_transforms.quantize.plan import Scheme, exact_mode
-from graph_transforms.quantize.settle import Policy, mark_ranges, settle_roundings
-from graph_transforms.tune.candidate import Candidate
-from graph_transforms.tune.extremes import Extremes, measure_extremes, ranges_of
-from graph_transforms.tune.scoring import Judge
-from graph_transforms.tune.search import tune
-from schemas.errors import ConversionError, InputError, VerificationError
+from graph_transforms.quantize.forms.masks import clamp_masks
+from graph_transforms.quantize.forms.norms import cap_inverse_roots
+from graph_transforms.quantize.plan.hardcode_min_max import share_concat_ranges
+from graph_transforms.quantize.plan.precision import Scheme, exact_mode
+from graph_transforms.quantize.source.fake_quant import Policy, mark_ranges, resolve_fake_quant
+from graph_transforms.quantize.source.float16 import widen_float16_weights
+from graph_transforms.quantize.tune.candidate import Candidate
+from graph_transforms.quantize.tune.extremes import Extremes, measure_extremes, ranges_of
+from graph_transforms.quantize.tune.scoring import Scorer
+from graph_transforms.quantize.tune.search import tune
+from graph_transforms.settings import Quantization
+from schemas.diagnostics import ConversionError, InputError, VerificationError, unknown_name
 from schemas.graph import FLOAT32, Array, Graph, Model
 from schemas.quantization import MinMax
 from schemas.rules import check_quantization
@@ -55,7 +55,7 @@ def scheme_for(imported: Imported, wanted: Quantization, ports: Ports) -> Scheme
     scheme = Scheme(wanted.mode or "int8", input_types, output_types, precision=wanted.precision)
     if wanted.mode and wanted.default_range:
         scheme = replace(scheme, default_range=MinMax(*wanted.default_range))
-    sealed = (op for op in imported.model.operators() if op.is_sealed)
+    sealed = (op for op in imported.model.operators() if op.is_verbatim)
     if wanted.mode and any(array.quantization for op in sealed for array in op.inputs + op.outputs):
         raise InputError(
             "The source is quantized already. Leave out `quantize`, or start from the float model."
@@ -63,14 +63,14 @@ def scheme_for(imported: Imported, wanted: Quantization, ports: Ports) -> Scheme
     if wanted.mode:
         return scheme
     if imported.keeps_grids and not wanted.drop_fake_quant:
-        return replace(scheme, reach="trained")
+        return replace(scheme, coverage="trained")
     for name, dtype in (input_types | output_types).items():
         if name not in wanted.ranges:
             raise InputError(
                 f"{name!r} can be {dtype} only in a model with integer activations, or with a "
                 'range of its own. Add `quantize="int8"`, or give the range in `ranges`.'
             )
-    return replace(scheme, reach="none") if input_types or output_types else None
+    return replace(scheme, coverage="none") if input_types or output_types else None
 
 
 def mark_given_ranges(imported: Imported, wanted: Quantization) -> None:
@@ -81,9 +81,9 @@ def mark_given_ranges(imported: Imported, wanted: Quantization) -> None:
 def prepare(imported: Imported, wanted: Quantization, scheme: Scheme | None) -> list[str]:
     """Leaves a FAKE_QUANT wherever a grid or a range has to outlive the rewrites."""
     model, entry = imported.model, next(imported.model.graphs())
-    warnings = settle_roundings(entry, POLICIES[scheme.reach if scheme else "none"])
+    warnings = resolve_fake_quant(entry, POLICIES[scheme.coverage if scheme else "none"])
     for graph in model.graphs():
-        settle_roundings(graph, "simulate")
+        resolve_fake_quant(graph, "simulate")
     if wanted.mode:
         widen_float16_weights(model)
         warnings += [
@@ -98,7 +98,7 @@ def prepare(imported: Imported, wanted: Quantization, scheme: Scheme | None) -> 
 def finish(
     model: Model, wanted: Quantization, scheme: Scheme, samples: Samples | None, progress: bool
 ) -> Outcome:
-    entry, is_exact = next(model.graphs()), scheme.reach == "trained"
+    entry, is_exact = next(model.graphs()), scheme.coverage == "trained"
     if is_exact:
         scheme = replace(scheme, mode=exact_mode(entry))
     if wanted.share_concat_ranges:
@@ -110,8 +110,8 @@ def finish(
         return Outcome(retry_with=pins)
     candidate, layers, notes = Candidate(entry, {}), [], []
     if samples:
-        with Child() as child:
-            probe = LiteRtProbe(child, samples, progress)
+        with WorkerProcess() as child:
+            probe = LiteRtCalibrator(child, samples, progress)
             candidate = _measured(entry, wanted, scheme, probe)
             if wider := wider_precision(entry, candidate, scheme, wanted, probe):
                 return Outcome(retry_with=wider)
@@ -137,10 +137,12 @@ def finish(
     return Outcome(scheme.mode, listed, plan.notes + notes, plan.warnings, layers)
 
 
-def _measured(graph: Graph, wanted: Quantization, scheme: Scheme, probe: LiteRtProbe) -> Candidate:
+def _measured(
+    graph: Graph, wanted: Quantization, scheme: Scheme, probe: LiteRtCalibrator
+) -> Candidate:
     has_grids = INTEGER_MODES.keys() & {scheme.mode, *scheme.precision.values()}
 
-    def measure(part: LiteRtProbe, by_channel: bool = False) -> Extremes:
+    def measure(part: LiteRtCalibrator, by_channel: bool = False) -> Extremes:
         is_needed = has_grids or scheme.input_types or scheme.output_types
         return measure_extremes(graph, part, by_channel=by_channel) if is_needed else {}
 
@@ -156,13 +158,13 @@ def _measured(graph: Graph, wanted: Quantization, scheme: Scheme, probe: LiteRtP
     }
     if scheme.mode == "int16x8":
         judged = replace(judged, samples=judged.samples.subset(range(len(judged))[:SLOW_SAMPLES]))
-    return tune(plain, extremes, scheme, fit, Judge(graph, judged))
+    return tune(plain, extremes, scheme, fit, Scorer(graph, judged))
 
 
 def _tamed(graph: Graph, seen: Mapping[Array, MinMax], scheme: Scheme) -> dict[Array, MinMax]:
     """The ranges once masks and rows of zeros no longer set them. The graph changes to match."""
     ranges = dict(seen)
-    if scheme.reach == "all":
+    if scheme.coverage == "all":
         clamp_masks(graph, ranges, lambda op: scheme.mode_of(op) in INTEGER_MODES)
         cap_inverse_roots(graph, ranges, scheme.mode_of)
     return ranges

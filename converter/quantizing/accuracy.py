@@ -4,24 +4,24 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from converter.datasets import split_for_tuning
-from converter.options import Quantization
-from converter.quantizing.calibration import LiteRtProbe
-from converter.reporting.report import Layer
-from converter.verification.results import Verification
-from graph_transforms.quantize.modes import is_match
-from graph_transforms.quantize.plan import Scheme
-from graph_transforms.tune.blame import blame
-from graph_transforms.tune.candidate import Candidate
-from graph_transforms.tune.scoring import Judge
-from graph_transforms.tune.widen import FIRMWARE_LADDERS, LADDERS, widen, worst_db
-from schemas.errors import InputError, VerificationError
+from converter.reports.report import Layer
+from converter.reports.verification import Verification
+from converter.runtimes.calibrator import LiteRtCalibrator
+from converter.samples.split import split_for_tuning
+from graph_transforms.modes import is_match
+from graph_transforms.quantize.plan.precision import Scheme
+from graph_transforms.quantize.tune.candidate import Candidate
+from graph_transforms.quantize.tune.layer_errors import blame
+from graph_transforms.quantize.tune.scoring import Scorer
+from graph_transforms.quantize.tune.widen import FIRMWARE_LADDERS, LADDERS, widen, worst_db
+from graph_transforms.settings import Quantization
+from schemas.diagnostics import InputError, VerificationError
 from schemas.graph import Graph
 
 MARGIN_DB = 1.0  # for unseen samples; tuning afresh may lose half of it
 
 
-def rank_layers(candidate: Candidate, scheme: Scheme, probe: LiteRtProbe) -> list[Layer]:
+def rank_layers(candidate: Candidate, scheme: Scheme, probe: LiteRtCalibrator) -> list[Layer]:
     found = blame(candidate, scheme, probe)
     total = sum(each.noise for each in found.values())
     layers = (
@@ -49,12 +49,16 @@ def pins_in_use(graph: Graph, scheme: Scheme, wanted: Quantization) -> dict[str,
 
 
 def wider_precision(
-    graph: Graph, candidate: Candidate, scheme: Scheme, wanted: Quantization, probe: LiteRtProbe
+    graph: Graph,
+    candidate: Candidate,
+    scheme: Scheme,
+    wanted: Quantization,
+    probe: LiteRtCalibrator,
 ) -> Mapping[str, str] | None:
     """None if the candidate, which was tuned from the graph, is as good as it needs to be."""
     if wanted.min_sqnr is None:
         return None
-    judge = Judge(graph, replace(probe, samples=split_for_tuning(probe.samples)[1]))
+    judge = Scorer(graph, replace(probe, samples=split_for_tuning(probe.samples)[1]))
     if not judge.names:
         raise InputError(
             "`min_sqnr` needs a float output. End the model before its selection, with `outputs`."

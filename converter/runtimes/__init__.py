@@ -1,5 +1,5 @@
 """LiteRT and onnxruntime, run in a child process because a faulty file can abort them."""
 
-from converter.runtimes.child import Child, Crashed, RuntimeFailure
+from converter.runtimes.process import Crashed, RuntimeFailure, WorkerProcess
 
-__all__ = ["Child", "Crashed", "RuntimeFailure"]
+__all__ = ["Crashed", "RuntimeFailure", "WorkerProcess"]

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from converter.flatbuffer import names_in
-from converter.importers.tflite.storage import Storage, listed, text
-from converter.runtimes.child import PYTHON, QUOTED_BYTES, RuntimeFailure
+from converter.runtimes.process import PYTHON, QUOTED_BYTES, RuntimeFailure
+from converter.tflite.file import TfliteFile, listed, text
+from converter.tflite.flatbuffer import names_in
 from schemas import dims
-from schemas.errors import Finding
+from schemas.diagnostics import Finding
 from schemas.graph import Array, Model, Values
 from schemas.limits import MOST_RUN_SECONDS
 
@@ -119,7 +119,7 @@ def _compile_with_vela(path: Path, model: Model) -> TargetRun:
 
 
 def _ops_on_cpu(path: Path) -> list[tuple[str, str]]:
-    root = Storage(path).root
+    root = TfliteFile(path).root
     codes = [max(code.builtinCode, code.deprecatedBuiltinCode) for code in root.operatorCodes]
     return [
         (names_in(schema.BuiltinOperator)[codes[op.opcodeIndex]], f"tensor {text(y.name)!r}")

@@ -1,4 +1,4 @@
-"""The child process: a script that answers `Child`'s requests, and imports nothing of ours."""
+"""The script that answers `WorkerProcess`'s requests. It imports nothing of ours."""
 
 from __future__ import annotations
 

@@ -10,9 +10,9 @@ from math import prod
 
 import numpy as np
 
-from converter.samples.sample import Port, Reader, Remarks, Sample
+from converter.samples.sample import InputSpec, Reader, Remarks, Sample
 from converter.samples.storage import Stored
-from schemas.errors import InputError
+from schemas.diagnostics import InputError
 
 Shape = tuple[int, ...]
 
@@ -42,13 +42,13 @@ class Block:
 class Batch:
     """The units that make one sample. Calling it reads them."""
 
-    ports: Sequence[Port]
+    ports: Sequence[InputSpec]
     pieces: Sequence[tuple[Block, range]]
 
     def __call__(self) -> Sample:
         return {port.name: self._read(index, port) for index, port in enumerate(self.ports)}
 
-    def _read(self, index: int, port: Port) -> np.ndarray:
+    def _read(self, index: int, port: InputSpec) -> np.ndarray:
         parts = []
         for block, units in self.pieces:
             where = f"{block.where}, entry {units.start}" if block.count > 1 else block.where
@@ -57,13 +57,13 @@ class Batch:
         return stack.squeeze(1 if len(stack) > 1 else 0)
 
 
-def units_per_sample(ports: Sequence[Port]) -> int:
+def units_per_sample(ports: Sequence[InputSpec]) -> int:
     leading = {port.shape[:1] for port in ports}
     return (ports[0].shape[0] or 1) if len(leading) == 1 and _has_batch_axis(ports) else 1
 
 
 def split_block(
-    arrays: Sequence[Stored], ports: Sequence[Port], where: str, remarks: Remarks
+    arrays: Sequence[Stored], ports: Sequence[InputSpec], where: str, remarks: Remarks
 ) -> Block:
     """Chooses the split of each array so that all of them hold the same number of units."""
     in_rows = units_per_sample(ports) > 1
@@ -89,7 +89,9 @@ def split_block(
     return Block(where, count, [splits[count] for splits in choices])
 
 
-def batches(blocks: Iterable[Block], ports: Sequence[Port], remarks: Remarks) -> Iterator[Reader]:
+def batches(
+    blocks: Iterable[Block], ports: Sequence[InputSpec], remarks: Remarks
+) -> Iterator[Reader]:
     """Asks for the next block only when the last one is used up."""
     size = units_per_sample(ports)
     pieces: list[tuple[Block, range]] = []
@@ -109,12 +111,12 @@ def batches(blocks: Iterable[Block], ports: Sequence[Port], remarks: Remarks) ->
         remarks.note(f"left out the last {filled} rows, which do not fill a batch of {size}")
 
 
-def _has_batch_axis(ports: Sequence[Port]) -> bool:
+def _has_batch_axis(ports: Sequence[InputSpec]) -> bool:
     """The only axis of a vector is its length, as in a sound or a sentence."""
     return any(len(port.shape) > 1 for port in ports)
 
 
-def _splits(array: Stored, port: Port, in_rows: bool) -> dict[int, Split]:
+def _splits(array: Stored, port: InputSpec, in_rows: bool) -> dict[int, Split]:
     """Every way in which `array` holds units for `port`, by their number."""
     shape, wanted = array.shape, port.shape
     if in_rows:
@@ -140,7 +142,7 @@ def _fits(shape: Shape, wanted: Sequence[int | None]) -> bool:
     )
 
 
-def _other_layout(array: Stored, port: Port) -> Stored:
+def _other_layout(array: Stored, port: InputSpec) -> Stored:
     """NHWC as NCHW or the reverse, where the port leaves no doubt about its channel axis."""
     if len(port.shape) != 4 or len(port.channel_axes) != 1 or len(array.shape) < 3:
         return array

@@ -6,12 +6,14 @@ from os import PathLike
 
 import numpy as np
 
-from converter.samples.sample import Port, Remarks
+from converter.samples.sample import InputSpec, Remarks
 from converter.samples.storage import Stored, in_memory
-from schemas.errors import InputError
+from schemas.diagnostics import InputError
 
 
-def arrays_of(item: object, ports: Sequence[Port], where: str, remarks: Remarks) -> list[Stored]:
+def arrays_of(
+    item: object, ports: Sequence[InputSpec], where: str, remarks: Remarks
+) -> list[Stored]:
     """One array for each port, in the order of `ports`."""
     if isinstance(item, Mapping):
         values = _by_name(item, ports, where, remarks)
@@ -30,7 +32,7 @@ def arrays_of(item: object, ports: Sequence[Port], where: str, remarks: Remarks)
 
 
 def _by_name(
-    item: Mapping[object, object], ports: Sequence[Port], where: str, remarks: Remarks
+    item: Mapping[object, object], ports: Sequence[InputSpec], where: str, remarks: Remarks
 ) -> list[object]:
     if len(item) == len(ports) == 1:
         return list(item.values())
@@ -45,14 +47,14 @@ def _by_name(
     return [item[name] for name in names]
 
 
-def _spells_one_array(item: Sequence[object], ports: Sequence[Port]) -> bool:
+def _spells_one_array(item: Sequence[object], ports: Sequence[InputSpec]) -> bool:
     """Whether `item` is a nested list such as [[1, 2], [3, 4]], rather than [array, label]."""
     if len(ports) > 1 or not ports[0].shape or not isinstance(item, list):
         return False
     return any(all(isinstance(part, kind) for part in item) for kind in (Number, list))
 
 
-def _numbers(value: object, port: Port, where: str) -> Stored:
+def _numbers(value: object, port: InputSpec, where: str) -> Stored:
     if isinstance(value, str | PathLike):
         raise InputError(f"{where} is a path or text. Give arrays of numbers, or a folder of files")
     try:

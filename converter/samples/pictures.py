@@ -1,47 +1,25 @@
 """Turns picture files into the values of an input."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from converter.files.stand_ins import refuse_stand_in
-from converter.samples.sample import Port, Reader, Remarks, Sample
-from schemas.errors import InputError, choose
+from converter.options.groups import Pictures
+from converter.samples.sample import InputSpec, Reader, Remarks, Sample
+from converter.system.stand_ins import refuse_stand_in
+from schemas.diagnostics import InputError
 
 SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 LETTERBOX_GREY = "rgb(114, 114, 114)"  # What YOLO detectors are trained with.
 
 
-@dataclass(frozen=True)
-class Pictures:
-    """A picture becomes (pixel - mean) / std. Figures per channel are in the model's order."""
-
-    mean: float | Sequence[float] = 0
-    std: float | Sequence[float] | None = None
-    resize: str = "stretch"
-    channel_order: str = "rgb"
-
-    def __post_init__(self) -> None:
-        choose("resize", self.resize, ("stretch", "crop", "letterbox"))
-        choose("channel_order", self.channel_order, ("rgb", "bgr"))
-
-    @property
-    def scales_pixels(self) -> bool:
-        return self.std is not None or bool(np.any(self.mean))
-
-    @property
-    def is_default(self) -> bool:
-        return not self.scales_pixels and (self.resize, self.channel_order) == ("stretch", "rgb")
-
-
 class PictureInput:
     """The model's only input, seen as a batch of pictures."""
 
-    def __init__(self, ports: Sequence[Port], options: Pictures, remarks: Remarks) -> None:
+    def __init__(self, ports: Sequence[InputSpec], options: Pictures, remarks: Remarks) -> None:
         self.port, self.options, self.remarks = ports[0], options, remarks
         if len(ports) > 1:
             raise InputError(

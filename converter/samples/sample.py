@@ -8,14 +8,14 @@ from functools import partial
 
 import numpy as np
 
-from schemas.errors import InputError
+from schemas.diagnostics import InputError
 
 Sample = dict[str, np.ndarray]
 Reader = Callable[[], Sample]
 
 
 @dataclass(frozen=True)
-class Port:
+class InputSpec:
     """An input of the model, in the source's layout. An open dimension is None."""
 
     name: str

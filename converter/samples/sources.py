@@ -9,13 +9,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
+from converter.options.groups import Pictures
 from converter.samples.batches import Block, batches, split_block, units_per_sample
 from converter.samples.items import arrays_of
 from converter.samples.pictures import SUFFIXES as PICTURE_SUFFIXES
-from converter.samples.pictures import PictureInput, Pictures
-from converter.samples.sample import Port, Reader, Remarks, Samples
+from converter.samples.pictures import PictureInput
+from converter.samples.sample import InputSpec, Reader, Remarks, Samples
 from converter.samples.storage import open_npy, open_npz, spool
-from schemas.errors import InputError
+from schemas.diagnostics import InputError
 
 T = TypeVar("T")
 
@@ -25,7 +26,7 @@ KINDS = "an .npy or .npz file, a folder of these or of pictures, an iterable or 
 
 @contextmanager
 def open_samples(
-    source: object, ports: Sequence[Port], pictures: Pictures, limit: int, *, what: str
+    source: object, ports: Sequence[InputSpec], pictures: Pictures, limit: int, *, what: str
 ) -> Iterator[Samples]:
     """At most `limit` samples that fit `ports`. `what` names the option in messages."""
     if limit < 1:
@@ -45,7 +46,7 @@ def open_samples(
 
 @dataclass(frozen=True)
 class _Opener:
-    ports: Sequence[Port]
+    ports: Sequence[InputSpec]
     pictures: Pictures
     limit: int
     scratch: Path

@@ -15,10 +15,10 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from converter.exhaustion import NO_ROOM
-from converter.files.stand_ins import refuse_stand_in
+from converter.system.exhaustion import NO_ROOM
+from converter.system.stand_ins import refuse_stand_in
 from schemas import limits
-from schemas.errors import InputError
+from schemas.diagnostics import InputError
 
 # A zip member's local header, which ends in the lengths of the two fields that precede its data.
 LOCAL_HEADER = struct.Struct("<26xHH")

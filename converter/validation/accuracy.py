@@ -5,26 +5,26 @@ from pathlib import Path
 
 import numpy as np
 
-from converter.importers.tflite.tensors import is_quantized
-from converter.runtimes import RuntimeFailure
-from converter.validation.catalogue import finding
-from converter.validation.options import DEFAULT_MIN_SQNR, Accuracy
-from converter.validation.pairing import fits, is_channels_last, pair
-from converter.validation.references import Truth
-from converter.validation.running import as_finding, loaded, run_once
-from converter.verification import How, OutputFigures, Verification
-from converter.verification.answers import Case
-from converter.verification.comparison import (
+from converter.comparison import How, OutputFigures, Verification
+from converter.comparison.answers import Case
+from converter.comparison.comparison import (
     FLOAT16_TOLERANCE,
     POOR_EQUAL_SHARE,
     REPORT_IT,
     TOLERANCE,
     Comparison,
 )
-from converter.verification.outputs import describe
-from converter.verification.runs import Runner
-from converter.verification.verifier import XNNPACK, has_float16
-from schemas.errors import Finding, InputError, VerificationError
+from converter.comparison.outputs import describe
+from converter.comparison.runs import Runner
+from converter.comparison.verifier import XNNPACK, has_float16
+from converter.options.validation import DEFAULT_MIN_SQNR, Accuracy
+from converter.runtimes import RuntimeFailure
+from converter.tflite.tensors import is_quantized
+from converter.validation.catalogue import finding
+from converter.validation.pairing import fits, is_channels_last, pair
+from converter.validation.references import Truth
+from converter.validation.running import as_finding, loaded, run_once
+from schemas.diagnostics import Finding, InputError, VerificationError
 from schemas.graph import Array, Graph, Model, Values
 
 

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
     from onnx import ModelProto
 
-    from converter.validation.report import ValidationReport
+    from converter.reports.validation import ValidationReport
 
 
 def validate(
@@ -40,12 +40,11 @@ def validate(
     A faulty file gives `.findings`, and `.ok` is false. A check that cannot run is an `InputError`.
     """
     # Imported here so that `import converter` needs no numpy.
-    from converter import keywords
-    from converter.exhaustion import exhaustion_explained
-    from converter.options import Data
-    from converter.samples import Pictures
+    from converter.options import values as keywords
+    from converter.options.groups import Data, Pictures
+    from converter.options.validation import Accuracy, Budgets, Gate
+    from converter.system.exhaustion import exhaustion_explained
     from converter.validation.gate import check_files
-    from converter.validation.options import Accuracy, Budgets, Gate
 
     gate = Gate(
         Accuracy(against, expected, keywords.shapes(input_shapes), min_sqnr, min_agreement),

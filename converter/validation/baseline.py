@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from converter.exporter import min_runtime_version
-from converter.reporting.report import Port, count_ops, signatures_of
+from converter.reports.report import TensorInfo, count_ops, signatures_of
+from converter.tflite.versions import min_runtime_version
 from converter.validation.budgets import check_runtime
 from converter.validation.catalogue import finding
-from schemas.errors import Finding
+from schemas.diagnostics import Finding
 from schemas.graph import Model
 
 
@@ -25,7 +25,7 @@ def check_baseline(model: Model, baseline: Model) -> Iterator[Finding]:
 
 
 def _check_ports(
-    side: str, signature: str, new: Sequence[Port], old: Sequence[Port]
+    side: str, signature: str, new: Sequence[TensorInfo], old: Sequence[TensorInfo]
 ) -> Iterator[Finding]:
     now, before = ({port.name: port for port in ports} for ports in (new, old))
     pairs = [(now[name], port) for name, port in before.items() if name in now]
@@ -46,5 +46,5 @@ def _check_ports(
                 yield finding(rule, place, f"its {trait} {ours}, not {theirs}")
 
 
-def _grid(port: Port) -> str:
+def _grid(port: TensorInfo) -> str:
     return "absent" if port.scale is None else f"{port.scale:.9g} and {port.zero_point}"

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from converter.exporter import buffers, min_runtime_version
+from converter.options.validation import Budgets
+from converter.tflite import buffers
+from converter.tflite.versions import min_runtime_version
 from converter.validation.catalogue import finding
-from converter.validation.options import Budgets
-from schemas.errors import Finding
+from schemas.diagnostics import Finding
 from schemas.graph import Model
 from schemas.ops.versions import parse_runtime
 from schemas.targets import target_named

@@ -4,7 +4,7 @@
 from typing import Literal, NamedTuple
 
 from graph_transforms.quantize.ensure_uint8_weights_safe import REMEDY as UINT8_REMEDY
-from schemas.errors import Finding
+from schemas.diagnostics import Finding
 
 
 class Entry(NamedTuple):

@@ -8,22 +8,22 @@ from itertools import islice
 from os import PathLike
 from pathlib import Path
 
-from converter.exporter import min_runtime_version
-from converter.importers.tflite import read_model
-from converter.reporting.report import count_ops, signatures_of
+from converter.comparison import Verification
+from converter.options.validation import Gate
+from converter.reports.report import count_ops, signatures_of
+from converter.reports.validation import FileReport, ValidationReport
 from converter.runtimes.targets import run_on_target
 from converter.samples import Samples
+from converter.tflite.reader import read_model
+from converter.tflite.versions import min_runtime_version
 from converter.validation.accuracy import Audit
 from converter.validation.baseline import check_baseline
 from converter.validation.budgets import FILE, check_budgets, check_flatbuffer_size
 from converter.validation.catalogue import finding
-from converter.validation.options import Gate
 from converter.validation.references import open_for, source_truth, stored_truth
-from converter.validation.report import FileReport, ValidationReport
 from converter.validation.running import check_runs
 from converter.validation.static import check_model
-from converter.verification import Verification
-from schemas.errors import Finding, InputError, UnsupportedError
+from schemas.diagnostics import Finding, InputError, UnsupportedError
 from schemas.graph import Model
 from schemas.targets import check_target
 

@@ -5,18 +5,18 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from converter.datasets import open_datasets
-from converter.importers.interface import Imported, Selection
-from converter.options import Data
-from converter.samples import Pictures, Port, Samples, open_samples
-from converter.sources import Source
-from converter.validation.options import Accuracy
+from converter.comparison import Verifier
+from converter.comparison.answers import Answers
+from converter.importers.frontend import Imported
+from converter.importers.sources import Source
+from converter.options.groups import Data, Pictures, Selection
+from converter.options.validation import Accuracy
+from converter.samples import InputSpec, Samples, open_samples
+from converter.samples.split import open_datasets
 from converter.validation.pairing import fits, is_channels_last, pair
-from converter.verification import Verifier
-from converter.verification.answers import Answers
-from graph_transforms.quantize.settle import has_roundings
+from graph_transforms.quantize.source.fake_quant import has_roundings
 from schemas import dims
-from schemas.errors import InputError, UnsupportedError
+from schemas.diagnostics import InputError, UnsupportedError
 from schemas.graph import FLOAT32, Array, Graph, Model
 
 
@@ -31,7 +31,7 @@ class Truth(NamedTuple):
 def open_for(ports: Mapping[str, Array], given: object, data: Data, what: str) -> Iterator[Samples]:
     """In the layout of a file's own ports, with real values for those that are quantized."""
     wanted = [
-        Port(name, dims.open_as(None, x.shape), FLOAT32 if x.quantization else x.dtype)
+        InputSpec(name, dims.open_as(None, x.shape), FLOAT32 if x.quantization else x.dtype)
         for name, x in ports.items()
     ]
     pictures = data.pictures if what == "samples" else Pictures()

@@ -4,22 +4,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from converter.runtimes import Child, Crashed, RuntimeFailure
+from converter.comparison import How, seeded_samples
+from converter.comparison.runs import Runner
+from converter.comparison.seeds import RECIPES
+from converter.comparison.verifier import BUILTIN, BUILTIN_MACS, XNNPACK
+from converter.importers.tflite.reference import may_have_state
+from converter.runtimes import Crashed, RuntimeFailure, WorkerProcess
 from converter.samples import Sample
 from converter.validation.catalogue import finding
-from converter.verification import How, seeded_samples
-from converter.verification.litert import may_have_state
-from converter.verification.runs import Runner
-from converter.verification.seeds import RECIPES
-from converter.verification.verifier import BUILTIN, BUILTIN_MACS, XNNPACK
 from schemas import dims, limits
-from schemas.errors import Finding
+from schemas.diagnostics import Finding
 from schemas.graph import Model
 
 
 @contextmanager
-def loaded(path: Path, model: Model, runtime: str) -> Iterator[Child]:
-    with Child() as child:
+def loaded(path: Path, model: Model, runtime: str) -> Iterator[WorkerProcess]:
+    with WorkerProcess() as child:
         child.call("load_litert", str(path.absolute()), runtime == XNNPACK, may_have_state(model))
         for key, graph in model.signatures.items():
             child.call("name_ports", key, graph.input_names, graph.output_names)

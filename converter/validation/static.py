@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from converter.flatbuffer import ALIGNMENT
-from converter.importers.tflite.options import options_of
-from converter.importers.tflite.tensors import may_lack_rank
+from converter.tflite.flatbuffer import ALIGNMENT
+from converter.tflite.options import options_of
+from converter.tflite.tensors import may_lack_rank
 from converter.validation.catalogue import finding
 from graph_transforms.quantize.ensure_uint8_weights_safe import describe, unsafe_zeros
 from schemas import dims, ops
-from schemas.errors import Finding
+from schemas.diagnostics import Finding
 from schemas.graph import INT32, INT64, Model, Operator
 from schemas.ops.opaque import Opaque
 from schemas.ops.spec import ACTIVATION_BOUNDS, TABLE
@@ -46,20 +46,20 @@ def _alignment(model: Model) -> Iterator[Finding]:
 
 
 def _as_stored(op: Operator) -> Faults:
-    if not op.stored or (name := op.stored.builtin) not in TABLE:
+    if not op.file_table or (name := op.file_table.builtin) not in TABLE:
         return
     if name in ("CONV_2D", "DEPTHWISE_CONV_2D") and len(op.inputs) == 2:
         yield "missing-bias", f"{name} has no bias"
     if name == "TRANSPOSE" and any(x.dtype == INT64 for x in op.inputs[1:]):
         yield "int64-permutation", "its permutation is int64"
-    fused = options_of(op.stored).get("fused_activation_function", "NONE")
+    fused = options_of(op.file_table).get("fused_activation_function", "NONE")
     if fused != "NONE" and (fused not in ACTIVATION_BOUNDS or name == "CONCATENATION"):
         yield "fused-activation", f"{name} does not apply a fused {fused}"
 
 
 def _declarations(op: Operator) -> Faults:
-    if op.stored and op.stored.version < (needed := version_of(op).number):
-        yield "op-version", f"it declares version {op.stored.version}, and needs {needed}"
+    if op.file_table and op.file_table.version < (needed := version_of(op).number):
+        yield "op-version", f"it declares version {op.file_table.version}, and needs {needed}"
     if op.rank > op.spec.max_rank:
         yield "rank", f"it has {op.rank} axes, and {op.spec.max_rank} are safe"
     is_known = all(dims.is_static(x.shape) and not may_lack_rank(x) for x in op.inputs + op.outputs)

@@ -11,13 +11,13 @@ from schemas import ops
 from schemas.graph import FLOAT32, Array, Operator, Values, constant
 from schemas.ops.spatial import kernel_of
 from schemas.ops.spec import DATA, like
-from schemas.trained import Trained
+from schemas.quantization import TrainedGrid
 
 RULES = Rules()
 LAYERS = (ops.CONV_2D, ops.DEPTHWISE_CONV_2D, ops.TRANSPOSE_CONV, ops.FULLY_CONNECTED)
 
 
-class Layer(NamedTuple):
+class AffineOp(NamedTuple):
     """An op with float weights, which are always its second operand."""
 
     op: Operator
@@ -26,7 +26,7 @@ class Layer(NamedTuple):
     bias: Values
 
     @classmethod
-    def of(cls, op: Operator | None) -> "Layer | None":
+    def of(cls, op: Operator | None) -> "AffineOp | None":
         if op is None or op.inputs[1].data is None or op.inputs[1].dtype != FLOAT32:
             return None
         has_bias = len(op.inputs) == len(op.spec.operands)
@@ -34,7 +34,7 @@ class Layer(NamedTuple):
         x = op.spec.data_operands(op.inputs)[0]
         return None if bias is None else cls(op, x, op.inputs[1].data, bias)
 
-    def rebuilt(self, grid: Trained | None = None, **options: str) -> Array:
+    def rebuilt(self, grid: TrainedGrid | None = None, **options: str) -> Array:
         op = self.op
         weights = constant(self.weights, FLOAT32, op.inputs[1].name)
         weights.trained = grid
@@ -71,7 +71,7 @@ def per_channel(k: Values, x: Array) -> Values | None:
 def fold_into_layer_before(op: Operator) -> Array | None:
     """layer(x, w, bias) * k -> layer(x, w * k, bias * k), and likewise a shift into the bias."""
     value, k = op.inputs
-    layer = Layer.of(value.sole_producer(*LAYERS))
+    layer = AffineOp.of(value.sole_producer(*LAYERS))
     if k.data is None or layer is None or layer.op.activation:
         return None
     if (vector := per_channel(k.data, value)) is None:
@@ -94,7 +94,7 @@ def fold_into_layer_before(op: Operator) -> Array | None:
 @RULES.on(*LAYERS)
 def fold_into_layer_after(op: Operator) -> Array | None:
     """layer(x * k, w) -> layer(x, w * k). A shift folds only where no padding escapes it."""
-    layer = Layer.of(op)
+    layer = AffineOp.of(op)
     step = layer and layer.x.sole_producer(ops.MUL, ops.ADD)
     if layer is None or step is None or (operands := with_constant(step)) is None:
         return None

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graph_transforms.float_error import is_huge, is_moderate, is_rounded_soon
-from graph_transforms.fuse.affine import Layer, per_channel
+from graph_transforms.fuse.affine import AffineOp, per_channel
 from graph_transforms.rewrite import Rules, with_constant
 from graph_transforms.simplify.duplicates import is_large_and_shared
 from schemas import builder as b
@@ -18,7 +18,7 @@ RULES = Rules()
 @RULES.on(ops.FULLY_CONNECTED)
 def look_up_one_hot_product(op: Operator) -> Array | None:
     """one_hot(ids) @ w picks rows. An id outside the range picks a row that is only the bias."""
-    layer, cast = Layer.of(op), op.inputs[0].made_by(ops.CAST)
+    layer, cast = AffineOp.of(op), op.inputs[0].made_by(ops.CAST)
     equal = cast and cast.inputs[0].made_by(ops.EQUAL)
     if layer is None or equal is None or op.activation or is_large_and_shared(op.inputs[1]):
         return None
@@ -79,7 +79,7 @@ def shift_before_scaling(op: Operator) -> Array | None:
 def fold_shared_or_padded_scale(op: Operator) -> Array | None:
     pad = op.inputs[0].sole_producer(ops.PAD)
     scaled = (pad or op).inputs[0]
-    layer, scale = Layer.of(op), with_constant(scaled.made_by(ops.MUL))
+    layer, scale = AffineOp.of(op), with_constant(scaled.made_by(ops.MUL))
     if layer is None or scale is None or scaled.is_root:
         return None
     x, gain = scale
@@ -92,7 +92,7 @@ def fold_shared_or_padded_scale(op: Operator) -> Array | None:
 @RULES.on(ops.CONV_2D)
 def merge_linear_convolutions(op: Operator) -> Array | None:
     """A 1x1 convolution joins the one before it, if that leaves fewer multiplications."""
-    second, first = Layer.of(op), Layer.of(op.inputs[0].sole_producer(ops.CONV_2D))
+    second, first = AffineOp.of(op), AffineOp.of(op.inputs[0].sole_producer(ops.CONV_2D))
     if first is None or second is None or first.op.activation or is_rounded_soon(op.output):
         return None
     if any(window[:2] != (1, 1) for window in geometry(kernel_of(op), op.options)):
@@ -110,10 +110,10 @@ def merge_linear_convolutions(op: Operator) -> Array | None:
 
 def _takes_scale(op: Operator) -> bool:
     """It is a convolution whose weights may change, or pads the picture for one."""
-    if op.spec is ops.PAD and not op.is_sealed and not op.output.is_root:
+    if op.spec is ops.PAD and not op.is_verbatim and not op.output.is_root:
         if len(op.output.consumers) != 1 or op.output.shape[-1] != op.inputs[0].shape[-1]:
             return False
         (op,) = op.output.consumers
-    if op.spec not in (ops.CONV_2D, ops.DEPTHWISE_CONV_2D) or op.is_sealed or not Layer.of(op):
+    if op.spec not in (ops.CONV_2D, ops.DEPTHWISE_CONV_2D) or op.is_verbatim or not AffineOp.of(op):
         return False
     return not op.inputs[1].trained and not is_large_and_shared(op.inputs[1])

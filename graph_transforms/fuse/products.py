@@ -3,7 +3,7 @@
 import numpy as np
 
 from graph_transforms.float_error import is_moderate, is_rounded_soon
-from graph_transforms.fuse.affine import Layer
+from graph_transforms.fuse.affine import AffineOp
 from graph_transforms.rewrite import Rules, with_constant
 from schemas import builder as b
 from schemas import dims, ops
@@ -31,7 +31,7 @@ def drop_flatten(op: Operator) -> Array | None:
 @RULES.on(ops.FULLY_CONNECTED)
 def permute_weights_not_data(op: Operator) -> Array | None:
     """A flattened feature map may come in any order, if the weights expect that order."""
-    layer = Layer.of(op)
+    layer = AffineOp.of(op)
     transpose = op.inputs[0].made_by(ops.TRANSPOSE)
     if layer is None or transpose is None or op.options["keep_num_dims"]:
         return None
@@ -102,7 +102,7 @@ def _takes_factor(x: Array) -> bool:
     reshape = x.sole_producer(ops.RESHAPE)
     if transpose and not reshape:
         return False
-    layer = Layer.of((reshape.inputs[0] if reshape else x).sole_producer(ops.FULLY_CONNECTED))
+    layer = AffineOp.of((reshape.inputs[0] if reshape else x).sole_producer(ops.FULLY_CONNECTED))
     return layer is not None and not layer.op.activation
 
 

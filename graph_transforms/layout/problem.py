@@ -19,11 +19,11 @@ class Value:
 
     array: Array
     shape: Shape
-    ports: list["Port"] = field(default_factory=list)
+    ports: list["Use"] = field(default_factory=list)
     reshape_cost: int = 0
     transpose_cost: int = 0
 
-    def costs(self, port: "Port", label: Label | None) -> Iterator[tuple[object, int]]:
+    def costs(self, port: "Use", label: Label | None) -> Iterator[tuple[object, int]]:
         """The forms that a port needs the value in. All ports share the cost of one form."""
         order = port.order(label)
         yield ("moved", without_units(order, self.shape)), self.transpose_cost
@@ -31,7 +31,7 @@ class Value:
             yield ("exact", order), self.reshape_cost
 
 
-class Port(NamedTuple):
+class Use(NamedTuple):
     value: Value
     view: Order  # the op's operand is the value in this order
     op: Operator | None = None  # None at the graph's boundary and at sealed ops
@@ -45,13 +45,13 @@ class Problem:
     def __init__(self, graph: Graph) -> None:
         self.values: list[Value] = []
         self.views: dict[Array, tuple[Value, Order]] = {}
-        self.ports: dict[Operator, list[Port]] = {}
+        self.ports: dict[Operator, list[Use]] = {}
         self.sealed: list[Operator] = []
         for array in graph.inputs:
             self._add_value(array)
             self._add_port(array)
         for op in graph.operators():
-            if op.is_sealed:
+            if op.is_verbatim:
                 self._add_sealed(op)
                 continue
             if op.spec is ops.TRANSPOSE and op.inputs[0] in self.views:
@@ -86,7 +86,7 @@ class Problem:
         self.values.append(Value(array, array.shape))
         self.views[array] = self.values[-1], tuple(range(array.rank))
 
-    def _add_port(self, array: Array, op: Operator | None = None, slot: int = 0) -> Port:
-        port = Port(*self.views[array], op, slot)
+    def _add_port(self, array: Array, op: Operator | None = None, slot: int = 0) -> Use:
+        port = Use(*self.views[array], op, slot)
         port.value.ports.append(port)
         return port

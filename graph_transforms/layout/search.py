@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from graph_transforms.layout.cut import source_side
 from graph_transforms.layout.orders import Label, Order, compose, inverse, label_with, source_label
-from graph_transforms.layout.problem import Port, Problem, Value
+from graph_transforms.layout.problem import Problem, Use, Value
 from schemas.graph import Operator
 
 Labels: TypeAlias = dict[Operator | None, Label]  # None, the graph's boundary, never has one
@@ -37,7 +37,7 @@ def _seeds(problem: Problem, labels: Labels) -> Iterator[tuple[Operator, Label]]
                     yield port.op, label
 
 
-def _adopting(port: Port, order: Order, labels: Labels) -> Label | None:
+def _adopting(port: Use, order: Order, labels: Labels) -> Label | None:
     if port.op is None or port.order(labels[port.op]) == order:
         return None
     return label_with(port.op, labels[port.op], port.slot, compose(inverse(port.view), order))

@@ -6,7 +6,7 @@ from graph_transforms.legalize.kernels import fit_kernels
 from graph_transforms.legalize.ranks import merge_axes
 from graph_transforms.legalize.sizes import compute_sizes
 from graph_transforms.legalize.subgraphs import copy_borrowed_results
-from schemas.errors import UnsupportedError
+from schemas.diagnostics import UnsupportedError
 from schemas.graph import Model
 
 

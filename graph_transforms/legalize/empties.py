@@ -35,7 +35,7 @@ def fill_from_nothing(op: Operator) -> Array | None:
 
 def _may_turn_out_empty(array: Array) -> bool:
     unsure = (dim for dim in array.shape if dims.lowest(dim) < 1)
-    is_plain = not (array.quantization or (array.producer and array.producer.is_sealed))
+    is_plain = not (array.quantization or (array.producer and array.producer.is_verbatim))
     return is_plain and any(symbol.origin for dim in unsure for symbol in dims.symbols_in(dim))
 
 

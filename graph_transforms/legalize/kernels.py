@@ -12,7 +12,7 @@ from graph_transforms.legalize.unsigned import (
 from graph_transforms.rewrite import substitute
 from schemas import builder as b
 from schemas import ops
-from schemas.errors import Finding
+from schemas.diagnostics import Finding
 from schemas.graph import FLOAT32, INT32, INT64, Array, DType, Graph, Operator
 from schemas.ops.spec import DATA, type_code
 
@@ -20,7 +20,7 @@ from schemas.ops.spec import DATA, type_code
 def fit_kernels(graph: Graph) -> list[Finding]:
     findings = []
     for op in graph.operators():
-        if op.is_sealed:
+        if op.is_verbatim:
             continue
         if op.rank > op.spec.max_rank:
             message = (

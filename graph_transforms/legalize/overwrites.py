@@ -20,7 +20,7 @@ def copy_shared_views(graph: Graph) -> None:
     suspects = [
         (op, index)
         for op in graph.operators()
-        if op.spec in IN_PLACE and not op.is_sealed and not op.output.is_root
+        if op.spec in IN_PLACE and not op.is_verbatim and not op.output.is_root
         for index, x in enumerate(op.inputs[:2])
         if x.producer and x.producer.spec in VIEWS and _may_fill(op.output, x)
     ]

@@ -6,9 +6,9 @@ from functools import cache
 
 import numpy as np
 
-from graph_transforms.quantize.modes import WEIGHT_MODES
-from graph_transforms.quantize.weights import WEIGHT_BOUNDS, on_grid
-from graph_transforms.quantize.widths import (
+from graph_transforms.modes import WEIGHT_MODES
+from graph_transforms.quantize.plan.weights import WEIGHT_BOUNDS, on_grid
+from graph_transforms.quantize.plan.widths import (
     CODES,
     best_steps,
     channel_axis,
@@ -36,7 +36,9 @@ def compress_weights(graph: Graph, modes: Mapping[Operator, str]) -> None:
             for inner in op.subgraphs if op in wanted else ():
                 graphs.append(inner)
                 wanted |= {each: modes.get(each, wanted[op]) for each in inner.operators()}
-    wanted = {op: mode for op, mode in wanted.items() if mode in WEIGHT_MODES and not op.is_sealed}
+    wanted = {
+        op: mode for op, mode in wanted.items() if mode in WEIGHT_MODES and not op.is_verbatim
+    }
     bits = code_bits(wanted)
     for each in graphs if wanted else ():
         _compress(each, [op for op in each.operators() if op in wanted], bits)
@@ -103,7 +105,7 @@ def _on_trained_grid(array: Array, axis: int | None, bits: int) -> Array:
 
 
 def _symmetric(steps: Values, axis: int | None, bits: int) -> QuantizedType:
-    return replace(QuantizedType.of(np.int8, steps, 0, axis, CODES[bits]), is_int4=bits == 4)
+    return replace(QuantizedType.of(np.int8, steps, 0, axis, CODES[bits]), bits=bits)
 
 
 def _has_symmetric_axis(codes: Array, axis: int | None) -> bool:
@@ -115,7 +117,7 @@ def _has_symmetric_axis(codes: Array, axis: int | None) -> bool:
 
 def _is_pointwise_int4(op: Operator, codes: Array) -> bool:
     """XNNPACK takes 4-bit codes only in FULLY_CONNECTED, which can stand in for these."""
-    if op.spec is not ops.CONV_2D or not (codes.quantization and codes.quantization.is_int4):
+    if op.spec is not ops.CONV_2D or not (codes.quantization and codes.quantization.bits == 4):
         return False
     return (*codes.shape[1:3], op.options["stride_h"], op.options["stride_w"]) == (1, 1, 1, 1)
 

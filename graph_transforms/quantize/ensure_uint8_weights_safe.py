@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from schemas import ops
-from schemas.errors import Finding, VerificationError
+from schemas.diagnostics import Finding, VerificationError
 from schemas.graph import Array, Graph, Operator, Values, constant
 
 SAFE_DISTANCE = 16

@@ -6,9 +6,9 @@ import numpy as np
 
 from graph_transforms.quantize.bounds import clamp_to_bounds
 from graph_transforms.quantize.compress import SMALLEST_STORED, compress_weights
-from graph_transforms.quantize.grids import Grids
-from graph_transforms.quantize.plan import Plan, Scheme, plan_precision, real_operands
-from graph_transforms.quantize.weights import (
+from graph_transforms.quantize.plan.grids import Grids
+from graph_transforms.quantize.plan.precision import Plan, Scheme, plan_precision, real_operands
+from graph_transforms.quantize.plan.weights import (
     bias_grid,
     bias_of,
     departures,
@@ -99,7 +99,9 @@ def _own_grid(array: Array, scheme: Scheme) -> QuantizedType | None:
     trained = array.trained
     if not trained or trained.num_bits > 8:
         return None
-    if array.data is not None and (scheme.reach != "trained" or array.data.size < SMALLEST_STORED):
+    if array.data is not None and (
+        scheme.coverage != "trained" or array.data.size < SMALLEST_STORED
+    ):
         return None
     return trained.stored_as(np.uint8 if scheme.mode == "uint8" and array.data is None else np.int8)
 

@@ -15,7 +15,7 @@ LARGE_WEIGHTS = 2**14  # elements; a second copy of more costs more than the op 
 def fold_and_merge(graph: Graph) -> None:
     first: dict[Hashable, Operator] = {}
     for op in graph.operators():
-        if op not in graph.live or op.is_sealed or op.is_random:
+        if op not in graph.live or op.is_verbatim or op.is_random:
             continue
         if constants := fold(op):
             substitute(graph, op, constants)
@@ -34,7 +34,7 @@ def merge_equal_weights(graph: Graph) -> None:
         data = array.data
         if data is None or data.size <= LARGE_WEIGHTS or array.is_root:
             continue
-        if array.quantization or array.minmax or array.stored:
+        if array.quantization or array.minmax or array.file_table:
             continue
         sample = data.flat[:: data.size // LARGEST_COMPARED].tobytes()
         twin = first.setdefault((array.dtype, array.shape, sample), array)

@@ -8,7 +8,7 @@ import numpy as np
 
 from schemas import dims, ops
 from schemas.builder.arrange import broadcast_to, expand_dims, reshape, squeeze, transpose
-from schemas.errors import InvalidOperands
+from schemas.diagnostics import InvalidOperands
 from schemas.graph import BOOL, FLOAT32, Array, constant, scalar
 from schemas.ops.spec import OpSpec
 from schemas.ops.traits import normal_axis

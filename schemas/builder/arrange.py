@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from schemas import dims, limits, ops
+from schemas.diagnostics import InvalidOperands
 from schemas.dims import Dim
-from schemas.errors import InvalidOperands
 from schemas.graph import BOOL, INT32, INT64, Array, constant
 from schemas.ops.indexing import slice_bounds
 from schemas.ops.spec import type_code

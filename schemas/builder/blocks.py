@@ -7,8 +7,8 @@ import numpy as np
 from schemas import dims, ops
 from schemas.builder.arrange import pad, reshape, transpose
 from schemas.builder.windows import as_picture, from_picture
+from schemas.diagnostics import InvalidOperands
 from schemas.dims import Dim
-from schemas.errors import InvalidOperands
 from schemas.graph import Array
 from schemas.ops.spec import OpSpec
 

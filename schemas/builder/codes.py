@@ -9,8 +9,7 @@ from schemas.builder.arrange import cast
 from schemas.builder.rounding import fake_quant
 from schemas.graph import FLOAT32, Array, Operator, Values, constant
 from schemas.ops.spec import DATA
-from schemas.quantization import QuantizedType
-from schemas.trained import Trained
+from schemas.quantization import QuantizedType, TrainedGrid
 
 # Applying one of these to codes is the same as applying it to their real values.
 _MOVES = (
@@ -26,8 +25,10 @@ class Moves(NamedTuple):
     operators: list[Operator]  # in running order
 
 
-def trained_on(grid: QuantizedType) -> Trained:
-    return Trained.of(grid.scales, grid.zero_points, grid.storage_min, grid.storage_max, grid.axis)
+def trained_on(grid: QuantizedType) -> TrainedGrid:
+    return TrainedGrid.of(
+        grid.scales, grid.zero_points, grid.storage_min, grid.storage_max, grid.axis
+    )
 
 
 def real_values(codes: Array, grid: QuantizedType) -> Array:

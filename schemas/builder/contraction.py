@@ -11,8 +11,8 @@ from schemas import dims, ops
 from schemas.builder.arithmetic import matmul, reduce_axes
 from schemas.builder.arrange import reshape, squeeze, transpose
 from schemas.builder.indexing import gather
+from schemas.diagnostics import InvalidOperands
 from schemas.dims import Dim
-from schemas.errors import InvalidOperands
 from schemas.graph import FLOAT32, Array, constant
 from schemas.ops.traits import agree
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from schemas import dims, ops
 from schemas.builder.arrange import full, reshape, stack, take
-from schemas.errors import Inexpressible, InvalidOperands
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.graph import INT32, Array, Graph, Operator, constant, upstream
 
 # An unrolled loop runs on XNNPACK and quantizes, but XNNPACK packs the weights for every step.
@@ -146,7 +146,7 @@ def row(x: Array, index: Array) -> Array:
 def require_known_before(x: Array, moment: int) -> None:
     """A loop can collect only what has a shape before the loop starts."""
     if any(symbol.serial > moment for dim in x.shape for symbol in dims.symbols_in(dim)):
-        raise Inexpressible("it collects tensors whose shape depends on data")
+        raise UnsupportedNode("it collects tensors whose shape depends on data")
 
 
 def _counted(step: Callable[..., Any]) -> Callable[..., Any]:
@@ -277,7 +277,7 @@ def _with_parameters(state: list[Array], shapes: dict[int, list[dims.Dim | None]
 def _require_alike(ours: Iterable[Array], theirs: Iterable[Array], what: str) -> None:
     for x, y in zip(ours, theirs, strict=True):
         if (x.dtype, x.rank) != (y.dtype, y.rank):
-            raise Inexpressible(
+            raise UnsupportedNode(
                 f"{what} differ in type or rank: {x.dtype} {list(x.shape)} and "
                 f"{y.dtype} {list(y.shape)}"
             )

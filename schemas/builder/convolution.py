@@ -16,7 +16,7 @@ from schemas.builder.windows import (
     taps,
     window_options,
 )
-from schemas.errors import InvalidOperands
+from schemas.diagnostics import InvalidOperands
 from schemas.graph import Array, constant
 from schemas.ops.traits import agree, with_dim
 

@@ -6,7 +6,7 @@ from schemas import dims, limits, ops
 from schemas.builder.arithmetic import matmul
 from schemas.builder.arrange import expand_dims, narrow, reshape
 from schemas.builder.indexing import positions
-from schemas.errors import Inexpressible, InvalidOperands
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.graph import FLOAT32, Array, constant
 
 
@@ -23,7 +23,7 @@ def dft(x: Array, length: int, inverse: bool = False, onesided: bool = False) ->
     rows = min(given, half if to_real else length)
     columns, result_parts = half if onesided and not inverse else length, 1 if to_real else 2
     if rows * parts * columns * result_parts > limits.MOST_MADE_ELEMENTS:
-        raise Inexpressible(f"a transform of {length} points needs too large a matrix")
+        raise UnsupportedNode(f"a transform of {length} points needs too large a matrix")
     turns = np.outer(np.arange(rows), np.arange(columns)) % length / length
     waves = np.exp(2j * np.pi * turns) / length if inverse else np.exp(-2j * np.pi * turns)
     if to_real:

@@ -15,8 +15,8 @@ from schemas.builder.arrange import (
     take,
 )
 from schemas.builder.measures import as_size
+from schemas.diagnostics import InvalidOperands
 from schemas.dims import Dim
-from schemas.errors import InvalidOperands
 from schemas.graph import BOOL, INT32, INT64, Array, Values, constant
 from schemas.ops.traits import agree, normal_axis
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from schemas import dims, ops
 from schemas.builder.arrange import reshape
-from schemas.errors import InvalidOperands
+from schemas.diagnostics import InvalidOperands
 from schemas.graph import Array
 from schemas.ops.traits import broadcast_shapes
 

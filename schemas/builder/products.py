@@ -4,7 +4,7 @@ from schemas import dims, limits, ops
 from schemas.builder.arithmetic import reduce_axes
 from schemas.builder.arrange import cast, concat, expand_dims, full, narrow, reshape
 from schemas.builder.indexing import positions
-from schemas.errors import InvalidOperands
+from schemas.diagnostics import InvalidOperands
 from schemas.graph import INT32, Array
 from schemas.ops.traits import agree, normal_axis, with_dim
 

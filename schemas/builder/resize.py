@@ -10,8 +10,8 @@ import numpy as np
 from schemas import dims, limits, ops
 from schemas.builder.arrange import along_last_axis, narrow
 from schemas.builder.windows import as_picture, from_picture
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.dims import Dim
-from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import FLOAT32, Array, Values, constant
 from schemas.ops.spatial import nearest_indices
 
@@ -82,7 +82,7 @@ class Stretch:
 
     def sizes(self) -> tuple[int, int]:
         if not (isinstance(self.old, int) and isinstance(self.new, int)):
-            raise Inexpressible(f"this resizing needs fixed sizes, not {self.old} to {self.new}")
+            raise UnsupportedNode(f"this resizing needs fixed sizes, not {self.old} to {self.new}")
         return self.old, self.new
 
 
@@ -103,7 +103,7 @@ def resample(x: Array, stretches: Mapping[int, Stretch], method: Interpolation) 
     if any(isinstance(s.new, int) and s.new < 1 for s in stretches.values()):
         raise InvalidOperands("a resized axis would be empty")
     if x.dtype != FLOAT32 and method.kind != "nearest":
-        raise Inexpressible(f"{method.kind} resizing of {x.dtype} is not supported")
+        raise UnsupportedNode(f"{method.kind} resizing of {x.dtype} is not supported")
     for axis, stretch in stretches.items():
         x, stretches[axis] = _without_remainder(x, axis, stretch, method)
     if stretches and (y := _by_kernel(x, stretches, method)):

@@ -6,10 +6,10 @@ from schemas import ops
 from schemas.builder.arithmetic import clamp
 from schemas.builder.arrange import reshape
 from schemas.graph import Array, constant
-from schemas.trained import Trained
+from schemas.quantization import TrainedGrid
 
 
-def fake_quant(x: Array, simulated: Array, trained: Trained | None) -> Array:
+def fake_quant(x: Array, simulated: Array, trained: TrainedGrid | None) -> Array:
     """`simulated` is `x` rounded as the source does it, by plain float ops.
 
     `trained` is None where the grid follows the data. A constant is rounded at once, and keeps its

@@ -6,8 +6,8 @@ from schemas import dims, limits, ops
 from schemas.builder.arrange import cast, concat, expand_dims, narrow, pad, reshape
 from schemas.builder.control import while_loop
 from schemas.builder.indexing import flat_places, from_start, positions
+from schemas.diagnostics import InvalidOperands
 from schemas.dims import Dim
-from schemas.errors import InvalidOperands
 from schemas.graph import BOOL, INT32, Array, constant
 from schemas.ops.spec import OpSpec
 from schemas.ops.traits import agree, normal_axis

@@ -7,8 +7,8 @@ import numpy as np
 from schemas import dims, ops
 from schemas.builder.arrange import cast, concat, expand_dims, narrow, reshape, sliced, take
 from schemas.builder.indexing import gather
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.dims import Dim
-from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import INT32, Array, constant
 from schemas.ops.traits import entries, with_dim
 
@@ -50,7 +50,7 @@ def strided_slice(
             first = None if begin_mask >> i & 1 else start
             cuts[axis] = slice(first, None if end_mask >> i & 1 else stop, step)
         else:
-            raise Inexpressible("the strides must be constant")
+            raise UnsupportedNode("the strides must be constant")
         axis += 1
     for each, cut in cuts.items():
         if isinstance(cut.start, Array) or isinstance(cut.stop, Array):

@@ -6,8 +6,8 @@ from schemas import dims, ops
 from schemas.builder.arrange import cast, concat, expand_dims, full, narrow, pad, reshape, split
 from schemas.builder.control import while_loop
 from schemas.builder.indexing import positions
+from schemas.diagnostics import InvalidOperands
 from schemas.dims import Dim
-from schemas.errors import InvalidOperands
 from schemas.graph import FLOAT32, INT32, Array, constant
 from schemas.ops.traits import agree
 

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from schemas import dims, limits
 from schemas.builder.arrange import expand_dims, pad, sliced, squeeze
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.dims import Dim
-from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import Array
 from schemas.ops.spatial import same_padding
 
@@ -81,7 +81,7 @@ def height_and_width(windows: Sequence[Window]) -> Sequence[Window]:
 def as_picture(x: Array) -> Array:
     """1-D data or filters get a height of 1."""
     if x.rank not in (3, 4):
-        raise Inexpressible(f"only 1-D and 2-D windows are supported, not {x.rank - 2}-D")
+        raise UnsupportedNode(f"only 1-D and 2-D windows are supported, not {x.rank - 2}-D")
     return x if x.rank == 4 else expand_dims(x, 1)
 
 
@@ -91,5 +91,5 @@ def from_picture(y: Array, rank: int) -> Array:
 
 def fixed_size(size: Dim, what: str) -> int:
     if isinstance(size, dims.Poly):
-        raise Inexpressible(f"{what} must be fixed, but is {size}")
+        raise UnsupportedNode(f"{what} must be fixed, but is {size}")
     return size

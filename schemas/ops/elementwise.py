@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from schemas import dims
-from schemas.errors import InvalidOperands
+from schemas.diagnostics import InvalidOperands
 from schemas.graph import BOOL, Array, DType, Values
 from schemas.ops.spec import (
     DATA,
@@ -17,7 +17,7 @@ from schemas.ops.spec import (
     SAME_SCALE,
     SELECTOR,
     OpSpec,
-    Result,
+    OutputGrid,
     builtin,
 )
 from schemas.ops.traits import (
@@ -32,12 +32,21 @@ from schemas.ops.traits import (
     from_option,
 )
 
-UNIT_GRID = Result("fixed", {"int8": (1 / 256, -128), "uint8": (1 / 256, 0), "int16": (2**-15, 0)})
-SIGNED_GRID = Result("fixed", {"int8": (1 / 128, 0), "uint8": (1 / 128, 128), "int16": (2**-15, 0)})
+UNIT_GRID = OutputGrid(
+    "fixed", {"int8": (1 / 256, -128), "uint8": (1 / 256, 0), "int16": (2**-15, 0)}
+)
+SIGNED_GRID = OutputGrid(
+    "fixed", {"int8": (1 / 128, 0), "uint8": (1 / 128, 128), "int16": (2**-15, 0)}
+)
 
 
 def _row(
-    name: str, evaluate: Callable[..., Any], result: Result, types: str, versions: str, **rest: Any
+    name: str,
+    evaluate: Callable[..., Any],
+    result: OutputGrid,
+    types: str,
+    versions: str,
+    **rest: Any,
 ) -> OpSpec:
     operands = rest.pop("operands", [DATA])
     traits = {"evaluate": evaluate, "result": result, "types": types, "versions": versions}

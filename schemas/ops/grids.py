@@ -26,8 +26,8 @@ DEQUANTIZE = builtin(
 FAKE_QUANT = builtin(
     "FAKE_QUANT", DATA, result=FREE, types="f32", versions="", axes=aligned,
     **{**_UNCHANGED, "evaluate": lambda *operands, **_: operands[-1]})
-# A source's own integer codes, until `settle_codes`. ENCODE gives its first operand, and the second
-# is what that stands for: the real values on `grid`, or without one the same numbers as floats.
+# A source's own integer codes, until `lower_encode_decode`. ENCODE gives its first operand. The
+# second is what that stands for: the real values on `grid`, or else the same numbers as floats.
 ENCODE = builtin(
     "ENCODE", DATA, SELECTOR, result=NOT_QUANTIZED, types="", versions="",
     **{**_UNCHANGED, "infer": lambda codes, twin, **_: twin.shape,

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from schemas import dims
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.dims import Dim, Shape
-from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import INT64, Array, Operator, Values
 from schemas.ops.movement import mover
 from schemas.ops.spec import (
@@ -108,7 +108,7 @@ def _gather_axes(op: Operator) -> AxisMap | None:
 def _gathered_nd(x: Array, indices: Array) -> Shape:
     _require_whole(indices)
     if not isinstance(depth := indices.shape[-1], int):
-        raise Inexpressible("the length of an index must be constant")
+        raise UnsupportedNode("the length of an index must be constant")
     return (*indices.shape[:-1], *x.shape[depth:])
 
 

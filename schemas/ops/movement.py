@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from schemas import dims
+from schemas.diagnostics import InvalidOperands
 from schemas.dims import Dim, Shape
-from schemas.errors import InvalidOperands
 from schemas.graph import INT32, Array, Operator, Values
 from schemas.ops.spec import (
     AXES,

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from schemas.errors import Inexpressible
+from schemas.diagnostics import UnsupportedNode
 from schemas.ops.spec import NOT_QUANTIZED, SELECTOR, OpSpec
 
 NUMPY_AXES = 64  # the most that an ndarray has
 
 
 def _unknown(*_: Any, **__: Any) -> NoReturn:
-    raise Inexpressible("only a runtime knows what this op computes")
+    raise UnsupportedNode("only a runtime knows what this op computes")
 
 
 class Opaque(OpSpec):

@@ -17,7 +17,7 @@ from schemas.ops.spec import (
     SAME_SCALE,
     AxisMap,
     OpSpec,
-    Result,
+    OutputGrid,
     builtin,
 )
 from schemas.ops.traits import (
@@ -52,7 +52,12 @@ def _kept_axes(op: Operator) -> AxisMap:
 
 
 def _reduction(
-    name: str, function: Callable[..., Any], result: Result, types: str, versions: str, **rest: Any
+    name: str,
+    function: Callable[..., Any],
+    result: OutputGrid,
+    types: str,
+    versions: str,
+    **rest: Any,
 ) -> OpSpec:
     def evaluate(x: Values, axes: Values, keep_dims: bool) -> Any:
         return function(x, axis=tuple({axis % x.ndim for axis in axes.flat}), keepdims=keep_dims)
@@ -98,7 +103,7 @@ def _response_normalization(x: Values, radius: int, bias: float, alpha: float, b
 
 
 _ALL = f"{NUMBERS} {QUANTIZED}"
-_LOG_GRID = Result("fixed", {"int8": (1 / 16, 127), "uint8": (1 / 16, 255)})
+_LOG_GRID = OutputGrid("fixed", {"int8": (1 / 16, 127), "uint8": (1 / 16, 255)})
 
 # fmt: off
 MEAN = _reduction("MEAN", np.mean, FREE, _ALL, "i16 3 2.4; i8 2 1.14; 1 1.6", max_rank=XNNPACK_RANK)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from schemas import dims, limits
+from schemas.diagnostics import InvalidOperands
 from schemas.dims import Dim, Shape
-from schemas.errors import InvalidOperands
 from schemas.graph import Array, Operator, Values
 from schemas.ops.spec import (
     BLENDED,
@@ -17,7 +17,7 @@ from schemas.ops.spec import (
     SAME_SCALE,
     Operand,
     OpSpec,
-    Result,
+    OutputGrid,
     builtin,
 )
 from schemas.ops.traits import ACCUMULATOR_LIMITS, FUSED, QUANTIZED, agree, entries
@@ -125,7 +125,7 @@ def _average_pool(x: Values, kernel: Sequence[int], options: Mapping[str, Any]) 
     return sum(tap for *_, tap in _taps(x, kernel, options)) / cells_inside
 
 
-def _pool(name: str, function: Callable[..., Any], result: Result) -> OpSpec:
+def _pool(name: str, function: Callable[..., Any], result: OutputGrid) -> OpSpec:
     def infer(x: Array, filter_height: int, filter_width: int, **options: Any) -> Shape:
         return _slid(x.shape, (filter_height, filter_width), x.shape[-1], options)
 

@@ -10,10 +10,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from schemas import dims, limits
-from schemas.errors import InvalidOperands
+from schemas.diagnostics import InvalidOperands
 from schemas.graph import INT32, Array, DType, Operator, Values, constant
-from schemas.quantization import QuantizedType
-from schemas.trained import Trained
+from schemas.quantization import QuantizedType, TrainedGrid
 
 FREELY_FOLDED_ELEMENTS = 2**16  # past this, a folded result may be at most twice its operands
 MOST_FOLDED_SIZES = 2**10  # each open one takes ops of its own to compute
@@ -36,7 +35,7 @@ PARAMETER_ROLES = (AXES.role, PER_AXIS.role, PARAMETER.role)
 
 
 @dataclass(frozen=True)
-class Result:
+class OutputGrid:
     """How the grid of a quantized result is decided."""
 
     kind: Literal["free", "same", "fixed", "none"]
@@ -47,10 +46,10 @@ class Result:
         return QuantizedType.of(dtype, *grid) if grid else None
 
 
-FREE = Result("free")
-SAME_SCALE = Result("same")  # data operands and results share one grid
-BLENDED = Result("same")  # likewise, but the results are averages, and so lie between its steps
-NOT_QUANTIZED = Result("none")
+FREE = OutputGrid("free")
+SAME_SCALE = OutputGrid("same")  # data operands and results share one grid
+BLENDED = OutputGrid("same")  # likewise, but the results are averages, and so lie between its steps
+NOT_QUANTIZED = OutputGrid("none")
 
 
 class AxisMap(NamedTuple):
@@ -77,7 +76,7 @@ class OpSpec:
     # They return a list if there are several results. A dimension of None depends on data.
     infer: Callable[..., Any]
     evaluate: Callable[..., Any]
-    result: Result  # no default, so that a forgotten trait fails at import
+    result: OutputGrid  # no default, so that a forgotten trait fails at import
     types: str  # of the data, that LiteRT has kernels for; see `type_code`
     versions: str  # see versions.py; empty for an op that never reaches a file
     table: str | None = None  # the options' table in the file
@@ -199,7 +198,7 @@ def fold(op: Operator) -> list[Array] | None:
     return folded
 
 
-def _moved_grid(op: Operator, values: list[Values]) -> Trained | None:
+def _moved_grid(op: Operator, values: list[Values]) -> TrainedGrid | None:
     x = op.spec.data_operands(op.inputs)[0]
     place = op.inputs.index(x)
 

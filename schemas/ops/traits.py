@@ -5,8 +5,8 @@ from itertools import zip_longest
 from typing import Any
 
 from schemas import dims, limits
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.dims import Dim, Shape
-from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import Array, DType, Operator
 from schemas.ops.spec import AxisMap
 
@@ -59,7 +59,7 @@ def agree(a: Dim, b: Dim, what: str) -> Dim:
 def known(parameter: Array, what: str) -> Any:
     """A parameter that has to be a constant, as Python numbers."""
     if parameter.data is None:
-        raise Inexpressible(f"{what} must be constant")
+        raise UnsupportedNode(f"{what} must be constant")
     return parameter.data.tolist()
 
 
@@ -72,7 +72,7 @@ def entries(vector: Array) -> list[Any]:
     while pending:
         op = (part := pending.pop()).producer
         if not isinstance(count := dims.product(part.shape), int):
-            raise Inexpressible("the rank of the result is known only at run time")
+            raise UnsupportedNode("the rank of the result is known only at run time")
         limits.parts(count)
         if part.value is not None:
             found += entries(part)

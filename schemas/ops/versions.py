@@ -47,7 +47,7 @@ CONDITIONS: dict[str, Callable[[Operator], bool]] = {
     "per_axis": lambda op: any(
         len(array.quantization.scales) > 1 for array in op.inputs + op.outputs if array.quantization
     ),
-    "int4": lambda op: any(a.quantization and a.quantization.is_int4 for a in op.inputs),
+    "int4": lambda op: any(a.quantization and a.quantization.bits == 4 for a in op.inputs),
     "large_multiplier": _has_large_multiplier,
     "any_f16_f64": _touches("float16", "float64"),
     "any_u16": _touches("uint16"),

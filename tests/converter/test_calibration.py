@@ -1,17 +1,17 @@
 import numpy as np
 import pytest
 
-from converter.quantizing.calibration import LiteRtProbe
-from converter.runtimes import Child
-from graph_transforms.tune.extremes import measure_extremes, ranges_of
+from converter.runtimes import WorkerProcess
+from converter.runtimes.calibrator import LiteRtCalibrator
+from graph_transforms.quantize.tune.extremes import measure_extremes, ranges_of
 from schemas import dims, ops
-from schemas.errors import InputError
+from schemas.diagnostics import InputError
 from schemas.graph import FLOAT32, INT32, Array, Graph, Model, constant
 
 
 def calibrate(model, samples, progress):
-    with Child() as child:
-        probe = LiteRtProbe(child, samples, progress)
+    with WorkerProcess() as child:
+        probe = LiteRtCalibrator(child, samples, progress)
         return ranges_of(measure_extremes(next(model.graphs()), probe, by_channel=True))
 
 

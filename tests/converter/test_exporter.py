@@ -6,9 +6,10 @@ import tflite
 from ai_edge_litert.interpreter import Interpreter
 
 from converter import convert, validate
-from converter.exporter import archive, buffers, min_runtime_version
+from converter.tflite import archive, buffers
+from converter.tflite.versions import min_runtime_version
 from schemas import dims, ops
-from schemas.errors import UnsupportedError
+from schemas.diagnostics import UnsupportedError
 from schemas.graph import Graph, Model, constant
 from tests.graphs import model_of, placeholder, run_litert, to_bytes
 from tests.schemas.examples import EXAMPLES, Case

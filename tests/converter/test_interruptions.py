@@ -13,9 +13,9 @@ import onnx
 import pytest
 
 import converter
-from converter import collector
-from converter.importers.interface import Selection
-from converter.sources import Source
+from converter.importers.sources import Source
+from converter.options.groups import Selection
+from converter.system import collector
 from tests.onnx_models import model
 from tests.quantized import normal
 

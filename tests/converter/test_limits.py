@@ -10,7 +10,7 @@ import pytest
 
 import converter
 from schemas import limits
-from schemas.errors import InputError
+from schemas.diagnostics import InputError
 from schemas.ops import control
 from tests.onnx_models import assert_matches, model, run_litert
 from tests.tensorflow_models import const, graph_file, node, placeholder, run, unpacked

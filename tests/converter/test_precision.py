@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from converter import convert
-from graph_transforms.tune.scoring import Judge
-from schemas.errors import InputError, VerificationError
+from graph_transforms.quantize.tune.scoring import Scorer
+from schemas.diagnostics import InputError, VerificationError
 from tests.onnx_models import model, op_counts, run_litert, run_onnxruntime
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*poor SQNR")
@@ -108,8 +108,8 @@ def test_other_modes_climb_too(mode, effort, least):
 
 
 def test_the_search_is_bounded(monkeypatch):
-    calls, score = [], Judge.score
-    monkeypatch.setattr(Judge, "score", lambda *args: calls.append(1) or score(*args))
+    calls, score = [], Scorer.score
+    monkeypatch.setattr(Scorer, "score", lambda *args: calls.append(1) or score(*args))
     quantized(min_sqnr=22, effort="fast", verify=False)
     assert 0 < len(calls) <= 30
 

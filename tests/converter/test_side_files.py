@@ -16,7 +16,7 @@ from click.testing import CliRunner
 
 from converter import convert
 from converter.cli import main
-from converter.files import c_array
+from converter.tflite import c_array
 from tests.onnx_models import model, run_litert
 from tests.quantized import normal
 

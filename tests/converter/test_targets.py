@@ -7,8 +7,8 @@ import pytest
 import tflite
 
 from converter import InputError, UnsupportedError, convert
-from converter.importers.tflite.reader import read_model
 from converter.runtimes.targets import run_on_target
+from converter.tflite.reader import read_model
 from schemas.targets import check_target
 from tests.onnx_models import model, run_litert, run_onnxruntime, seeded_inputs
 

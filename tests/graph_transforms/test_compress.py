@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 import converter
+from graph_transforms.modes import WEIGHT_MODES
 from graph_transforms.quantize.compress import compress_weights
-from graph_transforms.quantize.modes import WEIGHT_MODES
 from schemas import builder as b
 from schemas import ops
 from schemas.graph import constant
 from schemas.ops.versions import version_of
+from schemas.quantization import TrainedGrid
 from schemas.rules import check_quantization
-from schemas.trained import Trained
 from tests import onnx_models
 from tests.graphs import (
     RESOLVERS,
@@ -129,7 +129,7 @@ def test_weights_inside_a_loop(mode):
 def test_trained_weights_keep_their_values(steps, zero, low, high, mode):
     codes = np.random.default_rng(0).integers(low, high + 1, (32, 64))
     weights = constant((codes - zero) * np.reshape(steps, (-1, 1)), "float32")
-    weights.trained = Trained.of(steps, zero, low, high, 0)
+    weights.trained = TrainedGrid.of(steps, zero, low, high, 0)
     model = image_model(lambda x: ops.FULLY_CONNECTED(x, weights))
     assert_close(model, mode, 100 if mode == "float16" else 35)
     stored = next(model.operators()).inputs[-1]
@@ -183,4 +183,8 @@ def test_the_smallest_layers_keep_8_bits():
         model_of([ids], [ops.FULLY_CONNECTED(small, normal(512, 64))]), "dynamic-int4"
     )
     stored = (a for a in next(model.graphs()).arrays() if a.quantization and a.data is not None)
-    assert {a.shape[0]: a.quantization.is_int4 for a in stored} == {256: True, 64: False, 512: True}
+    assert {a.shape[0]: a.quantization.bits == 4 for a in stored} == {
+        256: True,
+        64: False,
+        512: True,
+    }

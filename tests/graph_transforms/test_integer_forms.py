@@ -3,11 +3,11 @@ from functools import partial
 import numpy as np
 import pytest
 
-from graph_transforms.integer_forms import use_integer_forms
-from graph_transforms.integer_forms.masks import clamp_masks
-from graph_transforms.integer_forms.norms import cap_inverse_roots
-from graph_transforms.quantize.plan import Scheme
-from graph_transforms.quantize.positions import position_arithmetic
+from graph_transforms.quantize.forms import use_integer_forms
+from graph_transforms.quantize.forms.masks import clamp_masks
+from graph_transforms.quantize.forms.norms import cap_inverse_roots
+from graph_transforms.quantize.plan.positions import position_arithmetic
+from graph_transforms.quantize.plan.precision import Scheme
 from graph_transforms.quantize.quantize import quantize
 from graph_transforms.simplify import simplify
 from schemas import builder as b

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from graph_transforms.quantize.weights import weight_grid
-from graph_transforms.tune import rounding
-from graph_transforms.tune.rounding import round_weights
+from graph_transforms.quantize.plan.weights import weight_grid
+from graph_transforms.quantize.tune import rounding
+from graph_transforms.quantize.tune.rounding import round_weights
 from schemas import ops
 from schemas.graph import FLOAT32, Array, Graph, constant
 from schemas.quantization import QuantizedType

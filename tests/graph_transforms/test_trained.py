@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 
 from converter import quantizing
-from converter.importers.interface import Imported
-from converter.options import Quantization
+from converter.importers.frontend import Imported
 from converter.pipeline import rewrite
-from converter.ports import Ports
+from graph_transforms.interface.changes import Ports
 from graph_transforms.quantize.drop_fake_quant import drop_fake_quant
 from graph_transforms.quantize.ensure_uint8_weights_safe import unsafe_zeros
+from graph_transforms.settings import Quantization
 from schemas import builder as b
 from schemas import ops
-from schemas.errors import InputError, VerificationError
+from schemas.diagnostics import InputError, VerificationError
 from schemas.graph import constant
 from schemas.interpreter import run_graph
-from schemas.trained import Trained
+from schemas.quantization import TrainedGrid
 from tests.graphs import RESOLVERS, model_of, op_names, placeholder, run_litert
 from tests.quantized import normal
 
@@ -25,7 +25,7 @@ NO_PORTS = Ports({}, {}, frozenset())
 def fake(x, step, zero=128, low=0, high=255, axis=None):
     steps = b.along(constant(np.float32(step)), axis, x.rank)
     rounded = ops.MUL(b.whole_steps(ops.DIV(x, steps), low - zero, high - zero), steps)
-    return b.fake_quant(x, rounded, Trained.of(step, zero, low, high, axis))
+    return b.fake_quant(x, rounded, TrainedGrid.of(step, zero, low, high, axis))
 
 
 def dense(x, weights):
@@ -57,7 +57,7 @@ def only(model, spec):
 
 def test_dropping_leaves_everything_on_the_array():
     x = placeholder(2, 3)
-    trained = Trained.of([0.5, 1, 2], 0, -7, 7, axis=1)
+    trained = TrainedGrid.of([0.5, 1, 2], 0, -7, 7, axis=1)
     (graph,) = model_of([x], [ops.ABS(ops.FAKE_QUANT(x, trained=trained))]).graphs()
     drop_fake_quant(graph)
     assert [op.spec for op in graph.operators()] == [ops.ABS]
@@ -67,7 +67,7 @@ def test_dropping_leaves_everything_on_the_array():
 
 def test_narrow_range_moves_the_minimum_up_a_code_and_clamps_there():
     x, weights = placeholder(1, 4), constant([[-1.27, -3.0, 1.27, 3.0]])
-    weights.trained = Trained.of(0.01, 128, 1, 255)  # two weights have since left the range
+    weights.trained = TrainedGrid.of(0.01, 128, 1, 255)  # two weights have since left the range
     model, _ = convert(x, fake(dense(fake(x, 0.1), weights), 1.0), "uint8", steps=99)
     stored = only(model, ops.FULLY_CONNECTED).inputs[1]
     assert (stored.quantization.scale, stored.quantization.zero_point) == (np.float32(0.01), 128)

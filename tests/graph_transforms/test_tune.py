@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from converter import convert
-from graph_transforms.quantize.plan import Scheme
-from graph_transforms.tune.candidate import Candidate
-from graph_transforms.tune.clip import clipped, saturated
-from graph_transforms.tune.equalize import Recipe, equalized
-from graph_transforms.tune.extremes import ranges_of
-from graph_transforms.tune.gates import useful_ranges
-from graph_transforms.tune.heads import heads_of
+from graph_transforms.quantize.plan.precision import Scheme
+from graph_transforms.quantize.tune.candidate import Candidate
+from graph_transforms.quantize.tune.clip import clipped, saturated
+from graph_transforms.quantize.tune.equalize import Recipe, equalized
+from graph_transforms.quantize.tune.extremes import ranges_of
+from graph_transforms.quantize.tune.gates import useful_ranges
+from graph_transforms.quantize.tune.heads import heads_of
 from schemas import builder as b
 from schemas import ops
 from schemas.graph import Graph

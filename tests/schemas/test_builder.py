@@ -5,7 +5,7 @@ import pytest
 
 from schemas import builder as b
 from schemas import dims
-from schemas.errors import InvalidOperands
+from schemas.diagnostics import InvalidOperands
 from schemas.graph import constant
 from tests.graph_transforms.checks import assert_close, noise, run_legalized
 from tests.graphs import model_of, placeholder

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from graph_transforms.fuse import fuse
+from graph_transforms.interface.signatures import merge_twin_signatures
 from graph_transforms.layout import optimize_layout
 from graph_transforms.legalize import legalize
-from graph_transforms.signatures import merge_twin_signatures
 from graph_transforms.simplify import simplify
 from schemas import builder as b
 from schemas import dims, ops
-from schemas.errors import Inexpressible
+from schemas.diagnostics import UnsupportedNode
 from schemas.graph import INT32, Model, constant
 from schemas.interpreter import run_graph
 from tests.graphs import RESOLVERS, model_of, op_names, placeholder, run_litert
@@ -111,7 +111,7 @@ def test_branches_may_differ_in_size_but_not_in_rank():
     results = b.branch(flag, lambda: [x, x], lambda: [b.concat([x, x], 0), constant([5.0, 6])])
     cases = ([[1, 2], [True]], [[1, 2], [1, 2]]), ([[1, 2], [False]], [[1, 2, 1, 2], [5, 6]])
     check([x, flag], results, *cases)
-    with pytest.raises(Inexpressible, match="rank"):
+    with pytest.raises(UnsupportedNode, match="rank"):
         b.branch(flag, lambda: [x], lambda: [b.expand_dims(x, 0)])
 
 

@@ -11,7 +11,7 @@ import onnxruntime
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from converter import convert
-from converter.importers.tflite import read_model
+from converter.tflite.reader import read_model
 from schemas.rules import check_quantization
 
 UNARY = """Relu Sigmoid Tanh Abs Neg HardSwish HardSigmoid LeakyRelu Elu Softplus Erf Softsign Selu

@@ -19,8 +19,8 @@ from google.protobuf.message import Message
 from converter import ConversionError, convert
 from converter.importers.tensorflow import protos
 from converter.importers.tensorflow.bundle import FOOTER_BYTES, checksum
-from converter.reporting.report import Report
-from converter.runtimes import Child, RuntimeFailure
+from converter.reports.report import Report
+from converter.runtimes import RuntimeFailure, WorkerProcess
 from tools.fuzz.graphs import RandomGraph
 
 FIXTURES = Path(__file__).parents[2] / "tests/fixtures/tensorflow"
@@ -175,7 +175,7 @@ def mutated_model(number: int, folder: Path) -> Path:
     return path
 
 
-runtime = cache(Child)
+runtime = cache(WorkerProcess)
 
 
 def loads(path: Path, report: Report) -> bool:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from converter.importers.interface import Imported, Selection
+from converter.importers.frontend import Imported
 
 # Importing these fills the table of lowerings.
 from converter.importers.onnx import (  # noqa: F401
@@ -33,16 +33,17 @@ from converter.importers.onnx.boundary import Boundary, widened
 from converter.importers.onnx.names import require_text_names
 from converter.importers.onnx.protos import ModelProto, TensorProto
 from converter.importers.onnx.scope import Scope
-from converter.importers.onnx.storage import FLOATS, Storage
+from converter.importers.onnx.storage import FLOATS, OnnxFile
+from converter.options.groups import Selection
 from schemas import ops
-from schemas.errors import InputError, UnsupportedError
+from schemas.diagnostics import InputError, UnsupportedError
 from schemas.graph import Array, Graph, Model
 
 KNOWN_OPSET = 23  # by every version of onnx that Toucan accepts
 
 
 def import_onnx(source: Path | ModelProto, selection: Selection) -> Imported:
-    storage = Storage(source)
+    storage = OnnxFile(source)
     require_text_names(storage.model)
     boundary = Boundary(storage, selection)
     inputs = boundary.inputs()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from converter.importers.lowering import choice
+from converter.importers.common.lowering import choice
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import dims, ops

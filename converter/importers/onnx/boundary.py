@@ -4,23 +4,23 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 
-from converter.importers.interface import Selection, unknown_name
-from converter.importers.obstacles import CUT
+from converter.importers.common.obstacles import CUT
+from converter.importers.common.shapes import Sizes, in_float32, pinned
 from converter.importers.onnx.protos import TensorProto, TensorShapeProto, TypeProto
 from converter.importers.onnx.scope import Scope
-from converter.importers.onnx.storage import FLOATS, Storage, stored_type
+from converter.importers.onnx.storage import FLOATS, OnnxFile, stored_type
 from converter.importers.onnx.values import Value
-from converter.importers.shapes import Sizes, in_float32, pinned
+from converter.options.groups import Selection
 from schemas import builder as b
 from schemas import dims
-from schemas.errors import Finding, Inexpressible
+from schemas.diagnostics import Finding, UnsupportedNode, unknown_name
 from schemas.graph import FLOAT32, Array
 
 PLACEHOLDERS = {"", "?", "*", "-1", "None"}  # what exporters write for a dimension with no name
 
 
 class Boundary:
-    def __init__(self, storage: Storage, selection: Selection) -> None:
+    def __init__(self, storage: OnnxFile, selection: Selection) -> None:
         self.storage, self.shapes = storage, selection.input_shapes
         self.findings: list[Finding] = []
         self.warnings: list[str] = []
@@ -86,11 +86,11 @@ class Boundary:
         code = declared.tensor_type.elem_type
         try:
             if declared.WhichOneof("value") not in ("tensor_type", None):
-                raise Inexpressible("only tensors are supported")
+                raise UnsupportedNode("only tensors are supported")
             if code == TensorProto.BFLOAT16:
-                raise Inexpressible("bfloat16 inputs are not supported")
+                raise UnsupportedNode("bfloat16 inputs are not supported")
             dtype = stored_type(code) if code else upstream.dtype if upstream else FLOAT32
-        except Inexpressible as error:
+        except UnsupportedNode as error:
             findings.append(Finding("unsupported-type", f"input {name!r}", str(error), CUT))
             return None
         if not code and not upstream:

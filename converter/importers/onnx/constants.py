@@ -7,7 +7,7 @@ import numpy as np
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import dims
-from schemas.errors import InvalidOperands
+from schemas.diagnostics import InvalidOperands
 from schemas.graph import FLOAT32, INT64, Array, constant
 
 

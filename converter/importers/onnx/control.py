@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from converter.importers.onnx.registry import lowers
-from converter.importers.onnx.subgraphs import Blocked, Subgraph
+from converter.importers.onnx.subgraphs import Failed, Subgraph
 from converter.importers.onnx.values import Absent, Listed, Stacked, Value
 from schemas import builder as b
 from schemas import dims, ops
-from schemas.errors import Finding, Inexpressible, InputError, InvalidOperands
+from schemas.diagnostics import Finding, InputError, InvalidOperands, UnsupportedNode
 from schemas.graph import INT32, INT64, Array, constant, upstream
 from schemas.limits import LimitError
 from schemas.ops.traits import agree, normal_axis
@@ -34,23 +34,23 @@ def if_(
             raise
         except InputError as error:
             invalid[side] = error
-        except Blocked as blocked:
+        except Failed as blocked:
             findings.extend(blocked.findings)
         if not side and len(built) < 2:  # only now, so that both branches have been looked at
-            raise Blocked(findings)
+            raise Failed(findings)
         return list(map(_packed, built.get(side, ())))
 
     try:
         results = b.branch(condition, partial(build, True), partial(build, False))
         return _unpacked(results, built[True])
-    except Blocked:
+    except Failed:
         if len(invalid) == 2:
             raise invalid[True] from None
         if not (invalid and built):
             raise
         (side,) = built
         reason = f"the other does not fit these shapes ({str(invalid[not side]).split('. ')[0]})"
-    except Inexpressible:
+    except UnsupportedNode:
         if len(built) < 2 or not _asks_whether_a_size_is_one(condition):
             raise
         side, reason = True, "which expects an open size to be 1, as the other gives another rank"
@@ -162,7 +162,7 @@ def batched_scan(
     *inputs: Array | None, body: Subgraph, num_scan_inputs: int, directions: Sequence[int] = ()
 ) -> list[Array]:
     if inputs[0]:
-        raise Inexpressible("'sequence_lens' is not supported")
+        raise UnsupportedNode("'sequence_lens' is not supported")
     batched = list(filter(None, inputs))
 
     def item(index: Array, _: list[Array]) -> tuple[list[Array], list[Array]]:
@@ -207,7 +207,7 @@ def _fillable(before: Value, after: Value, start: int) -> Value:
 def _packed(x: Value) -> Array:
     """As it passes through IF or WHILE."""
     if isinstance(x, Absent):
-        raise Inexpressible("whether an optional has an element is known only at run time")
+        raise UnsupportedNode("whether an optional has an element is known only at run time")
     if isinstance(x, Listed):
         return Stacked.of(x.stacked()).rows
     return x.rows if isinstance(x, Stacked) else x

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
+from schemas.diagnostics import InvalidOperands
 from schemas.dims import Dim
-from schemas.errors import InvalidOperands
 from schemas.graph import Array
 from schemas.ops.traits import agree
 

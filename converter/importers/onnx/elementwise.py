@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable
 from functools import partial, reduce
 
-from converter.importers import elementwise
-from converter.importers.lowering import choice
+from converter.importers.common import elementwise
+from converter.importers.common.lowering import choice
 from converter.importers.onnx.protos import TensorProto
 from converter.importers.onnx.registry import lowers
 from converter.importers.onnx.storage import computed_type, stored_type
 from schemas import builder as b
 from schemas import ops
-from schemas.errors import Inexpressible
+from schemas.diagnostics import UnsupportedNode
 from schemas.graph import FLOAT32, Array, constant
 from schemas.ops.spec import OpSpec
 
@@ -75,7 +75,9 @@ def bit_shift(x: Array, count: Array, *, direction: str) -> Array:
 def bit_cast(x: Array, *, to: int) -> Array:
     dtype = stored_type(to)
     if dtype.itemsize != x.dtype.itemsize or to == TensorProto.BFLOAT16:
-        raise Inexpressible("floats are computed in float32, so other widths have lost their bits")
+        raise UnsupportedNode(
+            "floats are computed in float32, so other widths have lost their bits"
+        )
     return b.cast(b.bitcast(x, dtype), computed_type(to))
 
 
@@ -99,7 +101,7 @@ def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Arr
         if x.data is not None:
             return constant(constant(x.data, stored_type(to)).data, FLOAT32)
         if to == TensorProto.BFLOAT16:
-            raise Inexpressible("rounding to bfloat16 is not supported")
+            raise UnsupportedNode("rounding to bfloat16 is not supported")
         x = b.cast(b.cast(x, FLOAT32), stored_type(to))
     return b.cast(x, computed_type(to))
 

@@ -6,7 +6,7 @@ from typing import Any
 from converter.importers.onnx.protos import FunctionProto, NodeProto, OperatorSetIdProto, TypeProto
 from converter.importers.onnx.values import Value, arrays_in
 from schemas import dims
-from schemas.errors import Inexpressible
+from schemas.diagnostics import UnsupportedNode
 from schemas.graph import Array
 
 Callee = tuple[str, str, str]  # domain, name and overload
@@ -44,7 +44,7 @@ def schema_body(
 ) -> FunctionProto:
     for attribute in node.attribute:
         if attribute.name not in schema.attributes:
-            raise Inexpressible(f"the attribute {attribute.name!r} is not supported")
+            raise UnsupportedNode(f"the attribute {attribute.name!r} is not supported")
     if schema.has_function:
         version = _nearest(schema.function_opset_versions, opset)
         body = schema.get_function_with_opset_version(version)
@@ -56,7 +56,7 @@ def schema_body(
         )
     function = FunctionProto.FromString(body)
     if not function.node:
-        raise Inexpressible("ONNX defines no body for these inputs and attributes")
+        raise UnsupportedNode("ONNX defines no body for these inputs and attributes")
     defaults = (attribute.default_value for attribute in schema.attributes.values())
     function.attribute_proto.extend(default for default in defaults if default.name)
     return function

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from converter.importers.lowering import choice, single, sizes_in
+from converter.importers.common.lowering import choice, single, sizes_in
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import dims, ops
-from schemas.errors import Inexpressible, InvalidOperands
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.graph import INT32, INT64, Array, constant
 from schemas.ops.traits import entries, normal_axis
 
@@ -108,7 +108,7 @@ def update_cache(
 @lowers("NonZero")
 def nonzero(x: Array) -> Array:
     if not x.rank:
-        raise Inexpressible("runtimes disagree on its result for a scalar")
+        raise UnsupportedNode("runtimes disagree on its result for a scalar")
     return b.transpose(b.nonzero(x), (1, 0))
 
 

@@ -14,7 +14,7 @@ from converter.importers.onnx.quantization import Parameters
 from converter.importers.onnx.registry import find_lowering, lowers
 from schemas import builder as b
 from schemas import dims, ops
-from schemas.errors import Inexpressible, InvalidOperands
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.graph import FLOAT32, INT32, Array, constant
 
 Product = Callable[[Array, Array], Array]
@@ -136,7 +136,7 @@ def _sums(product: Product, x: Array, w: Array, inner: Sequence[int]) -> Array:
         # An open depth is taken to be the most for which int32 is sure to hold the sums.
         reach = LARGEST_DIFFERENCE * (depth if isinstance(depth, int) else 2**15)
     if reach > EXACT_IN_FLOAT32 // 2:
-        raise Inexpressible("its sums are too long to be computed exactly")
+        raise UnsupportedNode("its sums are too long to be computed exactly")
     base = 2 ** ((EXACT_IN_FLOAT32 // max(reach, 1)).bit_length() - 1)
     terms, place, rest = [], 1, x
     while place * base <= LARGEST_DIFFERENCE:

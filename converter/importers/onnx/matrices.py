@@ -4,7 +4,7 @@ from converter.importers.onnx.registry import lowers
 from converter.importers.onnx.storage import computed_type
 from schemas import builder as b
 from schemas import ops
-from schemas.errors import InvalidOperands
+from schemas.diagnostics import InvalidOperands
 from schemas.graph import INT64, Array
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from converter.importers.lowering import choice, listed, sizes_in
+from converter.importers.common.lowering import choice, listed, sizes_in
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import dims, limits, ops
 from schemas.builder.arrange import TO_NCHW, TO_NHWC
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.dims import Dim
-from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import Array, constant
 from schemas.ops.traits import agree, normal_axis
 
@@ -127,6 +127,6 @@ def dropout(
     x: Array, ratio: Array | float = 0.5, training_mode: bool = False, *, seed: int = 0, opset: int
 ) -> list[Array]:
     if training_mode:
-        raise Inexpressible("training mode is not supported")
+        raise UnsupportedNode("training mode is not supported")
     # Before opset 12, the mask is undefined outside training.
     return [x, b.broadcast_to(constant(True), x.shape)] if opset >= 12 else [x]

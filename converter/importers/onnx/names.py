@@ -3,7 +3,7 @@
 from typing import Any
 
 from converter.importers.onnx.protos import ModelProto
-from schemas.errors import InputError
+from schemas.diagnostics import InputError
 
 # By message: the fields that hold a name, several names, and further messages.
 FIELDS: dict[str, tuple[tuple[str, ...], ...]] = {

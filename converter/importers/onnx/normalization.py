@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import ops
-from schemas.errors import Inexpressible, InvalidOperands
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.graph import Array
 from schemas.ops.traits import normal_axis
 
@@ -25,7 +25,7 @@ def batch_normalization(
     declared_outputs: int,
 ) -> Array:
     if training_mode or declared_outputs > 1:
-        raise Inexpressible("training mode is not supported; export the model for inference")
+        raise UnsupportedNode("training mode is not supported; export the model for inference")
     scale, bias, mean, variance = (b.by_channel(p, x) for p in (scale, bias, mean, variance))
     return b.batch_norm(x, scale, bias, mean, variance, epsilon)
 
@@ -99,7 +99,7 @@ def lp_normalization(x: Array, *, axis: int = -1, p: int = 2) -> Array:
 @lowers("LRN")
 def lrn(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Array:
     if size % 2 == 0:
-        raise Inexpressible(f"the window must have an odd size, not {size}")
+        raise UnsupportedNode(f"the window must have an odd size, not {size}")
     return b.along_last_axis(
         lambda v: b.local_response_norm(v, size // 2, bias, alpha / size, beta), x, 1
     )

@@ -9,7 +9,7 @@ from converter.importers.onnx.convolution import Ints, read_windows
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import dims, limits, ops
-from schemas.errors import Inexpressible
+from schemas.diagnostics import UnsupportedNode
 from schemas.graph import INT64, Array, Values, constant
 from schemas.ops.traits import agree
 
@@ -43,7 +43,7 @@ def max_unpool(
     windows = zip(read_windows(x, kernel_shape, strides, (), pads, ""), x.shape[2:], strict=True)
     shape = [*x.shape[:2], *((n - 1) * w.stride + w.size - w.before - w.after for w, n in windows)]
     if output_shape and list(output_shape) != shape:
-        raise Inexpressible("ONNX's runtimes disagree on what the indices mean in another shape")
+        raise UnsupportedNode("ONNX's runtimes disagree on what the indices mean in another shape")
     zeros = b.broadcast_to(constant(0, x.dtype), [dims.product(shape)])
     return b.reshape(b.overwrite(zeros, b.reshape(indices, (-1, 1)), b.reshape(x, [-1])), shape)
 

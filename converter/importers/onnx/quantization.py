@@ -11,7 +11,7 @@ from converter.importers.onnx.registry import lowers
 from converter.importers.onnx.storage import code_type
 from schemas import builder as b
 from schemas import dims, limits, ops
-from schemas.errors import InvalidOperands
+from schemas.diagnostics import InvalidOperands
 from schemas.graph import FLOAT32, Array, DType, constant
 from schemas.ops.traits import agree, normal_axis, with_dim
 from schemas.quantization import QuantizedType

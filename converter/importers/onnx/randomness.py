@@ -9,8 +9,8 @@ from converter.importers.onnx.registry import lowers
 from converter.importers.onnx.storage import computed_type
 from schemas import builder as b
 from schemas import ops
+from schemas.diagnostics import InvalidOperands
 from schemas.dims import Dim
-from schemas.errors import InvalidOperands
 from schemas.graph import Array
 from schemas.ops.spec import OpSpec
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from converter.importers.lowering import choice
+from converter.importers.common.lowering import choice
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import ops
-from schemas.errors import InvalidOperands
+from schemas.diagnostics import InvalidOperands
 from schemas.graph import FLOAT32, INT32, Array, constant
 from schemas.ops.traits import agree
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from converter.importers.lowering import listed, single, sizes_in
+from converter.importers.common.lowering import listed, single, sizes_in
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import ops
-from schemas.errors import InvalidOperands
+from schemas.diagnostics import InvalidOperands
 from schemas.graph import INT64, Array
 from schemas.ops.spec import OpSpec
 from schemas.ops.traits import normal_axis

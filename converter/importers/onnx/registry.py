@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from converter.importers.lowering import Function, Lowering
+from converter.importers.common.lowering import Function, Lowering
 
 LOWERINGS: dict[str, dict[int, Lowering]] = {}  # by op type, then by first opset
 

@@ -9,8 +9,8 @@ import numpy as np
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import dims
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.dims import Dim
-from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import Array
 from schemas.ops.traits import agree, known, normal_axis
 
@@ -106,7 +106,7 @@ def _scaled(old: Dim, scale: float, alignment: b.Alignment) -> b.Stretch:
         return b.Stretch(old, int(np.float32(scale) * old), alignment, scale)
     numerator, denominator = scale.as_integer_ratio()
     if denominator > 2**8:  # the size would depend on how float32 rounds
-        raise Inexpressible(f"a scale of {scale:g} needs a fixed size, not {old}")
+        raise UnsupportedNode(f"a scale of {scale:g} needs a fixed size, not {old}")
     return b.Stretch(old, old * numerator // denominator, alignment, scale)
 
 
@@ -124,7 +124,7 @@ def _single_cell_at_start(x: Array, axis: int, s: b.Stretch) -> tuple[Array, b.S
     if dims.lowest(s.new) > 1 or dims.lowest(s.new - s.old) >= 0:
         return x, s
     if s.scale and not (1 / s.scale).is_integer():
-        raise Inexpressible(f"a scale of {s.scale:g} needs a fixed size, not {s.old}")
+        raise UnsupportedNode(f"a scale of {s.scale:g} needs a fixed size, not {s.old}")
     covered = s.new * round(1 / s.scale) if s.scale else s.old
     used = dims.minimum(covered, (s.new - 1) * covered + 1)  # 1 if the new size is 1
     return b.narrow(x, axis, 0, used), replace(s, old=used, scale=None)

@@ -4,7 +4,7 @@ from functools import reduce
 
 import numpy as np
 
-from converter.importers.lowering import choice
+from converter.importers.common.lowering import choice
 from converter.importers.onnx.convolution import Ints, read_windows
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from converter.importers.expansion import Expansion, Nesting
-from converter.importers.lowering import Lowering, checking_operands
-from converter.importers.obstacles import finding_of
+from converter.importers.common.expansion import Expansion, Nesting
+from converter.importers.common.lowering import Lowering, checking_operands
+from converter.importers.common.obstacles import finding_of
 from converter.importers.onnx.functions import (
     Callee,
     callees,
@@ -25,11 +25,11 @@ from converter.importers.onnx.protos import (
     TensorProto,
 )
 from converter.importers.onnx.registry import find_lowering
-from converter.importers.onnx.storage import Storage
-from converter.importers.onnx.subgraphs import Blocked, Subgraph, names_read, outer_names
+from converter.importers.onnx.storage import OnnxFile
+from converter.importers.onnx.subgraphs import Failed, Subgraph, names_read, outer_names
 from converter.importers.onnx.values import Value, arrays_in
+from schemas.diagnostics import Finding, InputError, InvalidOperands, UnsupportedNode
 from schemas.dims import Undecidable
-from schemas.errors import Finding, Inexpressible, InputError, InvalidOperands
 from schemas.graph import Array, Origin, record_origin
 from schemas.limits import DEEPEST_CALL, LimitError
 
@@ -39,7 +39,7 @@ PASS_ANY_VALUE = ("Identity", "Loop")
 
 @dataclass
 class Scope:
-    storage: Storage
+    storage: OnnxFile
     nodes: Sequence[NodeProto]
     opsets: Mapping[str, int]
     functions: Mapping[tuple[str, str, str], FunctionProto]
@@ -57,7 +57,7 @@ class Scope:
 
     @classmethod
     def of_model(
-        cls, storage: Storage, inputs: Mapping[str, Array | None], findings: list[Finding]
+        cls, storage: OnnxFile, inputs: Mapping[str, Array | None], findings: list[Finding]
     ) -> Scope:
         model = storage.model
         functions = {(f.domain, f.name, f.overload): f for f in model.functions}
@@ -120,7 +120,7 @@ class Scope:
         if name not in self.values and name in self.initializers:
             try:
                 self.values[name] = self.storage.constant(self.initializers[name])
-            except Inexpressible as error:
+            except UnsupportedNode as error:
                 self.values[name] = None
                 self.findings.append(Finding("unsupported-type", f"tensor {name!r}", str(error)))
         return self.values.get(name)
@@ -137,15 +137,15 @@ class Scope:
             with checking_operands():
                 results = self._lower(node, origin, used)
             if len(results) < used:
-                raise Inexpressible(f"its output {node.output[used - 1]!r} is not supported")
+                raise UnsupportedNode(f"its output {node.output[used - 1]!r} is not supported")
         except LimitError as error:
             raise error.at(origin) from None
         except InvalidOperands as error:
             raise InputError(f"{origin}: {error}. Check the model and its input shapes.") from error
-        except Blocked as blocked:
+        except Failed as blocked:
             self.findings.extend(blocked.findings)
             return [None] * used
-        except (Inexpressible, Undecidable) as error:
+        except (UnsupportedNode, Undecidable) as error:
             context = f"in its definition, {node.op_type}: " if self.defines else ""
             self.findings.append(finding_of(error, origin, context))
             return [None] * used
@@ -163,7 +163,7 @@ class Scope:
             raise InvalidOperands("it takes tensors, but got a sequence or an optional")
         is_packed = any(x.num_bits and x.dtype.kind in "iu" for x in arrays_in(inputs))
         if is_packed and node.op_type not in ("QuantizeLinear", "DequantizeLinear"):
-            raise Inexpressible("integers of fewer than 8 bits can only be dequantized")
+            raise UnsupportedNode("integers of fewer than 8 bits can only be dequantized")
         node = self._as_called(node)
         if isinstance(definition, Lowering):
             attributes = {each.name: self._decode(each) for each in node.attribute}
@@ -194,7 +194,7 @@ class Scope:
         )
         if not definition:
             where = f"the domain {domain!r}" if domain else f"opset {opset}"
-            raise Inexpressible(f"this op of {where} is not supported")
+            raise UnsupportedNode(f"this op of {where} is not supported")
         return definition
 
     def _as_called(self, node: NodeProto) -> NodeProto:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from converter.importers.lowering import python_value, single
+from converter.importers.common.lowering import python_value, single
 from converter.importers.onnx.registry import lowers
 from converter.importers.onnx.values import Absent, Listed, Stacked, Tensors, Value
 from schemas import builder as b
 from schemas import dims, limits
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.dims import Dim
-from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import INT64, Array, constant
 from schemas.ops.traits import normal_axis
 
@@ -103,7 +103,7 @@ def optional_get_element(x: Value) -> Value:
 
 def _items(sequence: Tensors) -> tuple[Array, ...]:
     if isinstance(sequence, Stacked):
-        raise Inexpressible("a sequence whose length is open can only be appended to")
+        raise UnsupportedNode("a sequence whose length is open can only be appended to")
     return sequence.items
 
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from converter.importers.lowering import single
+from converter.importers.common.lowering import single
 from converter.importers.onnx.registry import lowers
 from converter.importers.onnx.storage import computed_type
 from schemas import builder as b
 from schemas import dims, limits, ops
+from schemas.diagnostics import InvalidOperands
 from schemas.dims import Dim
-from schemas.errors import InvalidOperands
 from schemas.graph import Array, constant
 from schemas.ops.traits import normal_axis
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from converter.importers.folders import file_within
+from converter.importers.common.folders import file_within
 from converter.importers.onnx.protos import ModelProto, TensorProto
 from converter.importers.onnx.wire import IN_OWN_FILE, without_weights
 from schemas import limits
-from schemas.errors import Inexpressible, InputError
+from schemas.diagnostics import InputError, UnsupportedNode
 from schemas.graph import FLOAT32, Array, DType, Values, constant
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
@@ -41,10 +41,12 @@ def stored_type(code: int) -> DType:
     from onnx import helper
 
     if code not in helper.get_all_tensor_dtypes():
-        raise Inexpressible(f"the element type {code} is unknown")
+        raise UnsupportedNode(f"the element type {code} is unknown")
     dtype: DType = helper.tensor_dtype_to_np_dtype(code)
     if code not in FLOATS and dtype.kind not in "biu":
-        raise Inexpressible(f"the type {TensorProto.DataType.Name(code).lower()} is not supported")
+        raise UnsupportedNode(
+            f"the type {TensorProto.DataType.Name(code).lower()} is not supported"
+        )
     return dtype
 
 
@@ -61,7 +63,7 @@ def code_type(code: int) -> tuple[DType, int | None]:
     return computed_type(code), None
 
 
-class Storage:
+class OnnxFile:
     """A parsed model, whose tensors are decoded only when they are asked for."""
 
     def __init__(self, source: Path | ModelProto) -> None:

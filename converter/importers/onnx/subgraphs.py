@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from converter.importers.onnx.protos import GraphProto, NodeProto
 from converter.importers.onnx.values import Value
-from schemas.errors import Finding, InvalidOperands
+from schemas.diagnostics import Finding, InvalidOperands
 
 Run = Callable[[Sequence[Value | None], Sequence[str], list[Finding]], list[Value | None]]
 
 
-class Blocked(Exception):
+class Failed(Exception):
     """Obstacles inside a subgraph. There are none to list if they lie before it."""
 
     def __init__(self, findings: Sequence[Finding]) -> None:
@@ -29,7 +29,7 @@ class Subgraph:
         findings: list[Finding] = []
         results = self._results(arguments, len(self.proto.output), findings)
         if not all(results):
-            raise Blocked(findings)
+            raise Failed(findings)
         return list(filter(None, results))
 
     def first_result(self, *arguments: Value | None) -> Value | None:

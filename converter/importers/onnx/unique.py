@@ -3,7 +3,7 @@
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import dims, ops
-from schemas.errors import Inexpressible
+from schemas.diagnostics import UnsupportedNode
 from schemas.graph import INT32, INT64, Array
 
 MOST_COMPARISONS = 2**24
@@ -14,7 +14,7 @@ def unique(x: Array, *, axis: int | None = None, sorted: int = 1) -> list[Array]
     items = b.reshape(x, [dims.product(x.shape)]) if axis is None else b.move_axis(x, axis, 0)
     count, width = items.shape[0], dims.product(items.shape[1:])
     if dims.nominal_size((count, count, width)) > MOST_COMPARISONS:
-        raise Inexpressible(f"it would take more than {MOST_COMPARISONS} comparisons")
+        raise UnsupportedNode(f"it would take more than {MOST_COMPARISONS} comparisons")
     ours, theirs = b.reshape(items, (count, 1, width)), b.reshape(items, (1, count, width))
     differs = ops.NOT_EQUAL(ours, theirs)
     same = b.cast(ops.LOGICAL_NOT(ops.REDUCE_ANY(differs, [2])), INT32)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from schemas import builder as b
+from schemas.diagnostics import UnsupportedNode
 from schemas.dims import Dim
-from schemas.errors import Inexpressible
 from schemas.graph import Array
 
 
@@ -27,9 +27,11 @@ class Listed:
 
     def stacked(self) -> Array:
         if not self.items:
-            raise Inexpressible("the shape of an empty sequence's elements is unknown")
+            raise UnsupportedNode("the shape of an empty sequence's elements is unknown")
         if len({item.shape for item in self.items}) > 1:
-            raise Inexpressible("a sequence that is indexed at run time needs tensors of one shape")
+            raise UnsupportedNode(
+                "a sequence that is indexed at run time needs tensors of one shape"
+            )
         return b.stack(self.items)
 
 

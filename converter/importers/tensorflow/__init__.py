@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from converter.importers.interface import Imported, Selection, unknown_name
+from converter.importers.frontend import Imported
 
 # Importing these fills the tables of lowerings and handlers.
 from converter.importers.tensorflow import dataflow, lists, ops, protos  # noqa: F401
@@ -12,8 +12,15 @@ from converter.importers.tensorflow.ends import PLACEHOLDERS
 from converter.importers.tensorflow.files import File
 from converter.importers.tensorflow.protos import Message
 from converter.importers.tensorflow.scope import INVALID
-from converter.importers.tensorflow.values import Blocked, obstacles
-from schemas.errors import ConversionError, InputError, InvalidOperands, UnsupportedError
+from converter.importers.tensorflow.values import Failed, obstacles
+from converter.options.groups import Selection
+from schemas.diagnostics import (
+    ConversionError,
+    InputError,
+    InvalidOperands,
+    UnsupportedError,
+    unknown_name,
+)
 from schemas.graph import Model
 
 OTHER_FLOATS = {"double": "float64", "half": "float16", "bfloat16": "bfloat16"}
@@ -22,7 +29,7 @@ OTHER_FLOATS = {"double": "float64", "half": "float16", "bfloat16": "bfloat16"}
 def import_tensorflow(path: Path, selection: Selection) -> Imported:
     file = File(path, selection.tags, selection.allow_custom_ops, selection.pad_nms)
     imported = Imported(Model({}), {}, file.total_bytes)
-    graphs, failures = imported.model.signatures, dict[str, Blocked]()
+    graphs, failures = imported.model.signatures, dict[str, Failed]()
     unsigned = {} if file.signatures else file.nodes
     input_names = [name for name, node in unsigned.items() if node.op in PLACEHOLDERS]
     for name, signature in _chosen(file, selection).items():
@@ -32,7 +39,7 @@ def import_tensorflow(path: Path, selection: Selection) -> Imported:
             input_names += boundary.input_names
             graphs[name] = boundary.graph(name)
             imported.tensors = imported.tensors or boundary.tensors(graphs[name])
-        except Blocked as blocked:
+        except Failed as blocked:
             failures[name] = blocked
         except InvalidOperands as error:
             raise InputError(f"{file.path} is damaged: {error}. Export it again.") from error
@@ -63,7 +70,7 @@ def _chosen(file: File, selection: Selection) -> dict[str, Message]:
     return signatures if name is None else {name: signatures[name]}
 
 
-def _refusal(blocked: Blocked, failed: list[str], converted: list[str]) -> ConversionError:
+def _refusal(blocked: Failed, failed: list[str], converted: list[str]) -> ConversionError:
     others = f"Only {', '.join(map(repr, converted))} can be converted; pick one with `signature`."
     for finding in blocked.findings:
         if finding.rule == INVALID:

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from converter.importers.expansion import Expansion
+from converter.importers.common.expansion import Expansion
 from converter.importers.tensorflow.decoding import attribute_value, values_of
 from converter.importers.tensorflow.protos import Message
 from converter.importers.tensorflow.registry import OUTPUT_NAMES
-from schemas.errors import InputError, InvalidOperands
+from schemas.diagnostics import InputError, InvalidOperands
 from schemas.graph import Values
 
 CONTROL = -1  # in place of an output: the fact that the node has run

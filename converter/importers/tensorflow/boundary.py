@@ -3,19 +3,19 @@
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 
-from converter.importers.interface import Selection, unknown_name
-from converter.importers.obstacles import CUT
-from converter.importers.shapes import in_float32, pinned
+from converter.importers.common.obstacles import CUT
+from converter.importers.common.shapes import in_float32, pinned
 from converter.importers.tensorflow.bodies import Body, Node, Tensor, parse_tensor
 from converter.importers.tensorflow.decoding import sizes_of, stored_type, type_name
 from converter.importers.tensorflow.ends import PLACEHOLDERS, declared_shape, declared_type, sinks
 from converter.importers.tensorflow.files import File
 from converter.importers.tensorflow.protos import Message
 from converter.importers.tensorflow.scope import Scope, invalid
-from converter.importers.tensorflow.values import Blocked, TensorList, Value, obstacles
+from converter.importers.tensorflow.values import Failed, TensorList, Value, obstacles
+from converter.options.groups import Selection
 from schemas import builder as b
 from schemas import dims
-from schemas.errors import Finding, Inexpressible, InputError
+from schemas.diagnostics import Finding, InputError, UnsupportedNode, unknown_name
 from schemas.graph import FLOAT32, Array, Graph, Origin, record_origin
 
 Place = tuple[Scope, Tensor]
@@ -40,7 +40,7 @@ class Boundary:
             raise InputError(f"Two of the inputs {self.input_names} are the same tensor. Drop one.")
 
     def graph(self, name: str) -> Graph:
-        """Raises Blocked with all that is in the way."""
+        """Raises Failed with all that is in the way."""
         inputs = {port: self._input(port, *place) for port, place in self.inputs.items()}
         for port, (scope, tensor) in self.inputs.items():
             _feed(scope, tensor, inputs[port])
@@ -90,7 +90,7 @@ class Boundary:
         if name in ports and not ports[name].name:
             message = "sparse and ragged tensors are not supported"
             remedy = "Export the model with dense tensors in its signature."
-            raise Blocked(Finding("unsupported-type", f"port {name!r}", message, remedy))
+            raise Failed(Finding("unsupported-type", f"port {name!r}", message, remedy))
         return ports[name].name if name in ports else name
 
     def _input_at(self, top: Scope, name: str) -> Place:
@@ -121,15 +121,15 @@ class Boundary:
                 _feed(top, tensor, self._input(name, top, tensor))
         return top
 
-    def _input(self, name: str, scope: Scope, tensor: Tensor) -> Array | Blocked:
+    def _input(self, name: str, scope: Scope, tensor: Tensor) -> Array | Failed:
         node = scope.body.nodes[tensor.node]
         code, sizes = self._described(name, node, tensor)
         try:
             if type_name(code) == "bfloat16":
-                raise Inexpressible("bfloat16 inputs are not supported")
+                raise UnsupportedNode("bfloat16 inputs are not supported")
             dtype = stored_type(code) if code else None
-        except Inexpressible as error:
-            return Blocked(Finding("unsupported-type", f"input {name!r}", str(error), CUT))
+        except UnsupportedNode as error:
+            return Failed(Finding("unsupported-type", f"input {name!r}", str(error), CUT))
         if name not in self.own_inputs and not node.op.startswith("Placeholder"):
             uncut, _ = self._input_at(self._uncut, name)
             if isinstance(upstream := uncut.compute([tensor])[0], Array):
@@ -168,7 +168,7 @@ class Boundary:
         code = info.dtype if info else declared_type(node, tensor.port)
         if isinstance(value, TensorList) or type_name(code) == "bfloat16":
             message = "outputs that are lists of tensors, or bfloat16, are not supported"
-            return Blocked(Finding("unsupported-type", f"output {name!r}", message, CUT))
+            return Failed(Finding("unsupported-type", f"output {name!r}", message, CUT))
         is_float = isinstance(value, Array) and value.dtype == FLOAT32
         if isinstance(value, Array) and is_float and type_name(code) in ("half", "double"):
             self.file.types_seen.add(code)
@@ -194,7 +194,7 @@ class Boundary:
             )
 
 
-def _feed(scope: Scope, tensor: Tensor, value: Array | Blocked) -> None:
+def _feed(scope: Scope, tensor: Tensor, value: Array | Failed) -> None:
     scope.feed(tensor, in_float32(value) if isinstance(value, Array) else value)
 
 

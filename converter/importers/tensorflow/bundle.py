@@ -8,12 +8,12 @@ import google_crc32c
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from converter.importers.folders import file_within
+from converter.importers.common.folders import file_within
 from converter.importers.tensorflow import protos
 from converter.importers.tensorflow.decoding import from_bytes, stored_type
 from converter.importers.tensorflow.protos import Message
 from schemas import limits
-from schemas.errors import InputError
+from schemas.diagnostics import InputError
 from schemas.graph import Values
 
 FOOTER_BYTES, MAGIC = 48, (0xDB4775248B80FB57).to_bytes(8, "little")

@@ -6,10 +6,10 @@ from functools import partial
 from converter.importers.tensorflow.bodies import Node, Tensor
 from converter.importers.tensorflow.plumbing import inline
 from converter.importers.tensorflow.scope import Results, Scope, Steps, handles, outputs_of
-from converter.importers.tensorflow.values import Blocked, TensorList, Value, array_of, obstacles
+from converter.importers.tensorflow.values import Failed, TensorList, Value, array_of, obstacles
 from schemas import builder as b
 from schemas import dims, ops
-from schemas.errors import Inexpressible, InvalidOperands
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.graph import BOOL, Array, constant
 
 Pass = Callable[[list[Value]], list[Value]]
@@ -97,7 +97,7 @@ def loop(condition: Pass, body: Pass, state: list[Value]) -> list[Value]:
         changed = [(x, y) for x, y in zip(values, after, strict=True) if y is not x]
         _require(value for pair in changed for value in pair)
         if any(array_of(y) and not array_of(x) for x, y in changed):
-            raise Inexpressible("it fills a list whose elements have no known shape")
+            raise UnsupportedNode("it fills a list whose elements have no known shape")
         return after
 
     if any(isinstance(value, TensorList) and not value.rows for value in state):
@@ -109,7 +109,7 @@ def loop(condition: Pass, body: Pass, state: list[Value]) -> list[Value]:
             lambda arrays: _arrays(step(_restored(arrays, state)), state),
             _arrays(state, state),
         )
-    except Blocked as blocked:  # either part may hold more
+    except Failed as blocked:  # either part may hold more
         raise obstacles([blocked, *condition(state), *body(state)]) or blocked from None
     return _restored(final, state)
 
@@ -127,7 +127,7 @@ def _shaped(value: Value, model: Value, start: int) -> Value:
         return value
     element = rows.shape[1:]
     if any(symbol.serial > start for dim in element for symbol in dims.symbols_in(dim)):
-        raise Inexpressible("it fills a list with tensors whose shape depends on data")
+        raise UnsupportedNode("it fills a list with tensors whose shape depends on data")
     return value.holding(value.filled(element))
 
 
@@ -139,7 +139,7 @@ def _require(values: Iterable[Value]) -> None:
 def _array(value: Value) -> Array:
     _require([value])
     if not (array := array_of(value)):
-        raise Inexpressible("it carries a list whose elements have no known shape")
+        raise UnsupportedNode("it carries a list whose elements have no known shape")
     return array
 
 

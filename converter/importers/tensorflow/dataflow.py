@@ -11,7 +11,7 @@ from converter.importers.tensorflow.control import branch_taken, choose, loop
 from converter.importers.tensorflow.plumbing import identity
 from converter.importers.tensorflow.scope import Results, Scope, Steps, handles, outputs_of
 from converter.importers.tensorflow.values import Value
-from schemas.errors import Inexpressible
+from schemas.diagnostics import UnsupportedNode
 
 SWITCH, MERGE, ENTER, EXIT, NEXT = (
     (op, f"Ref{op}") for op in ("Switch", "Merge", "Enter", "Exit", "NextIteration")
@@ -99,9 +99,9 @@ def switch(scope: Scope, node: Node, tensor: Tensor) -> Steps[Results]:
 def merge(scope: Scope, node: Node, tensor: Tensor) -> Steps[Results]:
     wiring = _wiring(scope.body)
     if any(wiring.is_op(x, NEXT) for x in node.inputs):
-        raise Inexpressible("the graph cannot be cut inside a loop")
+        raise UnsupportedNode("the graph cannot be cut inside a loop")
     if node.name not in wiring.conditions:
-        raise Inexpressible("its inputs are not the two sides of one condition")
+        raise UnsupportedNode("its inputs are not the two sides of one condition")
     condition = wiring.conditions[node.name]
     predicate = condition.predicate
     test = yield scope, predicate
@@ -121,7 +121,7 @@ def exit_loop(scope: Scope, node: Node, tensor: Tensor) -> Steps[Results]:
     wiring, nodes = _wiring(scope.body), scope.body.nodes
     tests = [test for test, exits in wiring.exits.items() if node in exits]
     if not tests:
-        raise Inexpressible("it is not the end of a loop")
+        raise UnsupportedNode("it is not the end of a loop")
     exits = wiring.exits[tests[0]]
     ends = [nodes[each.input(0).node].input(0) for each in exits]
     merges, enters = _frame(scope.body, tests[0], ends)
@@ -130,7 +130,7 @@ def exit_loop(scope: Scope, node: Node, tensor: Tensor) -> Steps[Results]:
         [x for each in merges for x in each.inputs if wiring.is_op(x, op)] for op in (ENTER, NEXT)
     )
     if not len(firsts) == len(nexts) == len(merges) or not set(ends) <= set(carried):
-        raise Inexpressible("its loop is not wired as tf.while_loop wires one")
+        raise UnsupportedNode("its loop is not wired as tf.while_loop wires one")
     outer = dict(zip(enters, (yield from scope.need(enters)), strict=True))
 
     def run(results: Sequence[Tensor], state: list[Value]) -> list[Value]:
@@ -175,7 +175,7 @@ def _frame(body: Body, test: Tensor, ends: Sequence[Tensor]) -> tuple[list[Node]
 
     inside = list(body.upstream([test, *ends], is_inside))
     if any(edge in body.cuts for node in inside for edge in node.edges):
-        raise Inexpressible("the graph cannot be cut inside a loop")
+        raise UnsupportedNode("the graph cannot be cut inside a loop")
     edges = (edge for node in inside for edge in node.edges if edge.node in body.nodes)
     enters = [edge for edge in dict.fromkeys(edges) if not is_inside(body.nodes[edge.node])]
     return [node for node in inside if frame and frame_of(Tensor(node.name)) == frame], enters

@@ -7,7 +7,7 @@ import numpy as np
 
 from converter.importers.tensorflow.protos import DATA_TYPES, Message
 from schemas import limits
-from schemas.errors import Inexpressible, InvalidOperands
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.graph import FLOAT32, DType, Values, constant
 
 # numpy's name for each type that is supported, and the field that lists values of it.
@@ -27,7 +27,7 @@ def type_name(code: int) -> str:
 
 def stored_type(code: int) -> DType:
     if (name := type_name(code)) not in TYPES:
-        raise Inexpressible(f"the type {name} is not supported")
+        raise UnsupportedNode(f"the type {name} is not supported")
     return np.dtype(TYPES[name][0])
 
 
@@ -88,5 +88,5 @@ def _item(kind: str, item: Any) -> Any:
         case "func":
             return item.name
         case "placeholder":
-            raise Inexpressible("an attribute that the function's caller sets is not supported")
+            raise UnsupportedNode("an attribute that the function's caller sets is not supported")
     return item

@@ -10,7 +10,7 @@ from converter.importers.tensorflow import protos
 from converter.importers.tensorflow.bodies import Library, nodes_of
 from converter.importers.tensorflow.protos import Message
 from converter.importers.tensorflow.variables import INIT_SIGNATURE, Variables
-from schemas.errors import InputError
+from schemas.diagnostics import InputError
 
 SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 

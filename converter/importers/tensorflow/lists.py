@@ -10,8 +10,8 @@ from converter.importers.tensorflow.registry import lowers
 from converter.importers.tensorflow.values import TensorList, scalar
 from schemas import builder as b
 from schemas import dims, ops
+from schemas.diagnostics import UnsupportedNode
 from schemas.dims import Dim
-from schemas.errors import Inexpressible
 from schemas.graph import INT32, Array, DType, constant
 from schemas.ops.traits import entries
 
@@ -166,7 +166,7 @@ def _rows(items: TensorList, declared: Declared = None) -> Array:
         if shape is not None and None not in shape:
             return items.filled([size for size in shape if size is not None])
     if not items.rows:
-        raise Inexpressible("it reads a list before anything tells the shape of its elements")
+        raise UnsupportedNode("it reads a list before anything tells the shape of its elements")
     return items.rows
 
 
@@ -202,7 +202,7 @@ def _fitted(items: TensorList, block: Array) -> tuple[Array, Array]:
     sizes = zip(rows.shape[1:], element, strict=False)
     if rows.rank != block.rank or any(dims.is_static(pair) and len({*pair}) > 1 for pair in sizes):
         shapes = f"{list(rows.shape[1:])} and {list(element)}"
-        raise Inexpressible(f"the elements of a list must have one shape, but have {shapes}")
+        raise UnsupportedNode(f"the elements of a list must have one shape, but have {shapes}")
     return rows, b.reshape(block, (block.shape[0], *rows.shape[1:]))
 
 
@@ -226,7 +226,7 @@ def _scatter(items: TensorList, indices: Array, block: Array, grows: bool) -> Te
     if _counts_from_zero(indices):
         return _write(items, scalar(0), block, grows)
     if indices.data is None:
-        raise Inexpressible("the indices must be constant, or count from 0")
+        raise UnsupportedNode("the indices must be constant, or count from 0")
     rows, block = _fitted(items, block)
     rows = _extended(rows, int(indices.data.max()) + 1) if grows else rows
     return items.holding(b.overwrite(rows, b.expand_dims(indices, 1), block))

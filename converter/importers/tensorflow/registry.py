@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from converter.importers.lowering import Function, Lowering
+from converter.importers.common.lowering import Function, Lowering
 
 # Attributes that restate the inputs' types and number, or only steer TensorFlow's own runtime.
 BOOKKEEPING = re.compile(

@@ -10,17 +10,17 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias, TypeVar
 
-from converter.importers.expansion import Nesting
-from converter.importers.lowering import checking_operands
-from converter.importers.obstacles import CUT, finding_of
+from converter.importers.common.expansion import Nesting
+from converter.importers.common.lowering import checking_operands
+from converter.importers.common.obstacles import CUT, finding_of
 from converter.importers.tensorflow.bodies import CONTROL, WRITES, Body, Node, Tensor
 from converter.importers.tensorflow.decoding import attribute_value
 from converter.importers.tensorflow.files import File
 from converter.importers.tensorflow.registry import BOOKKEEPING, LOWERINGS
-from converter.importers.tensorflow.values import Blocked, TensorList, Value, array_of, obstacles
+from converter.importers.tensorflow.values import Failed, TensorList, Value, array_of, obstacles
 from converter.importers.tensorflow.variables import CALLS
+from schemas.diagnostics import Finding, InvalidOperands, UnsupportedNode
 from schemas.dims import Undecidable
-from schemas.errors import Finding, Inexpressible, InvalidOperands
 from schemas.graph import Array, Origin, record_origin
 from schemas.limits import DEEPEST_CALL, LimitError
 from schemas.ops.detection import DETECTION_POSTPROCESS
@@ -153,17 +153,17 @@ class Scope:
             with checking_operands():
                 results = yield from handler(self, node, tensor)
             if tensor.port != CONTROL and tensor not in results:
-                raise Inexpressible(f"its output {tensor.port} is not supported")
+                raise UnsupportedNode(f"its output {tensor.port} is not supported")
         except LimitError as error:
             raise error.at(origin) from None
-        except Blocked as blocked:
+        except Failed as blocked:
             return {tensor: blocked.with_traceback(None)}
         except InvalidOperands as error:
             return {
                 tensor: invalid(str(origin), str(error), "Check the model and its input shapes.")
             }
-        except (Inexpressible, Undecidable) as error:
-            return {tensor: Blocked(finding_of(error, origin))}
+        except (UnsupportedNode, Undecidable) as error:
+            return {tensor: Failed(finding_of(error, origin))}
         return results
 
     def _lower(self, node: Node, tensor: Tensor) -> Steps[Results]:
@@ -171,16 +171,16 @@ class Scope:
         if WRITES.fullmatch(node.op):
             message = "it writes to a variable, and the file would not keep that state"
             remedy = "Export the model for inference, with its state as inputs and outputs."
-            raise Blocked(Finding(STATEFUL, str(where), message, remedy))
+            raise Failed(Finding(STATEFUL, str(where), message, remedy))
         if tensor.port == CONTROL:
             return {tensor: obstacles((yield from self.need(x.control for x in node.inputs)))}
         inputs = yield from self.need(node.inputs)
         if node.op not in LOWERINGS:
             message = "this op is not supported" + NO_KERNEL * self.file.allow_custom_ops
-            inputs.append(Blocked(Finding("unsupported-op", str(where), message, CUT)))
+            inputs.append(Failed(Finding("unsupported-op", str(where), message, CUT)))
         elif node.op == DETECTION_POSTPROCESS.name and not self.file.allow_custom_ops:
             remedy = "Allow it with `allow_custom_ops`, or --allow_custom_ops in `toucan toco`."
-            inputs.append(Blocked(Finding("custom-op", str(where), "it is no builtin", remedy)))
+            inputs.append(Failed(Finding("custom-op", str(where), "it is no builtin", remedy)))
         if blocked := obstacles(inputs):
             return {tensor: blocked}
         if "DstT" in node.proto.attr:
@@ -191,7 +191,7 @@ class Scope:
         if any(
             isinstance(x, Array) == is_list for x, is_list in zip(inputs, takes_list, strict=False)
         ):
-            raise Inexpressible("it is not supported on these tensors and lists of tensors")
+            raise UnsupportedNode("it is not supported on these tensors and lists of tensors")
         attributes = {
             name: attribute_value(attribute)
             for name, attribute in sorted(node.proto.attr.items())
@@ -206,11 +206,11 @@ def outputs_of(node: Node, values: Iterable[Value]) -> Results:
     return {Tensor(node.name, port): value for port, value in enumerate(values)}
 
 
-def invalid(where: str, message: str, remedy: str) -> Blocked:
-    return Blocked(Finding(INVALID, where, message, remedy))
+def invalid(where: str, message: str, remedy: str) -> Failed:
+    return Failed(Finding(INVALID, where, message, remedy))
 
 
-def _writes_among(values: Iterable[Value]) -> Blocked | None:
+def _writes_among(values: Iterable[Value]) -> Failed | None:
     blocked = obstacles(values)
     writes = [each for each in blocked.findings if each.rule == STATEFUL] if blocked else []
-    return Blocked(*writes) if writes else None
+    return Failed(*writes) if writes else None

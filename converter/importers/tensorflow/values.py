@@ -9,12 +9,12 @@ from typing import TypeAlias
 import numpy as np
 
 from schemas import builder as b
+from schemas.diagnostics import Finding
 from schemas.dims import Dim
-from schemas.errors import Finding
 from schemas.graph import Array, DType, constant
 
 
-class Blocked(Exception):
+class Failed(Exception):
     """Stands for a tensor that cannot be computed. That matters only if an output needs it."""
 
     def __init__(self, *findings: Finding) -> None:
@@ -44,13 +44,13 @@ class TensorList:
 
 
 # None is the value of a control edge with nothing in its way.
-Value: TypeAlias = Array | TensorList | Blocked | None
+Value: TypeAlias = Array | TensorList | Failed | None
 
 
-def obstacles(values: Iterable[Value]) -> Blocked | None:
-    found = list(dict.fromkeys(value for value in values if isinstance(value, Blocked)))
+def obstacles(values: Iterable[Value]) -> Failed | None:
+    found = list(dict.fromkeys(value for value in values if isinstance(value, Failed)))
     if len(found) > 1:
-        return Blocked(*(finding for each in found for finding in each.findings))
+        return Failed(*(finding for each in found for finding in each.findings))
     return found[0] if found else None
 
 

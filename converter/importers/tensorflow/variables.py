@@ -9,7 +9,7 @@ from converter.importers.tensorflow.bodies import WRITES, Body, Library, Node, T
 from converter.importers.tensorflow.bundle import Bundle, Extents
 from converter.importers.tensorflow.protos import Message
 from schemas import limits
-from schemas.errors import Inexpressible, InvalidOperands
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.graph import Values
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
@@ -40,7 +40,7 @@ class Variables:
             raise InvalidOperands("a GraphDef holds no values of variables, so it must be frozen")
         if (name := node.name) not in self.values:
             if name not in self._keys:
-                raise Inexpressible("its value does not come from the checkpoint")
+                raise UnsupportedNode("its value does not come from the checkpoint")
             self.values[name] = self._bundle.read(*self._keys[name])
         return self.values[name]
 

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from converter.importers.interface import Imported, Selection, unknown_name
-from converter.importers.shapes import pinned
-from converter.importers.tflite.reader import read_model
+from converter.importers.common.shapes import pinned
+from converter.importers.frontend import Imported
 from converter.importers.tflite.rebuild import Rebuilder, rebuilt, twin_of, uses_resource
-from converter.importers.tflite.tensors import is_quantized, may_lack_rank
+from converter.options.groups import Selection
+from converter.tflite.reader import read_model
+from converter.tflite.tensors import is_quantized, may_lack_rank
 from schemas import dims
-from schemas.errors import InputError, UnsupportedError
+from schemas.diagnostics import InputError, UnsupportedError, unknown_name
 from schemas.graph import Array, Graph, Model
 
 __all__ = ["import_tflite", "read_model"]

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from converter.importers.tflite.options import options_of, row_for
-from converter.importers.tflite.storage import listed
+from converter.tflite.file import listed
+from converter.tflite.options import options_of, row_for
 from schemas import builder as b
 from schemas import dims, ops
-from schemas.errors import Inexpressible
+from schemas.diagnostics import UnsupportedNode
 from schemas.graph import FLOAT32, INT32, Array, constant
 from schemas.ops.spec import TABLE, OpSpec
 from schemas.ops.traits import broadcast_shapes, entries, known, normal_axis
@@ -32,7 +32,7 @@ def lower(
         options = {key: RESET.get(key, value) for key, value in options.items()}
         results = FROM_ROW_OPTIONS.get(spec, spec.results)(*operands, **options)
     else:
-        raise Inexpressible("no row has this op with these options")
+        raise UnsupportedNode("no row has this op with these options")
     return results if isinstance(results, list) else [results]
 
 
@@ -44,7 +44,7 @@ def _reshape(x: Array, shape: Array | None = None, *, new_shape: Any = None) -> 
     if shape is None or shape.rank != 1 or shape.dtype != INT32:
         sizes = listed(new_shape)
         if shape is not None and not sizes:
-            raise Inexpressible("the shape is no int32 vector")
+            raise UnsupportedNode("the shape is no int32 vector")
         return b.reshape(x, [] if sizes == [0] else sizes)  # how old files spell a scalar
     return ops.RESHAPE(x, shape) if shape.value is None else b.reshape(x, entries(shape))
 
@@ -55,7 +55,7 @@ def _squeeze(x: Array, *, squeeze_dims: Any = None) -> Array:
 
 def _strided_slice(*operands: Array, offset: bool = False, **masks: int) -> Array:
     if offset:
-        raise Inexpressible("the ends are offsets")
+        raise UnsupportedNode("the ends are offsets")
     x, begin, end, strides = operands
     return b.strided_slice(x, begin, end, strides, **masks)
 
@@ -82,7 +82,7 @@ def _broadcast(x: Array, shape: Array) -> Array:
 
 def _broadcast_args(first: Array, second: Array) -> Array:
     if first.value is None or second.value is None:
-        raise Inexpressible("the shapes depend on data")
+        raise UnsupportedNode("the shapes depend on data")
     shape = broadcast_shapes(tuple(entries(first)), tuple(entries(second)))
     return constant(np.array(shape, object), first.dtype)
 
@@ -123,7 +123,7 @@ def _reduction(spec: OpSpec, x: Array, axes: Array, *, keep_dims: bool) -> Array
 
 def _blocks(function: Callable[..., Array], x: Array, block: Array, amounts: Array) -> Array:
     if amounts.value is None:
-        raise Inexpressible("the amounts depend on data")
+        raise UnsupportedNode("the amounts depend on data")
     return function(x, _numbers(block), amounts.value.tolist())
 
 

@@ -10,10 +10,10 @@ from dataclasses import replace
 from ai_edge_litert import schema_py_generated as schema
 
 from converter.importers.tflite.lowerings import lower
-from converter.importers.tflite.reader import MISFITS, has_plain_operands
-from converter.importers.tflite.tensors import is_plain, is_quantized, may_lack_rank
+from converter.tflite.reader import MISFITS, has_plain_operands
+from converter.tflite.tensors import is_plain, is_quantized, may_lack_rank
 from schemas import dims
-from schemas.errors import InputError, InvalidOperands
+from schemas.diagnostics import InputError, InvalidOperands
 from schemas.graph import FLOAT32, Array, Graph, Operator, record_origin, upstream
 from schemas.ops.spec import type_code
 
@@ -74,13 +74,13 @@ class Rebuilder:
         return self.arrays[old]
 
     def _operator(self, op: Operator) -> list[Array]:
-        assert op.stored
+        assert op.file_table
         operands = list(map(self._array, op.inputs))
         if op.subgraphs:
             return self._call(op, operands)
-        if has_effect(op) or not has_plain_operands(op, op.stored):
+        if has_effect(op) or not has_plain_operands(op, op.file_table):
             return self._copied(op, operands)
-        if op.stored.builtin not in READ_ONLY_SHAPES and any(
+        if op.file_table.builtin not in READ_ONLY_SHAPES and any(
             map(is_quantized, op.inputs + op.outputs)
         ):
             return self._copied(op, operands, self._in_float(op, operands))
@@ -104,11 +104,11 @@ class Rebuilder:
         return results
 
     def _lowered(self, op: Operator, operands: list[Array]) -> list[Array] | None:
-        assert op.stored
+        assert op.file_table
         if any(may_lack_rank(self.arrays[old]) for old in op.inputs):
             return None
         try:
-            results = lower(op.stored, operands, op.outputs)
+            results = lower(op.file_table, operands, op.outputs)
         except MISFITS:
             return None
         return results if len(results) == len(op.outputs) else None
@@ -143,7 +143,9 @@ class Rebuilder:
                     dim if known.issuperset(dims.symbols_in(dim)) else fallback
                     for dim, fallback in zip(model.shape, declared, strict=True)
                 )
-        copy = Operator(op.spec, operands, results, op.options, op.origins, stored=op.stored)
+        copy = Operator(
+            op.spec, operands, results, op.options, op.origins, file_table=op.file_table
+        )
         self._built.add(copy)
         return results
 
@@ -158,28 +160,31 @@ def twin_of(old: Array) -> Array:
     new = replace(old, producer=None, consumers={}, is_root=False, minmax=None)
     new.shape = tuple(d if isinstance(d, int) else dims.symbol(origin=new) for d in old.shape)
     if is_plain(old) and not (old.quantization or may_lack_rank(old)):
-        new.stored = None
+        new.file_table = None
     return new
 
 
 def has_effect(op: Operator) -> bool:
     """Whether it may have state or randomness, so that its place in the order matters."""
-    assert op.stored
+    assert op.file_table
     if (
-        op.stored.custom_code is not None
-        or op.stored.builtin in RANDOM
-        or not op.stored.table.outputs
+        op.file_table.custom_code is not None
+        or op.file_table.builtin in RANDOM
+        or not op.file_table.table.outputs
     ):
         return True
     if any(
-        uses_resource(x) or (x.stored and x.stored.table.isVariable) for x in op.inputs + op.outputs
+        uses_resource(x) or (x.file_table and x.file_table.table.isVariable)
+        for x in op.inputs + op.outputs
     ):
         return True
     return any(has_effect(inner) for graph in op.subgraphs for inner in graph.kept)
 
 
 def uses_resource(array: Array) -> bool:
-    return array.stored is not None and array.stored.table.type == schema.TensorType.RESOURCE
+    return (
+        array.file_table is not None and array.file_table.table.type == schema.TensorType.RESOURCE
+    )
 
 
 def _dims_in(array: Array) -> list[dims.Dim]:

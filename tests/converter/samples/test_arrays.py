@@ -5,12 +5,13 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from converter.samples import Pictures, Port, open_samples
-from schemas.errors import InputError
+from converter.options.groups import Pictures
+from converter.samples import InputSpec, open_samples
+from schemas.diagnostics import InputError
 
 
 def port(*shape, name="x", dtype="float32"):
-    return Port(name, shape, np.dtype(dtype))
+    return InputSpec(name, shape, np.dtype(dtype))
 
 
 def ramp(*shape):

@@ -3,7 +3,8 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from converter.samples import Pictures, Port, open_samples
+from converter.options.groups import Pictures
+from converter.samples import InputSpec, open_samples
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
@@ -11,7 +12,7 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
 def test_the_example_model_classifies_its_samples():
     model, data = EXAMPLES / "shapes.onnx", EXAMPLES / "shapes_samples.npz"
     session = onnxruntime.InferenceSession(model)
-    ports = [Port("image", tuple(session.get_inputs()[0].shape), np.dtype("float32"))]
+    ports = [InputSpec("image", tuple(session.get_inputs()[0].shape), np.dtype("float32"))]
     with open_samples(data, ports, Pictures(), 500, what="samples") as samples:
         answers = [session.run(["probabilities"], sample)[0].argmax() for sample in samples]
     with np.load(data) as arrays:

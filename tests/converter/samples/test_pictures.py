@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from converter.samples import Pictures, Port, open_samples
-from schemas.errors import InputError
+from converter.options.groups import Pictures
+from converter.samples import InputSpec, open_samples
+from schemas.diagnostics import InputError
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype=np.uint8)
 
@@ -15,7 +16,7 @@ def folder(tmp_path):
 
 
 def read(source, shape, dtype="float32", limit=500, **options):
-    ports = [Port("x", shape, np.dtype(dtype))]
+    ports = [InputSpec("x", shape, np.dtype(dtype))]
     with open_samples(source, ports, Pictures(**options), limit, what="calibration") as samples:
         values = np.stack([sample["x"] for sample in samples])
     assert values.dtype == dtype

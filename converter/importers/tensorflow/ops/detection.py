@@ -7,7 +7,7 @@ from flatbuffers import flexbuffers
 
 from converter.importers.tensorflow.registry import lowers
 from schemas import dims
-from schemas.errors import InvalidOperands
+from schemas.diagnostics import InvalidOperands
 from schemas.graph import FLOAT32, Array, Operator
 from schemas.ops.detection import DETECTION_POSTPROCESS
 from schemas.stored import StoredOperator
@@ -56,7 +56,7 @@ def detection_postprocess(
     rows = counts["max_detections"] * counts["max_classes_per_detection"]
     results = [Array(FLOAT32, shape) for shape in ((1, rows, 4), (1, rows), (1, rows), (1,))]
     stored = _stored(options, len(operands), len(results))
-    return Operator(DETECTION_POSTPROCESS, operands, results, options, stored=stored).outputs
+    return Operator(DETECTION_POSTPROCESS, operands, results, options, file_table=stored).outputs
 
 
 def _check_operands(operands: list[Array], num_classes: int) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial, reduce
 
-from converter.importers import elementwise
+from converter.importers.common import elementwise
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
 from schemas import ops

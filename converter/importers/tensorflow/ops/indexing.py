@@ -1,11 +1,11 @@
 """Ops that pick or replace elements by position."""
 
-from converter.importers.lowering import choice, listed, single
+from converter.importers.common.lowering import choice, listed, single
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
 from schemas import dims, ops
+from schemas.diagnostics import UnsupportedNode
 from schemas.dims import Dim
-from schemas.errors import Inexpressible
 from schemas.graph import BOOL, INT32, Array, DType
 from schemas.ops.traits import agree, normal_axis
 
@@ -83,14 +83,14 @@ def diagonal_matrix(
 ) -> Array:
     size = x.shape[-1]
     if set(listed(k)) != {0} or not {rows, columns} <= {-1, size}:
-        raise Inexpressible("only the main diagonal of a square matrix is supported")
+        raise UnsupportedNode("only the main diagonal of a square matrix is supported")
     return b.one_hot(b.positions(size), size, b.expand_dims(x, -1), fill)
 
 
 @lowers("MatrixDiagPartV3", const=("k",))
 def diagonal(x: Array, k: int | list[int], fill: Array, *, align: str = "") -> Array:
     if set(listed(k)) != {0}:
-        raise Inexpressible("only the main diagonal is supported")
+        raise UnsupportedNode("only the main diagonal is supported")
     side = dims.minimum(*x.shape[-2:])
     return b.einsum("...ii->...i", b.narrow(b.narrow(x, -1, 0, side), -2, 0, side))
 

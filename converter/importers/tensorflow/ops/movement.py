@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from converter.importers.lowering import choice, listed, python_value, single
+from converter.importers.common.lowering import choice, listed, python_value, single
 from converter.importers.tensorflow.ops.windows import channels_last
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b

@@ -6,15 +6,14 @@ ranges fold as they are built, and the same steps serve ranges that are computed
 
 import numpy as np
 
-from converter.importers.lowering import choice, single
+from converter.importers.common.lowering import choice, single
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
 from schemas import ops
-from schemas.errors import InvalidOperands
+from schemas.diagnostics import InvalidOperands
 from schemas.graph import FLOAT32, Array, constant
 from schemas.ops.traits import agree, normal_axis
-from schemas.quantization import SMALLEST_SCALE
-from schemas.trained import Trained
+from schemas.quantization import SMALLEST_SCALE, TrainedGrid
 
 
 @lowers("FakeQuantWithMinMaxArgs")
@@ -162,10 +161,10 @@ def _steps_per_unit(code: int, end: Array) -> Array:
     return ops.SELECT_V2(has_sign, ops.DIV(code, end), np.finfo(FLOAT32).max)
 
 
-def _trained(step: Array, zero: Array, low: int, high: int, axis: int | None) -> Trained | None:
+def _trained(step: Array, zero: Array, low: int, high: int, axis: int | None) -> TrainedGrid | None:
     if step.data is None or zero.data is None:
         return None
     # An empty range holds only zero, which must not make a symmetric grid lopsided.
     is_empty = step.data <= 0
     zeros = np.where(is_empty, (low + high + 1) // 2, zero.data)
-    return Trained.of(np.where(is_empty, SMALLEST_SCALE, step.data), zeros, low, high, axis)
+    return TrainedGrid.of(np.where(is_empty, SMALLEST_SCALE, step.data), zeros, low, high, axis)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from converter.importers.lowering import listed, single
+from converter.importers.common.lowering import listed, single
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
 from schemas import dims, ops

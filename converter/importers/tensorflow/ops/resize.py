@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from converter.importers.lowering import choice, python_value
+from converter.importers.common.lowering import choice, python_value
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
 from schemas import ops
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.dims import Dim
-from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import FLOAT32, Array
 from schemas.ops.traits import agree, entries
 
@@ -66,7 +66,7 @@ def scale_and_translate(
     """What `tf.image.resize` writes for antialiasing and for Lanczos."""
     stretches = {axis: b.Stretch(x.shape[axis], size[axis - 1], "edges") for axis in (1, 2)}
     if any(shifts) or not np.allclose(scales, [s.factor for s in stretches.values()], 1e-6, 0):
-        raise Inexpressible("only the resizing of a whole picture is supported")
+        raise UnsupportedNode("only the resizing of a whole picture is supported")
     kind = KINDS[choice("kernel_type", kernel_type, *KINDS)]
     method = b.Interpolation(kind, antialias=antialias, skip_outside=True)
     return b.resample(b.cast(x, FLOAT32), stretches, method)

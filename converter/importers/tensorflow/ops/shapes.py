@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from converter.importers.lowering import python_value
+from converter.importers.common.lowering import python_value
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
 from schemas import dims, ops

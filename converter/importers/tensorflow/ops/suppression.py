@@ -3,7 +3,7 @@
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
 from schemas import ops
-from schemas.errors import Inexpressible
+from schemas.diagnostics import UnsupportedNode
 from schemas.graph import INT32, Array
 
 
@@ -27,7 +27,7 @@ def non_max_suppression(
     pad_nms: bool,
 ) -> list[Array]:
     if sigma:
-        raise Inexpressible("soft suppression is not supported")
+        raise UnsupportedNode("soft suppression is not supported")
     batch = b.expand_dims(boxes, 0), b.expand_dims(scores, 0, 1)
     numbers = b.squeeze(b.surviving_boxes(*batch, most, overlap, least_score), 0, 1)
     count = b.reduce_axes(ops.SUM, b.cast(ops.GREATER_EQUAL(numbers, 0), INT32), [0])

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from converter.importers.lowering import choice
+from converter.importers.common.lowering import choice
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
 from schemas import dims, ops
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.dims import Dim
-from schemas.errors import Inexpressible, InvalidOperands
 from schemas.graph import FLOAT32, Array
 
 Ints = Sequence[int]
@@ -30,7 +30,9 @@ def _spatial(values: Sequence[Item], data_format: str, idle: Item | None = None)
     rest = list(values)
     others = [rest.pop(channel_axis(data_format)), rest.pop(0)]
     if idle is not None and others != [idle] * 2:
-        raise Inexpressible("a window that moves along the batch or the channels is not supported")
+        raise UnsupportedNode(
+            "a window that moves along the batch or the channels is not supported"
+        )
     return rest
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import converter
-from schemas.errors import UnsupportedError
+from schemas.diagnostics import UnsupportedError
 from tests.onnx_models import assert_matches, model, run_litert, seeded_inputs
 
 BRANCHES = """y = If(c) <

@@ -2,9 +2,9 @@ import numpy as np
 import onnx
 import pytest
 
-from converter.importers.interface import Selection
 from converter.importers.onnx import import_onnx
-from schemas.errors import InputError, UnsupportedError
+from converter.options.groups import Selection
+from schemas.diagnostics import InputError, UnsupportedError
 from schemas.interpreter import run_graph
 from tests.onnx_models import assert_matches, model
 

@@ -5,8 +5,8 @@ import numpy as np
 import onnx
 import pytest
 
-from converter.importers.onnx.storage import Storage
-from schemas.errors import InputError
+from converter.importers.onnx.storage import OnnxFile
+from schemas.diagnostics import InputError
 from tests.onnx_models import model
 
 WEIGHTED = "g (float[5000] x) => (float[5000] y) { y = Add(x, w) }"
@@ -44,7 +44,7 @@ def test_weights_are_read_as_onnx_reads_them(saved, name, count, is_raw):
     listed = onnx.helper.make_tensor("v", code, values.shape, values.ravel())
     proto.graph.initializer.append(onnx.numpy_helper.from_array(values, "v") if is_raw else listed)
     onnx.save(proto, saved)
-    storage = Storage(saved)
+    storage = OnnxFile(saved)
     first, second = (storage.constant(tensor).data for tensor in storage.model.graph.initializer)
     storage.release()
     assert np.array_equal(first, np.arange(5000))
@@ -56,7 +56,7 @@ def test_weights_are_read_as_onnx_reads_them(saved, name, count, is_raw):
 def test_a_file_that_is_cut_short_is_refused(saved, length):
     saved.write_bytes(saved.read_bytes()[:length])
     with pytest.raises(InputError, match=r"xport it again"):
-        Storage(saved)
+        OnnxFile(saved)
 
 
 def test_a_plain_conversion_does_not_import_the_onnx_package(saved):

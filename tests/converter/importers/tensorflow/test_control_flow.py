@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from schemas.errors import InputError, UnsupportedError
+from schemas.diagnostics import InputError, UnsupportedError
 from tests.tensorflow_models import (
     assert_answers,
     const,

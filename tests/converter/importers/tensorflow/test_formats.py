@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from google.protobuf import descriptor_pool, text_format
 
-from converter.importers.interface import Selection
 from converter.importers.tensorflow import import_tensorflow, protos
 from converter.importers.tensorflow.bundle import Bundle, checksum
-from schemas.errors import InputError, UnsupportedError
+from converter.options.groups import Selection
+from schemas.diagnostics import InputError, UnsupportedError
 from tests.tensorflow_models import (
     assert_answers,
     const,

@@ -4,9 +4,9 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from converter import ConversionWarning
-from converter.importers.interface import Selection
 from converter.importers.tensorflow import import_tensorflow, protos
-from schemas.errors import InputError, UnsupportedError
+from converter.options.groups import Selection
+from schemas.diagnostics import InputError, UnsupportedError
 from tests.tensorflow_models import (
     answers,
     assert_answers,

@@ -7,7 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from converter import convert
-from schemas.errors import InputError, UnsupportedError
+from schemas.diagnostics import InputError, UnsupportedError
 from tests.tflite_files import File, answers, counter, dense, normal, quantized, recurrent, unpacked
 
 

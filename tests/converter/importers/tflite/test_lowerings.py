@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from converter.importers.interface import Selection
 from converter.importers.tflite import import_tflite
+from converter.options.groups import Selection
 from graph_transforms.legalize import legalize
 from tests.graphs import to_bytes
 from tests.tflite_files import File, answers, normal
@@ -37,7 +37,7 @@ CASES = [
 
 def assert_rebuilt(path, values):
     model = import_tflite(path, Selection()).model
-    assert not any(op.is_sealed for op in model.operators())
+    assert not any(op.is_verbatim for op in model.operators())
     legalize(model)
     pairs = zip(answers(to_bytes(model), values), answers(path.read_bytes(), values), strict=True)
     for ours, theirs in pairs:

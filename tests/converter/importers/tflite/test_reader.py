@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from converter.exporter import min_runtime_version
-from converter.importers.tflite import read_model
+from converter.tflite.reader import read_model
+from converter.tflite.versions import min_runtime_version
 from schemas import ops
-from schemas.errors import InputError, UnsupportedError
+from schemas.diagnostics import InputError, UnsupportedError
 from schemas.ops.opaque import Opaque
 from tests.graphs import RESOLVERS, op_names, to_bytes
 from tests.tflite_files import File, answers, counter, dense, normal, quantized, recurrent, unpacked
@@ -37,7 +37,7 @@ def test_nothing_is_folded_dropped_or_reordered(tmp_path):
 def test_rows_grids_and_declared_versions(tmp_path):
     operators = list(read_model(quantized().save(tmp_path)).operators())
     layer = operators[3]
-    assert layer.spec is ops.FULLY_CONNECTED and layer.stored.version == 4
+    assert layer.spec is ops.FULLY_CONNECTED and layer.file_table.version == 4
     grid = layer.inputs[1].quantization
     assert grid.axis == 0 and grid.scales == pytest.approx([0.01, 0.02, 0.03, 0.04])
     assert not layer.inputs[1].data.flags.owndata

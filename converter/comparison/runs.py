@@ -1,0 +1,73 @@
+"""Runs one signature of the written file on inputs that are in the source's layout and types."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from converter.comparison.seeds import size_of
+from converter.reports.verification import How
+from converter.runtimes import WorkerProcess
+from converter.samples import Sample
+from schemas import dims
+from schemas.builder.arrange import TO_NCHW, TO_NHWC
+from schemas.diagnostics import InputError
+from schemas.graph import Array, Graph, Values
+
+
+@dataclass(frozen=True)
+class Runner:
+    child: WorkerProcess
+    key: str
+    graph: Graph
+    how: How
+
+    def allocate(self, sample: Sample | None) -> None:
+        """Without a sample, only fixed sizes are known to be valid."""
+        shapes: dict[str, dims.Shape] = {
+            name: x.shape for name, x in self.graph.named_inputs.items()
+        }
+        if sample is not None:
+            shapes = {name: self._laid_out(name, sample[name]).shape for name in shapes}
+        if all(map(dims.is_static, shapes.values())):
+            self.child.call("allocate", self.key, shapes)
+
+    def invoke(self, sample: Sample) -> Sample:
+        inputs = {
+            name: _encoded(name, self._laid_out(name, sample[name]), array)
+            for name, array in self.graph.named_inputs.items()
+        }
+        outputs: Sample = self.child.call("run", self.key, inputs)
+        return outputs
+
+    def run(self, sample: Sample, expected: Sample) -> Sample:
+        outputs = self.invoke(sample)
+        for name, array in self.graph.named_outputs.items():
+            if array.quantization and expected[name].dtype.kind == "f":
+                outputs[name] = array.quantization.dequantize(outputs[name])
+            if name in self.how.nhwc and outputs[name].ndim == len(TO_NCHW):
+                outputs[name] = outputs[name].transpose(TO_NCHW)
+        return outputs
+
+    def macs(self, sample: Sample) -> int:
+        sizes = {
+            symbol: size
+            for name, array in self.graph.named_inputs.items()
+            for dim, size in zip(array.shape, self._laid_out(name, sample[name]).shape, strict=True)
+            if isinstance(symbol := dims.as_atom(dim), dims.Symbol)
+        }
+        return sum(size_of(op.spec.macs(op), sizes) for op in self.graph.operators())
+
+    def _laid_out(self, name: str, values: Values) -> Values:
+        return values.transpose(TO_NHWC) if name in self.how.nhwc else values
+
+
+def _encoded(name: str, values: Values, port: Array) -> Values:
+    if port.quantization and values.dtype.kind == "f":
+        values = port.quantization.quantize(values)
+    encoded = np.asarray(values, port.dtype, "C")
+    if values.dtype.kind in "iu" and not np.array_equal(encoded, values):
+        raise InputError(
+            f"A sample for input {name!r} has values that {port.dtype} cannot hold. "
+            f"Leave the input as {values.dtype}."
+        )
+    return encoded

@@ -1,0 +1,157 @@
+"""Made-up inputs that are valid for a model, for when there are no samples."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from converter.samples import Sample
+from schemas import dims, ops
+from schemas.graph import Array, Graph, Operator, Values
+from schemas.implied import implied_sizes
+from schemas.limits import MOST_SEEDED_ELEMENTS, within
+from schemas.ops.spec import PARAMETER_ROLES
+from schemas.quantization import MinMax
+
+MOST_ELEMENTS = 2**22  # open sizes shrink until each input is within this
+
+
+class SeedRecipe(NamedTuple):
+    floats: tuple[float, float]
+    integers_below: float
+    # For each sample, the open size of even and of odd axes. Strides up to 32 divide them all.
+    sizes: tuple[tuple[int, int], ...]
+    inner_batches: bool = False  # every open axis but the last is a batch, as in recurrent states
+
+
+# Later ones serve where the source fails on earlier ones, or gives NaN.
+RECIPES = (
+    SeedRecipe((-2.0, 2.0), math.inf, ((64, 96), (128, 64))),
+    SeedRecipe((0.1, 0.9), 3, ((32, 32), (64, 64))),
+    SeedRecipe((1.1, 3.0), 1, ((512, 512), (256, 256))),
+    SeedRecipe((-1.0, 1.0), 3, ((512, 512), (256, 256)), inner_batches=True),
+)
+
+
+def seeded_samples(graph: Graph, recipe: SeedRecipe = RECIPES[0]) -> list[Sample]:
+    random = np.random.default_rng(0)
+    operators, implied, samples = graph.operators(), implied_sizes(graph), []
+    for batch, lengths in enumerate(recipe.sizes, 1):
+        sizes = _open_sizes(graph, batch, lengths, recipe.inner_batches) | implied
+        limits = _index_limits(operators, sizes)
+        total = sum(size_of(dims.product(array.shape), sizes) for array in graph.inputs)
+        remedy = "Give `samples` or smaller `input_shapes`, or turn `verify` off."
+        within(total, MOST_SEEDED_ELEMENTS, "elements in seeded inputs", remedy)
+        sample = {}
+        for name, array in graph.named_inputs.items():
+            shape = tuple(size_of(dim, sizes) for dim in array.shape)
+            values = _draw(random, name, array, shape, limits.get(array), recipe)
+            sample[name] = np.asarray(values, array.dtype)
+        samples.append(sample)
+    return samples
+
+
+def size_of(dim: dims.Dim, sizes: dict[dims.Symbol, int]) -> int:
+    """A size that depends on data counts as 1."""
+    return dims.resolve(dim, {symbol: sizes.get(symbol, 1) for symbol in dims.symbols_in(dim)})
+
+
+def _draw(
+    random: np.random.Generator,
+    name: str,
+    array: Array,
+    shape: tuple[int, ...],
+    limit: int | None,
+    recipe: SeedRecipe,
+) -> Values:
+    if "mask" in name.lower() and (limit is None or limit > 1):
+        return np.ones(shape)
+    if array.dtype.kind == "b":
+        return random.integers(0, 2, shape)
+    if grid := array.quantization:
+        return random.integers(grid.storage_min, grid.storage_max, shape, endpoint=True)
+    if (mode := _mode_asked_for(array)) is not None:
+        return np.full(shape, mode)
+    if limit == 0:
+        return np.ones(shape)
+    if limit is not None:
+        count = int(min(limit, recipe.integers_below, _capacity(array)))
+        # Distinct where they can be, as a scatter to one place twice has no single answer.
+        return random.choice(count, shape, replace=math.prod(shape) > count)
+    if array.dtype.kind == "f":
+        return random.uniform(*(_stated_range(array) or recipe.floats), shape)
+    below = min(_capacity(array) if array.dtype.itemsize == 1 else 10, recipe.integers_below)
+    return random.integers(1, max(int(below), 2), shape)  # never a zero divisor
+
+
+def _mode_asked_for(array: Array) -> Values | None:
+    """The number that an integer has to equal for a branch to run, such as a sampling rate."""
+    if array.dtype.kind not in "iu" or dims.product(array.shape) != 1:
+        return None
+    tests = (op for op in array.consumers if op.spec is ops.EQUAL)
+    numbers = (x.data for op in tests for x in op.inputs if x.data is not None)
+    return next((data.reshape(()) for data in numbers if data.size == 1), None)
+
+
+def _stated_range(array: Array) -> MinMax | None:
+    """Values beyond it would be clipped, and say nothing about the conversion."""
+    for op in array.consumers:
+        if op.spec is ops.FAKE_QUANT:
+            trained = op.options.get("trained")
+            return op.options.get("minmax") or (trained.minmax if trained else None)
+    return array.minmax
+
+
+def _capacity(array: Array) -> float:
+    return math.inf if array.dtype.kind == "f" else np.iinfo(array.dtype.name).max + 1
+
+
+def _open_sizes(
+    graph: Graph, batch: int, lengths: tuple[int, int], inner_batches: bool
+) -> dict[dims.Symbol, int]:
+    """By position, so that inputs whose sizes must agree do, even under different names."""
+    batches, sizes = {}, {}
+    for array in graph.inputs:
+        for axis, dim in enumerate(array.shape):
+            for symbol in dims.symbols_in(dim):
+                if axis < array.rank - 1 and (axis == 0 or inner_batches):
+                    batches[symbol] = batch
+                else:
+                    sizes[symbol] = lengths[axis % 2]
+    if batches:  # a vector beside batched inputs has one entry for each item
+        vectors = (array.shape[0] for array in graph.inputs if array.rank == 1)
+        batches |= {symbol: batch for dim in vectors for symbol in dims.symbols_in(dim)}
+    while max(sizes.values(), default=0) > 32 and any(
+        size_of(dims.product(array.shape), sizes | batches) > MOST_ELEMENTS
+        for array in graph.inputs
+    ):
+        sizes = {symbol: max(size // 64, 1) * 32 for symbol, size in sizes.items()}
+    return sizes | batches
+
+
+def _index_limits(operators: list[Operator], sizes: dict[dims.Symbol, int]) -> dict[Array, int]:
+    """The length of the shortest table that each array indexes; 0 for a size, axis or count."""
+    limits: dict[Array, int] = {}
+    for op in reversed(operators):
+        passed_on = [limits[output] for output in op.outputs if output in limits]
+        for position, array in enumerate(op.inputs):
+            role, found = op.spec.operand(position).role, []
+            if table := _indexed(op, position):
+                found = [max(size_of(dim, sizes), 1) for dim in table]
+            elif role in PARAMETER_ROLES:
+                found = [0]
+            elif role == "data" and op.spec is not ops.SHAPE and array.dtype.kind in "iu":
+                found = passed_on
+            if found:
+                limits[array] = min(*found, limits.get(array, found[0]))
+    return limits
+
+
+def _indexed(op: Operator, position: int) -> dims.Shape:
+    """The sizes that this operand's values have to stay below."""
+    if op.spec is ops.GATHER and position == 1:
+        return (op.inputs[0].shape[op.options["axis"]],)
+    if (op.spec, position) in ((ops.GATHER_ND, 1), (ops.SCATTER_ND, 0)):
+        table = op.inputs[0] if position else op.output
+        return table.shape[: size_of(op.inputs[position].shape[-1], {})]
+    return ()

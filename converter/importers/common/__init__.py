@@ -1,0 +1,1 @@
+"""What every importer needs: lowerings, the boundary of the model, and obstacles."""

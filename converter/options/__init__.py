@@ -1,0 +1,1 @@
+"""The keywords of `convert()` and `validate()`, each declared once."""

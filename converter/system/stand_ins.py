@@ -1,0 +1,27 @@
+"""What a failed download leaves in the place of a file."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from schemas.diagnostics import InputError
+
+STAND_INS = {
+    rb"version https://git-lfs": (
+        "a Git LFS pointer, not the file itself. Fetch that with `git lfs pull`"
+    ),
+    rb"(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml|!--)": (
+        "a web page, not the file itself. Fetch that from the page's raw or download link"
+    ),
+}
+HEAD_BYTES = 256
+
+
+def refuse_stand_in(path: Path) -> None:
+    """A file that cannot be opened is left for its reader to explain."""
+    head = b""
+    with suppress(OSError), path.open("rb") as file:
+        head = file.read(HEAD_BYTES)
+    for pattern, what in STAND_INS.items():
+        if re.match(pattern, head, re.IGNORECASE):
+            raise InputError(f"{path} is {what}.")

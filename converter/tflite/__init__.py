@@ -1,0 +1,1 @@
+"""The file format: its reader and its writer, and what may go with a file."""

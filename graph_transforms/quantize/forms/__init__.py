@@ -1,0 +1,42 @@
+"""Rewrites of the float graph that give fewer rounding points, and fast, safe integer kernels."""
+
+from collections.abc import Callable, Container
+from functools import partial
+
+from graph_transforms.float_error import is_rounded_soon
+from graph_transforms.modes import INTEGER_MODES
+from graph_transforms.quantize.forms import delegated, hard_swish, norms, offsets
+from graph_transforms.rewrite import Rule, Rules
+from schemas import ops
+from schemas.graph import FLOAT32, Array, Graph, Operator
+
+EIGHT_BIT_MODES = ("int8", "uint8")  # XNNPACK takes no int16 op, however it is spelled
+SIGNED_MODES = ("int8", "int16x8")  # uint8 has no RSQRT, BATCH_MATMUL or scales by channel
+RULES_AND_MODES = (
+    (offsets.RULES, SIGNED_MODES),
+    (norms.RULES, SIGNED_MODES),
+    (delegated.RULES, EIGHT_BIT_MODES),
+    (hard_swish.RULES, INTEGER_MODES),
+)
+# With no XNNPACK to please, more ops only cost memory. HARD_SWISH has no int16 kernel, though.
+FOR_FIRMWARE = (*RULES_AND_MODES[:2], (hard_swish.RULES, ("int16x8",)))
+
+
+def use_integer_forms(
+    graph: Graph, mode_of: Callable[[Operator], str], is_firmware: bool = False
+) -> None:
+    """Only ops in an integer mode are rewritten, and none whose result has a given range."""
+
+    def guarded(rule: Rule, modes: Container[str], op: Operator) -> Array | list[Array] | None:
+        y = op.output
+        is_marked = y.minmax or any(reader.spec is ops.FAKE_QUANT for reader in y.consumers)
+        if y.dtype != FLOAT32 or is_marked or mode_of(op) not in modes:
+            return None
+        # These rules would round constants again, which a trained grid forbids.
+        return None if any(x.trained for x in op.inputs) or is_rounded_soon(y) else rule(op)
+
+    chosen = Rules()
+    for rules, modes in FOR_FIRMWARE if is_firmware else RULES_AND_MODES:
+        for spec, each in rules.by_spec.items():
+            chosen.by_spec[spec] += [partial(guarded, rule, modes) for rule in each]
+    chosen.apply(graph)

@@ -1,0 +1,1 @@
+"""Decides the precision of each operator, and the grid of each array."""

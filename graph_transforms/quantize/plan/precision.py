@@ -1,0 +1,157 @@
+"""Decides which operators compute on integers."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+
+from graph_transforms.modes import INTEGER_MODES, mode_of
+from graph_transforms.quantize.plan.positions import position_arithmetic
+from graph_transforms.quantize.plan.weights import has_exact_form, is_layer
+from schemas import ops
+from schemas.graph import FLOAT32, Array, DType, Graph, Operator
+from schemas.ops.spec import DATA, SAME_SCALE, OpSpec, type_code
+from schemas.quantization import MinMax, QuantizedType
+from schemas.targets import LITERT, Target
+
+UNLIKE_SPANS = 8  # sharing a grid would cost the narrower part three of its eight bits
+
+
+@dataclass(frozen=True)
+class Scheme:
+    mode: str = "int8"
+    # The float inputs and outputs that are to be integers, by name.
+    input_types: Mapping[str, DType] = field(default_factory=dict)
+    output_types: Mapping[str, DType] = field(default_factory=dict)
+    # Those of them that hold the source's own codes, and so must have its grids.
+    input_grids: Mapping[str, QuantizedType] = field(default_factory=dict)
+    output_grids: Mapping[str, QuantizedType] = field(default_factory=dict)
+    # Which ops become integer: all that can, those whose grids are all trained, or none.
+    coverage: Literal["all", "trained", "none"] = "all"
+    precision: Mapping[str, str] = field(default_factory=dict)  # other modes, by glob
+    default_range: MinMax | None = None
+    target: Target = LITERT
+    per_tensor: tuple[OpSpec, ...] = ()  # layers whose weights get a single scale
+
+    def with_float_inputs(self) -> "Scheme":
+        """For measuring on real values. A QUANTIZE then gives the codes that the app would."""
+        return replace(self, input_types={}, input_grids={})
+
+    def mode_of(self, op: Operator) -> str:
+        return mode_of(op, self.mode, self.precision)
+
+
+@dataclass
+class Plan:
+    integer: dict[Operator, DType] = field(default_factory=dict)  # in running order
+    floating: dict[Operator, str] = field(default_factory=dict)  # with the reason
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def plan_precision(graph: Graph, measured: Mapping[Array, MinMax], scheme: Scheme) -> Plan:
+    plan = Plan()
+    final = _final_moves(graph, scheme)
+    positions = position_arithmetic(graph) if scheme.coverage == "all" else {}
+    for op in graph.operators():
+        if not real_operands(op):
+            if any(array.dtype == FLOAT32 for array in op.outputs):
+                plan.floating[op] = "it has no integer kernel"
+        elif reason := _obstacle(op, measured, scheme) or _drawback(op, plan, final, measured):
+            plan.floating[op] = reason
+        elif op in positions:
+            plan.floating[op] = positions[op]
+        else:
+            plan.integer[op] = INTEGER_MODES[scheme.mode_of(op)]
+    return plan
+
+
+def exact_mode(graph: Graph) -> str:
+    """The scheme that keeps more of the trained weights. Activations fit either."""
+    layers = [op for op in graph.operators() if is_layer(op)]
+    return max(
+        ("int8", "uint8"), key=lambda m: sum(has_exact_form(op, np.dtype(m)) for op in layers)
+    )
+
+
+def real_operands(op: Operator) -> dict[int, Array]:
+    """The float data operands, by position."""
+    return {
+        index: array
+        for index, array in enumerate(op.inputs)
+        if op.spec.operand(index) is DATA and array.dtype == FLOAT32
+    }
+
+
+def range_of(array: Array, measured: Mapping[Array, MinMax]) -> MinMax | None:
+    pad = array.made_by(ops.PADV2)
+    if pad and array.consumers and all(op.spec is ops.MAX_POOL_2D for op in array.consumers):
+        fill = pad.inputs[2].data
+        if fill is not None and fill < -1e30:  # it only has to lose, as the lowest code does
+            array = pad.inputs[0]
+    if array.minmax or array.data is None:
+        return array.minmax or measured.get(array)
+    return MinMax.of(array.data)
+
+
+def _obstacle(op: Operator, measured: Mapping[Array, MinMax], scheme: Scheme) -> str | None:
+    if scheme.coverage == "none":
+        return "the model is float"
+    if (activations := INTEGER_MODES.get(mode := scheme.mode_of(op))) is None:
+        return f"its precision is {mode}"
+    if not op.spec.supports(type_code(activations, quantized=True)):
+        return "it has no reliable integer kernel"
+    name, target = op.spec.name, scheme.target
+    if target.takes(name, "f32") and not target.takes(name, type_code(activations, quantized=True)):
+        return f"{target.name} has only a float kernel for it"
+    if any(array.data is None for array in op.operands("weight", "bias").values()):
+        return "its weights are not constant"
+    data = [*real_operands(op).values(), *op.outputs]
+    ranges = [range_of(array, measured) for array in (data[-1:] if op.spec is ops.PADV2 else data)]
+    if any(not math.isfinite(minmax.max - minmax.min) for minmax in ranges if minmax):
+        return "it meets infinities or NaN"
+    is_rounded_move = op.spec.result is SAME_SCALE and op.output.minmax is not None
+    if scheme.coverage == "trained" and not is_rounded_move:
+        if is_layer(op) and not has_exact_form(op, activations):
+            return "its weights have no exact integer form"
+        if not all(_is_on_a_grid(array, measured) for array in data if array.dtype == FLOAT32):
+            return "the source leaves it in float"
+    return None
+
+
+def _is_on_a_grid(array: Array, measured: Mapping[Array, MinMax]) -> bool:
+    if array.data is None or array.data.size == 1:
+        return range_of(array, measured) is not None
+    return array.trained is not None and array.trained.axis is None and array.trained.num_bits <= 8
+
+
+def _drawback(
+    op: Operator, plan: Plan, final: set[Operator], measured: Mapping[Array, MinMax]
+) -> str | None:
+    """Where an op only moves values, rounding them first can gain nothing."""
+    if op.spec.result.kind != "same" or op.output.minmax:
+        return None
+    computed = [array for array in real_operands(op).values() if array.data is None]
+    after_float = [array.producer in plan.floating and not array.trained for array in computed]
+    if after_float and (any if op in final else all)(after_float):
+        return "it only moves the results of a float op"
+    if op in final and op.spec is ops.CONCATENATION:
+        ranges = (range_of(array, measured) for array in op.inputs)
+        spans = [minmax.span for minmax in ranges if minmax and minmax.span]
+        if spans and max(spans) > UNLIKE_SPANS * min(spans):
+            return "it joins unlike ranges into an output"
+    return None
+
+
+def _final_moves(graph: Graph, scheme: Scheme) -> set[Operator]:
+    """The ops from which values reach float outputs with no more arithmetic."""
+    ports = graph.named_outputs.items()
+    integer_outputs = {array for name, array in ports if name in scheme.output_types}
+    final: set[Operator] = set()
+    for op in reversed(graph.operators()):
+        ends_well = (y not in integer_outputs and y.consumers.keys() <= final for y in op.outputs)
+        if op.spec.result.kind == "same" and all(ends_well):
+            final.add(op)
+    return final

@@ -1,0 +1,94 @@
+"""How many bits each constant's codes get, and the steps between them."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from graph_transforms.modes import WEIGHT_MODES
+from schemas import dims, ops
+from schemas.dims import Dim
+from schemas.graph import FLOAT32, Array, Operator, Values
+from schemas.quantization import SMALLEST_SCALE
+
+CODES = {8: (-127, 127), 4: (-8, 7)}
+BITS = {"int8": 8, "int16x8": 8, "dynamic-int8": 8, "dynamic-int4": 4}
+SPARED_SHARE = 0.04  # of the 4-bit weights: the smallest tensors, which cost little at 8 bits
+TABLE_SHARE = 0.5  # embeddings bear 4 bits better than layers, which get part of the room saved
+CHANNEL_BYTES = 12  # a scale and a zero point
+NARROWEST_EMBEDDING = 16  # narrower tables tend to hold exact numbers
+CLIPPINGS = np.linspace(1, 0.4, 13, dtype=np.float32)
+CHUNK = 2**16  # elements; keeps the search for steps within the cache
+
+
+def float_constants(op: Operator) -> dict[int, Array]:
+    """By their place among the operands. Biases stay float32, as the kernels read them directly."""
+    return {
+        index: array
+        for index, array in op.operands("data", "weight").items()
+        if array.data is not None and array.dtype == FLOAT32
+    }
+
+
+def channel_axis(op: Operator, index: int) -> int | None:
+    """The axis along which the operand may have a step for each index, if it holds weights."""
+    array = op.inputs[index]
+    if op.spec is ops.BATCH_MATMUL:
+        is_last = op.options["adj_x"] if index == 0 else not op.options["adj_y"]
+        return array.rank - 2 + int(is_last)
+    if op.spec is ops.GATHER:
+        is_lookup = op.options["axis"] == op.options["batch_dims"] == 0
+        return 0 if is_lookup and _size(array.shape[1:]) >= NARROWEST_EMBEDDING else None
+    return op.spec.operand(index).channel_axis
+
+
+def reads_codes(op: Operator) -> bool:
+    """Whether the op has a fast kernel for float data and integer weights, with no DEQUANTIZE."""
+    if op.spec is ops.CONV_2D:
+        return op.inputs[0].shape[3] == op.inputs[1].shape[3]
+    return op.spec in (ops.FULLY_CONNECTED, ops.GATHER)
+
+
+def code_bits(modes: Mapping[Operator, str]) -> dict[Array, int]:
+    """Weights with several readers get the most that any asks for. 16 stands for no codes."""
+    bits: dict[Array, int] = {}
+    for op, mode in modes.items():
+        for index, array in float_constants(op).items():
+            if (axis := channel_axis(op, index)) is not None:
+                bits[array] = max(bits.get(array, 0), _bits_asked(op, array, axis, mode))
+    sizes = {array: _size(array.shape) for array in bits if bits[array] == 4}
+    tables = {op.inputs[0] for op in modes if op.spec is ops.GATHER} & sizes.keys()
+    allowance = SPARED_SHARE * sum(sizes.values()) + TABLE_SHARE * sum(sizes[t] for t in tables)
+    for array in sorted(sizes, key=sizes.__getitem__):
+        allowance -= sizes[array]
+        if allowance >= 0:
+            bits[array] = 8
+    return bits
+
+
+def _bits_asked(op: Operator, array: Array, axis: int, mode: str) -> int:
+    bits = BITS.get(mode, 16)
+    if mode in WEIGHT_MODES and _size(array.shape) <= CHANNEL_BYTES * _size([array.shape[axis]]):
+        return 16  # which takes no more room
+    # Each row has to start on a byte, and a DEQUANTIZE of 4 bits takes its layer off XNNPACK.
+    is_packable = array.shape[-1] % 2 == 0 and (reads_codes(op) or op.spec is ops.BATCH_MATMUL)
+    return bits if is_packable else max(bits, 8)
+
+
+def _size(shape: Sequence[Dim]) -> int:
+    return dims.nominal_size(tuple(shape))
+
+
+def best_steps(rows: Values, bits: int, importance: Values | None = None) -> Values:
+    """Each row's step. With few codes, clipping the extremes leaves a smaller squared error."""
+    low, high = CODES[bits]
+    steps = np.maximum(rows.max(1) / high, rows.min(1) / low).astype(np.float32)
+    steps = np.maximum(steps, max(steps.max() * 2**-20, SMALLEST_SCALE))
+    count = max(CHUNK // rows.shape[1], 1)
+    for start in range(0, len(rows) * (bits < 8), count):
+        part = slice(start, start + count)
+        scaled, errors = rows[part] / steps[part, None], []
+        for share in CLIPPINGS:
+            squares = np.square(np.rint(scaled / share).clip(low, high) * share - scaled)
+            errors.append((squares if importance is None else squares * importance[part]).sum(1))
+        steps[part] *= CLIPPINGS[np.argmin(errors, 0)]
+    return np.asarray(steps)

@@ -1,0 +1,127 @@
+"""Settles the integer tensors that a source makes from real values, or turns into them.
+
+An input or output that holds 8-bit codes becomes a float one with a given grid, so that Quantize
+joins it to the integer ops directly. Everywhere else, codes are computed by plain ops.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from graph_transforms.quantize.plan.precision import Scheme
+from graph_transforms.quantize.plan.weights import has_exact_form, is_layer
+from graph_transforms.rewrite import substitute
+from schemas import builder as b
+from schemas import ops
+from schemas.graph import FLOAT32, Array, Graph, Operator, constant, record_origin
+from schemas.quantization import QuantizedType, storage_bounds
+
+INT8 = np.dtype(np.int8)
+
+
+def lower_encode_decode(graph: Graph, scheme: Scheme | None) -> Scheme | None:
+    """Returns the scheme with the grids of those inputs and outputs."""
+    from_kernels: set[Operator] = set()
+    if scheme and scheme.coverage != "none":
+        encodings = [op for op in graph.operators() if op.spec is ops.ENCODE and _is_8_bit(op)]
+        from_kernels = {op for op in encodings if scheme.coverage == "all" or _has_kernel(op)}
+        outputs = _open_outputs(graph, from_kernels)
+        _spell_out_encodings(graph, from_kernels)
+        inputs = _open_inputs(graph)
+        scheme = replace(
+            scheme,
+            input_types={**scheme.input_types, **{k: grid.dtype for k, grid in inputs.items()}},
+            output_types={**scheme.output_types, **{k: grid.dtype for k, grid in outputs.items()}},
+            input_grids=inputs,
+            output_grids=outputs,
+        )
+    _spell_out_encodings(graph, from_kernels)
+    for op in graph.operators():
+        if op.spec is ops.DECODE:
+            substitute(graph, op, [b.to_real(op.inputs[0], *_parameters(op))])
+    return scheme
+
+
+def _open_outputs(graph: Graph, from_kernels: set[Operator]) -> dict[str, QuantizedType]:
+    grids = {}
+    for index, (name, codes) in enumerate(graph.named_outputs.items()):
+        moves = b.moves_behind(codes)
+        makers = [x.producer for x in moves.sources if x.data is None]
+        found = {op.options["grid"] if op and op in from_kernels else None for op in makers}
+        if len(found) == 1 and (grid := found.pop()):
+            grids[name], graph.outputs[index] = grid, b.real_values(codes, grid)
+            record_origin(graph.outputs, *(codes.producer.origins if codes.producer else ()))
+    graph.relink()
+    return grids
+
+
+def _open_inputs(graph: Graph) -> dict[str, QuantizedType]:
+    grids = {}
+    for index, (name, codes) in enumerate(graph.named_inputs.items()):
+        readers = list(codes.consumers)
+        found = {op.options["grid"] if op.spec is ops.DECODE else None for op in readers}
+        grid = found.pop() if len(found) == 1 and not codes.is_root else None
+        if grid and _is_8_bit(readers[0]):
+            grids[name], graph.inputs[index] = grid, Array(FLOAT32, codes.shape, codes.name)
+            for op in readers:
+                graph.replace(op.output, graph.inputs[index])
+    return grids
+
+
+def _spell_out_encodings(graph: Graph, from_kernels: set[Operator]) -> None:
+    for op in graph.operators():
+        if op.spec is not ops.ENCODE or op not in graph.live:
+            continue
+        codes, twin = op.inputs
+        if op in from_kernels:  # computing the codes beside their real values would do all twice
+            scale, zero = _parameters(op)
+            codes = b.cast(ops.ADD(ops.ROUND(ops.DIV(twin, scale)), zero), codes.dtype)
+        elif op.options["grid"] is None:
+            for reader in list(op.output.consumers):
+                if reader.spec is ops.CAST and reader.output.dtype == FLOAT32:
+                    substitute(graph, reader, [twin])
+        if op in graph.live:
+            substitute(graph, op, [codes])
+
+
+def _is_8_bit(op: Operator) -> bool:
+    grid: QuantizedType | None = op.options["grid"]
+    if grid is None or grid.axis is not None or grid.dtype.itemsize != 1:
+        return False
+    return (grid.storage_min, grid.storage_max) == storage_bounds(grid.dtype)
+
+
+def _has_kernel(encoding: Operator) -> bool:
+    """Whether integer ops can compute it from other grids, with no weight changed."""
+    rounding = encoding.inputs[1].made_by(ops.FAKE_QUANT)
+    pending, seen = [(rounding or encoding).inputs[0]], set()
+    while pending:
+        op = (array := pending.pop()).producer
+        if array.data is not None or op in seen or array.made_by(ops.FAKE_QUANT):
+            continue
+        if op is None or not op.spec.supports("qi8") or not _keeps_weights(op):
+            return False
+        seen.add(op)
+        pending += op.spec.data_operands(op.inputs)
+    return True
+
+
+def _keeps_weights(op: Operator) -> bool:
+    if op.spec is ops.BATCH_MATMUL and (trained := op.inputs[1].trained):
+        return trained.axis is None and trained.stored_as(INT8).zero_point == 0
+    if not is_layer(op):
+        return True
+    weights = op.inputs[1]
+    if weights.data is None or not weights.trained or not has_exact_form(op, INT8):
+        return False
+    steps = b.along(constant(weights.trained.steps), weights.trained.axis, weights.rank).data
+    return steps is not None and bool((np.abs(weights.data) < 127.5 * steps).all())
+
+
+def _parameters(op: Operator) -> tuple[Array, Array]:
+    grid: QuantizedType = op.options["grid"]
+    scale, zero = (
+        b.along(constant(values, FLOAT32), grid.axis, op.output.rank)
+        for values in (grid.scales, grid.zero_points)
+    )
+    return scale, zero

@@ -1,0 +1,72 @@
+"""What the user asks of the transforms, checked as far as that can be done without the model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from graph_transforms.modes import MODES
+from schemas.diagnostics import InputError, choose
+from schemas.ops.versions import Runtime, parse_runtime
+from schemas.targets import Target, target_named
+
+PerPort = str | Mapping[str, str] | None
+
+
+@dataclass(frozen=True)
+class Quantization:
+    mode: str | None = None
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    default_range: tuple[float, float] | None = None
+    drop_fake_quant: bool = False
+    nudge_weights: bool = False
+    share_concat_ranges: bool = False
+    effort: str = "best"
+    min_sqnr: float | None = None
+    precision: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.mode is not None:
+            choose("quantize", self.mode, MODES)
+        choose("effort", self.effort, ("best", "fast"))
+        for pattern, mode in self.precision.items():
+            choose(f"precision: {pattern!r}", mode, (*MODES, "float32"))
+        if self.mode is None and (self.precision or self.min_sqnr is not None):
+            raise InputError(
+                "`precision` and `min_sqnr` make exceptions to a mode. Add `quantize`."
+            )
+
+
+@dataclass(frozen=True)
+class Interface:
+    """How the file's inputs and outputs are to differ from the source's."""
+
+    io_type: str | None = None
+    input_type: PerPort = None
+    output_type: PerPort = None
+    layout: PerPort = None
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """Where the file has to run."""
+
+    target: str = "litert"
+    fallback: str | None = None
+    max_runtime_version: str | None = None
+    per_channel_dense: bool = False
+
+    def __post_init__(self) -> None:
+        has_host = self.profile.host
+        if self.fallback is not None:
+            choose("fallback", self.fallback, ["cpu"])
+            if not has_host:
+                raise InputError(
+                    f"{self.target} is a CPU already. `fallback` is for gpu and ethos-u."
+                )
+
+    @property
+    def profile(self) -> Target:
+        return target_named(self.target)
+
+    @property
+    def runtime(self) -> Runtime | None:
+        return parse_runtime(self.max_runtime_version) if self.max_runtime_version else None

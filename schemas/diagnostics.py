@@ -1,0 +1,131 @@
+"""What users are told: errors, the findings that explain them, warnings and notes."""
+
+import difflib
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+# The order in which a report tells things, whichever step comes upon them first.
+TOPICS = ("model", "target", "samples", "quantization", "comparison", "advice")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One broken rule, or one thing that cannot be converted."""
+
+    rule: str
+    where: str
+    message: str
+    remedy: str = ""
+    severity: Literal["error", "warning"] = "error"
+
+    def __str__(self) -> str:
+        return f"[{self.rule}] {self.where}: {self.message}. {self.remedy}".rstrip()
+
+
+class ConversionError(Exception):
+    """The base of every error that Toucan raises on purpose."""
+
+    exit_status = 1
+
+    def __init__(self, message: str, findings: Iterable[Finding] = ()) -> None:
+        super().__init__(message)
+        self.findings = tuple(findings)
+
+    def __str__(self) -> str:
+        return "\n  ".join([super().__str__(), *map(str, self.findings)])
+
+
+class VerificationError(ConversionError):
+    """The written model failed a check."""
+
+
+class InputError(ConversionError):
+    """An option, the model or the samples cannot be used as given."""
+
+    exit_status = 2
+
+
+class UnsupportedError(ConversionError):
+    """The model is valid, but TFLite cannot express it. `findings` lists every obstacle."""
+
+    exit_status = 3
+
+
+class UnsupportedNode(Exception):
+    """Raised where the source node is unknown. The importer turns it into a finding."""
+
+
+class InvalidOperands(Exception):
+    """Shapes or types contradict each other, so the source is at fault or its input shapes are."""
+
+
+class _Entry(NamedTuple):
+    topic: str
+    kind: Literal["note", "warning", "error"]
+    content: str | Finding
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """The sink into which every step says what it has to say. What is said twice counts once."""
+
+    topic: str = TOPICS[0]
+    _entries: dict[_Entry, None] = field(default_factory=dict)
+
+    def about(self, topic: str) -> "Diagnostics":
+        """The same sink, for entries on another topic."""
+        return Diagnostics(topic, self._entries)
+
+    def note(self, text: str) -> None:
+        self._entries[_Entry(self.topic, "note", text)] = None
+
+    def warn(self, text: str) -> None:
+        self._entries[_Entry(self.topic, "warning", text)] = None
+
+    def add(self, *findings: Finding) -> None:
+        for finding in findings:
+            self._entries[_Entry(self.topic, finding.severity, finding)] = None
+
+    def include(self, other: "Diagnostics") -> None:
+        """Takes over the entries of a trial that has proved good."""
+        self._entries.update(other._entries)
+
+    def raise_errors(self, error: type[ConversionError], message: str) -> None:
+        if self.errors:
+            raise error(message, self.errors)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(map(str, self._of_kind("note")))
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(map(str, self._of_kind("warning")))
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """Errors first."""
+        both = self._of_kind("error") + self._of_kind("warning")
+        return tuple(each for each in both if isinstance(each, Finding))
+
+    @property
+    def errors(self) -> tuple[Finding, ...]:
+        return tuple(each for each in self.findings if each.severity == "error")
+
+    def _of_kind(self, kind: str) -> list[str | Finding]:
+        entries = sorted(self._entries, key=lambda entry: TOPICS.index(entry.topic))
+        return list(dict.fromkeys(entry.content for entry in entries if entry.kind == kind))
+
+
+def choose(option: str, given: object, choices: Collection[str]) -> str:
+    if not isinstance(given, str) or given not in choices:
+        raise InputError(f"{option} cannot be {given!r}. Choose from {', '.join(choices)}.")
+    return given
+
+
+def unknown_name(option: str, name: str, kind: str, candidates: Iterable[str]) -> InputError:
+    names = list(candidates)
+    near = difflib.get_close_matches(name, names) or names[:8]
+    offer = f" Did you mean {', '.join(map(repr, near))}?" if near else ""
+    return InputError(f"{option}: the model has no {kind} named {name!r}.{offer}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Flag, auto
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -21,6 +22,14 @@ Values: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
 FLOAT32, INT32, INT64, BOOL = map(np.dtype, ("float32", "int32", "int64", "bool"))
+
+
+class Effect(Flag):
+    """Why two runs of an op on the same operands may differ."""
+
+    NONE = 0
+    RANDOM = auto()
+    STATE = auto()  # it keeps something between calls, or is unknown and so may
 
 
 class Origin(NamedTuple):
@@ -47,6 +56,7 @@ class Array:
     producer: Operator | None = None
     consumers: dict[Operator, None] = field(default_factory=dict)  # kept by Graph
     is_root: bool = False  # an output or an anchor; kept by Graph
+    is_shared: bool = False  # a constant that another signature holds too
     file_table: StoredTensor | None = None
     num_bits: int | None = None  # set only where `minmax` was trained
     channel_axis: int | None = None
@@ -158,9 +168,17 @@ class Operator:
         return [value for value in self.options.values() if isinstance(value, Graph)]
 
     @property
+    def effects(self) -> Effect:
+        """Its own, and those of the ops in its subgraphs."""
+        effects = self.spec.effects
+        for graph in self.subgraphs:
+            for op in graph.operators():
+                effects |= op.effects
+        return effects
+
+    @property
     def is_random(self) -> bool:
-        inner = (op for graph in self.subgraphs for op in graph.operators())
-        return self.spec.is_random or any(op.is_random for op in inner)
+        return Effect.RANDOM in self.effects
 
     @property
     def place(self) -> str:
@@ -250,8 +268,11 @@ class Graph:
             record_origin(op.inputs, *op.origins)
         self.relink()
 
-    def set_outputs(self, arrays: Iterable[Array]) -> None:
+    def set_outputs(self, arrays: Iterable[Array], anchors: Iterable[Array] | None = None) -> None:
+        """Without `anchors`, the present ones stay."""
         self.outputs = list(arrays)
+        if anchors is not None:
+            self.anchors = list(anchors)
         self.relink()
 
     def relink(self) -> None:
@@ -349,6 +370,11 @@ class Model:
     metadata: Mapping[str, bytes] = field(default_factory=dict)
     archive: bytes = b""  # a zip file, which follows the model
     uncalled: Sequence[Graph] = ()  # subgraphs that no signature and no builtin names
+
+    @property
+    def main(self) -> Graph:
+        """The file's first graph, subgraph 0, which runtimes without signatures run."""
+        return next(iter(self.signatures.values()))
 
     def entries(self) -> list[Graph]:
         """The signatures' graphs. Several signatures may share one."""

@@ -1,12 +1,10 @@
 """Reads a .tflite file exactly as it is: one sealed Operator for each of its own, in its order."""
 
-import inspect
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from converter.tflite.file import Damaged, TfliteFile, item, listed, text
@@ -140,7 +138,7 @@ class _Reader:
         if row := row_for(stored, outputs):
             opaque = op.spec, op.options
             op.spec, op.options = row[0], row[1] | subgraphs
-            if op.spec.infer is broadcast and len(inputs) != _arity(op):
+            if op.spec.infer is broadcast and len(inputs) not in op.spec.arity:
                 raise Damaged(f"the {name} for {origin.name!r} has the wrong number of inputs")
             if not _fits_row(op, stored):
                 op.spec, op.options = opaque
@@ -185,16 +183,6 @@ def _fits_row(op: Operator, stored: StoredOperator) -> bool:
     except (InvalidOperands, *MISFITS):
         return False
     return len(shapes) == len(op.outputs)
-
-
-def _arity(op: Operator) -> int:
-    """Of an elementwise op, whose shape inference takes any number of operands."""
-    if op.spec.name == "SELECT_V2":  # older versions of numpy give `where` no signature
-        return 3
-    if isinstance(op.spec.evaluate, np.ufunc):
-        return op.spec.evaluate.nin
-    parameters = inspect.signature(op.spec.evaluate).parameters.values()
-    return sum(p.kind is p.POSITIONAL_OR_KEYWORD and p.name not in op.options for p in parameters)
 
 
 def _parameters(op: Operator, name: str) -> list[int]:

@@ -6,12 +6,10 @@ from graph_transforms.rewrite import Rules
 from schemas import builder as b
 from schemas import ops
 from schemas.graph import Array, Operator, scalar
+from schemas.ops.spec import Move, moving
 
 RULES = Rules()
-COPYING = (
-    *(ops.RESHAPE, ops.TRANSPOSE, ops.SLICE, ops.STRIDED_SLICE, ops.BROADCAST_TO, ops.TILE),
-    *(ops.GATHER, ops.CONCATENATION, ops.SELECT_V2),
-)
+COPYING = moving(Move.REARRANGES, Move.COPIES, Move.SELECTS)
 MOST_TRACED = 16  # ops; a limit keeps the rewrites linear
 
 

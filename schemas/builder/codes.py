@@ -8,16 +8,11 @@ from schemas import ops
 from schemas.builder.arrange import cast
 from schemas.builder.rounding import fake_quant
 from schemas.graph import FLOAT32, Array, Operator, Values, constant
-from schemas.ops.spec import DATA
+from schemas.ops.spec import DATA, Move, moving
 from schemas.quantization import QuantizedType, TrainedGrid
 
 # Applying one of these to codes is the same as applying it to their real values.
-_MOVES = (
-    *(ops.RESHAPE, ops.TRANSPOSE, ops.SLICE, ops.STRIDED_SLICE, ops.CONCATENATION, ops.SPLIT),
-    *(ops.GATHER, ops.TILE, ops.BROADCAST_TO, ops.PAD, ops.PADV2, ops.MIRROR_PAD, ops.CAST),
-    *(ops.DEPTH_TO_SPACE, ops.SPACE_TO_DEPTH, ops.RESIZE_NEAREST_NEIGHBOR),
-    *(ops.MAX_POOL_2D, ops.REDUCE_MAX, ops.REDUCE_MIN, ops.MAXIMUM, ops.MINIMUM),
-)
+_MOVES = (*moving(Move.REARRANGES, Move.COPIES, Move.SELECTS, Move.COMPARES), ops.PAD, ops.CAST)
 
 
 class Moves(NamedTuple):

@@ -8,16 +8,8 @@ from schemas import dims
 from schemas.dims import Dim, Shape
 from schemas.graph import Array, Values
 from schemas.ops.movement import mover
-from schemas.ops.spec import (
-    DATA,
-    PARAMETER,
-)
-from schemas.ops.traits import (
-    MOVABLE,
-    NUMBERS,
-    entries,
-    known,
-)
+from schemas.ops.spec import DATA, PARAMETER, Move
+from schemas.ops.traits import MOVABLE, NUMBERS, entries, known
 
 
 def _to_depth_shape(x: Array, block_size: int) -> Shape:
@@ -75,12 +67,14 @@ _BLOCKS = f"{NUMBERS} i8 u8 qi8 qu8"
 # fmt: off
 SPACE_TO_DEPTH = mover("SPACE_TO_DEPTH", [DATA], _to_depth_shape, _to_depth, "i8 2 1.14; 1 1.5",
                        types=_BLOCKS, table="SpaceToDepthOptions", fields={"block_size": 1},
-                       max_rank=4)
+                       moves=Move.REARRANGES, max_rank=4)
 DEPTH_TO_SPACE = mover("DEPTH_TO_SPACE", [DATA], _to_space_shape, _to_space, "i8 2 2.5; 1 2.1",
                        types=_BLOCKS, table="DepthToSpaceOptions", fields={"block_size": 1},
-                       max_rank=4)
+                       moves=Move.REARRANGES, max_rank=4)
 SPACE_TO_BATCH_ND = mover("SPACE_TO_BATCH_ND", [DATA, PARAMETER, PARAMETER], _to_batch_shape,
-                          _to_batch, "i16 4 2.12; i8 2 1.14; 1 1.6", types=MOVABLE, max_rank=4)
+                          _to_batch, "i16 4 2.12; i8 2 1.14; 1 1.6", types=MOVABLE, max_rank=4,
+                          moves=Move.PADS)
 BATCH_TO_SPACE_ND = mover("BATCH_TO_SPACE_ND", [DATA, PARAMETER, PARAMETER], _from_batch_shape,
-                          _from_batch, "i16 4 2.12; i8 2 1.14; 1 1.6", types=MOVABLE, max_rank=4)
+                          _from_batch, "i16 4 2.12; i8 2 1.14; 1 1.6", types=MOVABLE, max_rank=4,
+                          moves=Move.COPIES)
 # fmt: on

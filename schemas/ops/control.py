@@ -9,7 +9,8 @@ from schemas import limits
 from schemas.dims import Dim
 from schemas.graph import Array, Graph, Values
 from schemas.interpreter import run_graph
-from schemas.ops.spec import DATA, NOT_QUANTIZED, PARAMETER, SAME_SCALE, SELECTOR, builtin
+from schemas.ops.movement import mover
+from schemas.ops.spec import ANY_NUMBER, DATA, NOT_QUANTIZED, PARAMETER, SELECTOR, Move, builtin
 from schemas.ops.traits import NUMBERS, same_shape
 
 MOST_EVALUATED_STEPS = 100_000
@@ -47,6 +48,7 @@ def _update(x: Values, update: Values, starts: Values) -> Any:
 
 _CALLS: dict[str, Any] = {
     "result": NOT_QUANTIZED,
+    "arity": ANY_NUMBER,
     "types": "",
     "versions": "1 1.15",
     "foldable": lambda *_, **__: False,
@@ -63,7 +65,6 @@ IF = builtin(
     infer=lambda *_, **branches: _common(*(graph.outputs for graph in branches.values())),
     dtype=lambda spec, operands, options: [y.dtype for y in options["then_subgraph_index"].outputs],
     fields={"then_subgraph_index": None, "else_subgraph_index": None})
-DYNAMIC_UPDATE_SLICE = builtin(
-    "DYNAMIC_UPDATE_SLICE", DATA, DATA, PARAMETER, infer=same_shape, evaluate=_update,
-    result=SAME_SCALE, types=f"{NUMBERS} bool i8 qi8", versions="1 2.9")
+DYNAMIC_UPDATE_SLICE = mover("DYNAMIC_UPDATE_SLICE", [DATA, DATA, PARAMETER], same_shape, _update,
+                             "1 2.9", moves=Move.SELECTS, types=f"{NUMBERS} bool i8 qi8")
 # fmt: on

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from schemas.ops.spec import (
     NOT_QUANTIZED,
     SAME_SCALE,
     SELECTOR,
+    Move,
     OpSpec,
     OutputGrid,
     builtin,
@@ -53,10 +55,13 @@ def _row(
     return builtin(name, *operands, infer=broadcast, axes=aligned, **traits, **rest)
 
 
+_pair = partial(_row, operands=[DATA, DATA])
+
+
 def _test(name: str, evaluate: Callable[..., Any], types: str, versions: str) -> OpSpec:
     # The quantized kernels abort or misjudge on many scales, so they are not listed.
     traits = {"dtype": always(BOOL), "foldable": _holds_if_empty(evaluate)}
-    return _row(name, evaluate, NOT_QUANTIZED, types, versions, **traits)
+    return _pair(name, evaluate, NOT_QUANTIZED, types, versions, **traits)
 
 
 def _also_on_sizes(numeric: Callable[..., Any], symbolic: Callable[..., Any]) -> Callable[..., Any]:
@@ -132,34 +137,33 @@ _NO_POT = {**FUSED, "pot_scale_int16": False}
 _SUM_LIMITS = {"qi8": 2**19, "qu8": 2**19, "qi16": 2**14}
 
 # fmt: off
-ADD = _row("ADD", lambda a, b, **_: a + b, FREE, f"{NUMBERS} i16 {QUANTIZED}",
-           "i16 plain 5 2.13; i64 4 2.6; i16 3 2.4; i8 2 1.14; 1 1.5",
-           table="AddOptions", fields=_NO_POT, scale_ratio_limits=_SUM_LIMITS)
-SUB = _row("SUB", lambda a, b, **_: a - b, FREE, f"{NUMBERS} {QUANTIZED}",
-           "i16 5 2.4; i64 4 2.4; rank5 broadcast 3 2.3; i8 2 1.14; 1 1.6",
-           table="SubOptions", fields=_NO_POT, scale_ratio_limits=_SUM_LIMITS)
-MUL = _row("MUL", np.multiply, FREE, f"{NUMBERS} i16 u32 {QUANTIZED}",
-           "i16 plain 7 2.13; u32 7 2.13; i64 5 2.6; i16 4 2.3; large_multiplier 3 1.15; i8 2 1.14;"
-           "1 1.5",
-           table="MulOptions", fields=FUSED)
+ADD = _pair("ADD", lambda a, b, **_: a + b, FREE, f"{NUMBERS} i16 {QUANTIZED}",
+            "i16 plain 5 2.13; i64 4 2.6; i16 3 2.4; i8 2 1.14; 1 1.5",
+            table="AddOptions", fields=_NO_POT, scale_ratio_limits=_SUM_LIMITS)
+SUB = _pair("SUB", lambda a, b, **_: a - b, FREE, f"{NUMBERS} {QUANTIZED}",
+            "i16 5 2.4; i64 4 2.4; rank5 broadcast 3 2.3; i8 2 1.14; 1 1.6",
+            table="SubOptions", fields=_NO_POT, scale_ratio_limits=_SUM_LIMITS)
+MUL = _pair("MUL", np.multiply, FREE, f"{NUMBERS} i16 u32 {QUANTIZED}",
+            "i16 plain 7 2.13; u32 7 2.13; i64 5 2.6; i16 4 2.3; large_multiplier 3 1.15;"
+            "i8 2 1.14; 1 1.5", table="MulOptions", fields=FUSED)
 # The quantized kernel fails when a divisor rounds to zero, so it is not listed.
-DIV = _row("DIV", _quotient, FREE, "f32 i32", "rank5 broadcast 2 2.3; 1 1.6",
-           table="DivOptions", fields=FUSED)
-FLOOR_DIV = _row("FLOOR_DIV", np.floor_divide, FREE, "f32 i32 i16",
-                 "i16 3 2.13; f32 2 1.14; 1 1.14")
-FLOOR_MOD = _row("FLOOR_MOD", np.mod, FREE, f"{NUMBERS} i16", "i16 2 2.13; 1 1.13")
-POW = _row("POW", np.power, FREE, "f32 i32", "1 1.10")
-ATAN2 = _row("ATAN2", np.arctan2, FREE, "f32 f64", "1 2.10")
-MAXIMUM = _row("MAXIMUM", _maximum, SAME_SCALE, MOVABLE, _EXTREMUM,
-               foldable=_holds_if_empty(_maximum))
-MINIMUM = _row("MINIMUM", _minimum, SAME_SCALE, MOVABLE, _EXTREMUM,
-               foldable=_holds_if_empty(_minimum))
-SQUARED_DIFFERENCE = _row("SQUARED_DIFFERENCE", lambda a, b: (a - b) ** 2, FREE, "f32 i32 qi8",
-                          "i8 2 2.5; 1 1.13.1", scale_ratio_limits={"qi8": 2**12})
-PRELU = _row("PRELU", lambda x, slope: np.where(x < 0, x * slope, x), FREE, "f32 qi8 qu8",
-             "1 1.8")
+DIV = _pair("DIV", _quotient, FREE, "f32 i32", "rank5 broadcast 2 2.3; 1 1.6",
+            table="DivOptions", fields=FUSED)
+FLOOR_DIV = _pair("FLOOR_DIV", np.floor_divide, FREE, "f32 i32 i16",
+                  "i16 3 2.13; f32 2 1.14; 1 1.14")
+FLOOR_MOD = _pair("FLOOR_MOD", np.mod, FREE, f"{NUMBERS} i16", "i16 2 2.13; 1 1.13")
+POW = _pair("POW", np.power, FREE, "f32 i32", "1 1.10")
+ATAN2 = _pair("ATAN2", np.arctan2, FREE, "f32 f64", "1 2.10")
+MAXIMUM = _pair("MAXIMUM", _maximum, SAME_SCALE, MOVABLE, _EXTREMUM,
+                moves=Move.COMPARES, foldable=_holds_if_empty(_maximum))
+MINIMUM = _pair("MINIMUM", _minimum, SAME_SCALE, MOVABLE, _EXTREMUM,
+                moves=Move.COMPARES, foldable=_holds_if_empty(_minimum))
+SQUARED_DIFFERENCE = _pair("SQUARED_DIFFERENCE", lambda a, b: (a - b) ** 2, FREE, "f32 i32 qi8",
+                           "i8 2 2.5; 1 1.13.1", scale_ratio_limits={"qi8": 2**12})
+PRELU = _pair("PRELU", lambda x, slope: np.where(x < 0, x * slope, x), FREE, "f32 qi8 qu8",
+              "1 1.8")
 SELECT_V2 = _row("SELECT_V2", np.where, SAME_SCALE, COPYABLE, "u32 2 2.12; 1 2.2",
-                 operands=[SELECTOR, DATA])
+                 operands=[SELECTOR, DATA, DATA], moves=Move.SELECTS)
 
 EQUAL = _test("EQUAL", _equal, f"{_ORDERED} bool", "i16 5 2.21; i8 2 1.14; 1 1.14")
 NOT_EQUAL = _test("NOT_EQUAL", lambda a, b: np.logical_not(_equal(a, b)), f"{NUMBERS} bool",
@@ -171,8 +175,8 @@ GREATER_EQUAL = _test("GREATER_EQUAL", np.greater_equal, _ORDERED, "i16 3 2.13; 
 LOGICAL_AND = _test("LOGICAL_AND", np.logical_and, "bool", "1 1.11")
 LOGICAL_OR = _test("LOGICAL_OR", np.logical_or, "bool", "1 1.11")
 LOGICAL_NOT = _row("LOGICAL_NOT", np.logical_not, NOT_QUANTIZED, "bool", "1 1.11")
-BITWISE_XOR = _row("BITWISE_XOR", np.bitwise_xor, NOT_QUANTIZED, _WORDS, "1 2.13", max_rank=4)
-RIGHT_SHIFT = _row("RIGHT_SHIFT", _right_shift, NOT_QUANTIZED, _WORDS, "1 2.13", max_rank=4)
+BITWISE_XOR = _pair("BITWISE_XOR", np.bitwise_xor, NOT_QUANTIZED, _WORDS, "1 2.13", max_rank=4)
+RIGHT_SHIFT = _pair("RIGHT_SHIFT", _right_shift, NOT_QUANTIZED, _WORDS, "1 2.13", max_rank=4)
 
 ABS = _row("ABS", np.abs, FREE, "f32 i32 i16 qi8 qi16",
            "i32 5 2.12; i16 plain 4 2.6; i16 3 2.5; i8 2 2.4; 1 1.13")
@@ -193,11 +197,13 @@ CEIL = _row("CEIL", np.ceil, FREE, "f32", "1 1.14")
 ROUND = _row("ROUND", np.rint, FREE, "f32", "1 1.14")
 
 RELU = _row("RELU", lambda x: np.maximum(x, 0), FREE, f"f32 {QUANTIZED}",
-            "i16 3 2.5; i8 2 2.1; u8 2 2.1; 1 1.5")
+            "i16 3 2.5; i8 2 2.1; u8 2 2.1; 1 1.5", clamps=(0.0, math.inf))
 RELU6 = _row("RELU6", lambda x: np.clip(x, 0, 6), FREE, f"f32 {QUANTIZED}",
-             "i16 3 2.5; i8 2 1.14; 1 1.5")
-RELU_N1_TO_1 = _row("RELU_N1_TO_1", lambda x: np.clip(x, -1, 1), FREE, "f32 qi8 qu8", "1 1.5")
-RELU_0_TO_1 = _row("RELU_0_TO_1", lambda x: np.clip(x, 0, 1), FREE, "f32 qi8 qu8", "1 2.10")
+             "i16 3 2.5; i8 2 1.14; 1 1.5", clamps=(0.0, 6.0))
+RELU_N1_TO_1 = _row("RELU_N1_TO_1", lambda x: np.clip(x, -1, 1), FREE, "f32 qi8 qu8", "1 1.5",
+                    clamps=(-1.0, 1.0))
+RELU_0_TO_1 = _row("RELU_0_TO_1", lambda x: np.clip(x, 0, 1), FREE, "f32 qi8 qu8", "1 2.10",
+                   clamps=(0.0, 1.0))
 LEAKY_RELU = _row("LEAKY_RELU", lambda x, alpha: np.where(x < 0, x * alpha, x), FREE,
                   f"f32 {QUANTIZED}", "i16 2 2.3; 1 1.13.1",
                   table="LeakyReluOptions", fields={"alpha": 0.0})

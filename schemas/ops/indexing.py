@@ -16,6 +16,7 @@ from schemas.ops.spec import (
     PER_AXIS,
     SELECTOR,
     AxisMap,
+    Move,
 )
 from schemas.ops.traits import (
     COPYABLE,
@@ -138,17 +139,19 @@ def _range(start: Values, limit: Values, delta: Values) -> Any:
 
 # fmt: off
 SLICE = mover("SLICE", [DATA, PER_AXIS, PER_AXIS], _sliced, _slice,
-              "u32 6 2.14; rank5 5 2.5; i16 4 2.4; i8 2 1.14; 1 1.14", types=COPYABLE, axes=aligned)
+              "u32 6 2.14; rank5 5 2.5; i16 4 2.4; i8 2 1.14; 1 1.14", moves=Move.COPIES,
+              types=COPYABLE, axes=aligned)
 STRIDED_SLICE = mover("STRIDED_SLICE", [DATA, PER_AXIS, PER_AXIS, PER_AXIS], _strided,
                       _strided_slice, "u32 7 2.14; rank5 4 2.2; bool 3 2.1; i8 2 1.14; 1 1.6",
                       table="StridedSliceOptions", fields={"begin_mask": 0, "end_mask": 0},
-                      types=COPYABLE, axes=aligned)
+                      moves=Move.COPIES, types=COPYABLE, axes=aligned)
 GATHER = mover("GATHER", [DATA, SELECTOR], _gathered, _gather,
                "int4 7 2.15; batch_dims 5 2.5; i16 4 2.4; bool 3 1.15; i8 2 1.14; 1 1.6",
-               table="GatherOptions", fields={"axis": 0, "batch_dims": 0}, axes=_gather_axes)
+               table="GatherOptions", fields={"axis": 0, "batch_dims": 0}, axes=_gather_axes,
+               moves=Move.SELECTS)
 GATHER_ND = mover("GATHER_ND", [DATA, SELECTOR], _gathered_nd,
                   lambda x, indices: x[tuple(np.moveaxis(indices, -1, 0))],
-                  "bool 5 2.16; i16 3 2.5; 1 1.14")
+                  "bool 5 2.16; i16 3 2.5; 1 1.14", moves=Move.SELECTS)
 # Untouched cells get the code 0 and not the zero point, so no quantized kernel is listed.
 SCATTER_ND = mover("SCATTER_ND", [PARAMETER, DATA, PARAMETER],
                    lambda indices, updates, shape: tuple(entries(shape)), _scatter_nd, "1 2.1",

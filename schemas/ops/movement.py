@@ -10,6 +10,7 @@ from schemas.diagnostics import InvalidOperands
 from schemas.dims import Dim, Shape
 from schemas.graph import INT32, Array, Operator, Values
 from schemas.ops.spec import (
+    ANY_NUMBER,
     AXES,
     DATA,
     NOT_QUANTIZED,
@@ -17,6 +18,7 @@ from schemas.ops.spec import (
     PER_AXIS,
     SAME_SCALE,
     AxisMap,
+    Move,
     Operand,
     OpSpec,
     builtin,
@@ -113,33 +115,35 @@ _PAD_VERSIONS = "bool 5 2.20; rank5 4 2.6; i16 3 2.4; i8 2 1.14"
 
 # fmt: off
 RESHAPE = mover("RESHAPE", [DATA, PARAMETER], _reshaped, lambda x, shape: x.reshape(shape), "1 1.5",
-                types=f"{COPYABLE} f16")
+                moves=Move.REARRANGES, types=f"{COPYABLE} f16")
 TRANSPOSE = mover("TRANSPOSE", [DATA, PARAMETER], _transposed, np.transpose,
                   "rank7 8 2.22; rank6 6 2.12; i16 5 2.4; rank5 4 2.3; bool 3 1.15; i8 2 1.14;"
-                  "1 1.6", types=COPYABLE)
+                  "1 1.6", moves=Move.REARRANGES, types=COPYABLE)
 CONCATENATION = mover("CONCATENATION", [DATA], _joined,
                       lambda *parts, axis: np.concatenate(parts, axis),
                       "u32 4 2.14; i16 3 2.3; i8 2 1.14; 1 1.5", types=f"{MOVABLE} bool u32",
                       table="ConcatenationOptions", fields={"axis": 0}, axes=aligned,
-                      max_rank=XNNPACK_RANK)
+                      moves=Move.REARRANGES, arity=ANY_NUMBER, max_rank=XNNPACK_RANK)
 SPLIT = mover("SPLIT", [AXES, DATA], _split,
               lambda axis, x, num_splits: np.split(x, num_splits, axis),
-              "i16 4 2.3; i32 3 1.14; i8 2 1.14; 1 1.5", types=MOVABLE,
+              "i16 4 2.3; i32 3 1.14; i8 2 1.14; 1 1.5", moves=Move.REARRANGES, types=MOVABLE,
               table="SplitOptions", fields={"num_splits": 1}, axes=aligned, max_rank=XNNPACK_RANK)
 PAD = mover("PAD", [DATA, PER_AXIS], _padded, _pad, f"{_PAD_VERSIONS}; 1 1.5", axes=aligned,
-            max_rank=5)
+            moves=Move.PADS, max_rank=5)
 PADV2 = mover("PADV2", [DATA, PER_AXIS, DATA], _padded, _pad, f"{_PAD_VERSIONS}; 1 1.9",
-              axes=_pad_axes, max_rank=5)
+              moves=Move.SELECTS, axes=_pad_axes, max_rank=5)
 MIRROR_PAD = mover("MIRROR_PAD", [DATA, PER_AXIS], _padded,
                    lambda x, paddings, mode: np.pad(x, paddings, mode.lower()),
                    "i16 3 2.12; i8 2 2.3; 1 1.13.1", types=COPYABLE, table="MirrorPadOptions",
-                   fields={"mode": "REFLECT"}, axes=aligned)
+                   fields={"mode": "REFLECT"}, moves=Move.COPIES, axes=aligned)
 TILE = mover("TILE", [DATA, PER_AXIS], _tiled, np.tile, "i8 3 2.8; 1 1.10.1", types=COPYABLE,
-             axes=aligned)
+             moves=Move.COPIES, axes=aligned)
 BROADCAST_TO = mover("BROADCAST_TO", [DATA, PER_AXIS], lambda x, shape: tuple(entries(shape)),
-                     np.broadcast_to, "i8 3 2.5; i16 3 2.5; 2 2.5", types=COPYABLE, axes=aligned)
+                     np.broadcast_to, "i8 3 2.5; i16 3 2.5; 2 2.5", moves=Move.COPIES,
+                     types=COPYABLE, axes=aligned)
 REVERSE_V2 = mover("REVERSE_V2", [DATA, AXES], same_shape, lambda x, axes: np.flip(x, tuple(axes)),
-                   "i8 3 2.5; bool 2 2.2; 1 1.14",  # several axes have to stay adjacent
+                   "i8 3 2.5; bool 2 2.2; 1 1.14", moves=Move.REARRANGES,
+                   # Several axes have to stay adjacent.
                    axes=lambda op: aligned(op) if op.inputs[1].shape == (1,) else None)
 SHAPE = mover("SHAPE", [DATA], lambda x, out_type: (x.rank,), lambda x, out_type: np.array(x.shape),
               "1 1.10", result=NOT_QUANTIZED, types=f"{COPYABLE} f16",

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from schemas.diagnostics import UnsupportedNode
-from schemas.ops.spec import NOT_QUANTIZED, SELECTOR, OpSpec
+from schemas.ops.spec import ANY_NUMBER, NOT_QUANTIZED, SELECTOR, OpSpec
 
 NUMPY_AXES = 64  # the most that an ndarray has
 
@@ -20,6 +20,7 @@ class Opaque(OpSpec):
         super().__init__(
             name=name,
             operands=[SELECTOR],
+            arity=ANY_NUMBER,
             infer=_unknown,
             evaluate=evaluate,
             result=NOT_QUANTIZED,

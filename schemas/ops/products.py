@@ -48,7 +48,7 @@ FULLY_CONNECTED = builtin(
              "i8 4 1.14; hybrid asymmetric_quantize_inputs 9 2.3; hybrid 3 1.14; 1 1.5",
     table="FullyConnectedOptions", scale_ratio_limits=ACCUMULATOR_LIMITS,
     fields={**FUSED, "keep_num_dims": False, "asymmetric_quantize_inputs": False},
-    max_rank=XNNPACK_RANK,
+    arity=range(2, 4), max_rank=XNNPACK_RANK,
     macs=lambda op: dims.product(op.output.shape + op.inputs[1].shape[1:]))
 BATCH_MATMUL = builtin(
     "BATCH_MATMUL", DATA, DATA, infer=_matmul_shape, evaluate=_matmul, result=FREE,

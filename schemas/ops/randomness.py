@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from schemas.graph import FLOAT32, INT64, Values
+from schemas.graph import FLOAT32, INT64, Effect, Values
 from schemas.ops.spec import DATA, NOT_QUANTIZED, PARAMETER, OpSpec, builtin
 from schemas.ops.traits import always, entries
 
@@ -20,7 +20,7 @@ _row = partial(
     types="f32",
     versions="1 2.8",
     table="RandomOptions",
-    is_random=True,
+    effects=Effect.RANDOM,
 )
 
 

@@ -16,6 +16,7 @@ from schemas.ops.spec import (
     PARAMETER,
     SAME_SCALE,
     AxisMap,
+    Move,
     OpSpec,
     OutputGrid,
     builtin,
@@ -111,9 +112,9 @@ SUM = _reduction("SUM", np.sum, FREE, _ALL, "i8 2 1.15; 1 1.10", max_rank=XNNPAC
 # Its quantized kernel rescales at every factor, which loses most of the result.
 REDUCE_PROD = _reduction("REDUCE_PROD", np.prod, FREE, NUMBERS, "i8 2 2.6; i16 2 2.6; 1 1.11")
 REDUCE_MAX = _reduction("REDUCE_MAX", np.max, SAME_SCALE, MOVABLE, "i16 3 2.5; i8 2 1.14; 1 1.11",
-                        max_rank=XNNPACK_RANK)
+                        moves=Move.COMPARES, max_rank=XNNPACK_RANK)
 REDUCE_MIN = _reduction("REDUCE_MIN", np.min, SAME_SCALE, MOVABLE, "i16 3 2.5; i8 2 1.14; 1 1.11",
-                        max_rank=XNNPACK_RANK)
+                        moves=Move.COMPARES, max_rank=XNNPACK_RANK)
 REDUCE_ANY = _reduction("REDUCE_ANY", np.any, NOT_QUANTIZED, "bool", "1 1.11")
 REDUCE_ALL = _reduction("REDUCE_ALL", np.all, NOT_QUANTIZED, "bool", "1 2.6")
 ARG_MAX = _position("ARG_MAX", np.argmax, "ArgMaxOptions")

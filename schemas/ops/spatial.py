@@ -15,9 +15,9 @@ from schemas.ops.spec import (
     FREE,
     PARAMETER,
     SAME_SCALE,
+    Move,
     Operand,
     OpSpec,
-    OutputGrid,
     builtin,
 )
 from schemas.ops.traits import ACCUMULATOR_LIMITS, FUSED, QUANTIZED, agree, entries
@@ -125,7 +125,7 @@ def _average_pool(x: Values, kernel: Sequence[int], options: Mapping[str, Any]) 
     return sum(tap for *_, tap in _taps(x, kernel, options)) / cells_inside
 
 
-def _pool(name: str, function: Callable[..., Any], result: OutputGrid) -> OpSpec:
+def _pool(name: str, function: Callable[..., Any], **rest: Any) -> OpSpec:
     def infer(x: Array, filter_height: int, filter_width: int, **options: Any) -> Shape:
         return _slid(x.shape, (filter_height, filter_width), x.shape[-1], options)
 
@@ -133,7 +133,7 @@ def _pool(name: str, function: Callable[..., Any], result: OutputGrid) -> OpSpec
         return function(x, (filter_height, filter_width), options)
 
     return builtin(
-        name, DATA, infer=infer, evaluate=evaluate, result=result, types=f"f32 {QUANTIZED}",
+        name, DATA, infer=infer, evaluate=evaluate, types=f"f32 {QUANTIZED}", **rest,
         versions="i16 3 2.3; i8 2 1.14; 1 1.5", table="Pool2DOptions",
         fields={**_WINDOW, "filter_height": 1, "filter_width": 1}, max_rank=4, foldable=_is_quick,
     )  # fmt: skip
@@ -166,14 +166,11 @@ def _bilinear(x: Values, size: Values, **flags: bool) -> Any:
     return x
 
 
-def _resize(
-    name: str, evaluate: Callable[..., Any], table: str, types: str, versions: str
-) -> OpSpec:
+def _resize(name: str, evaluate: Callable[..., Any], **rest: Any) -> OpSpec:
     return builtin(
         name, DATA, PARAMETER, infer=lambda x, size, **_: (x.shape[0], *entries(size), x.shape[3]),
-        evaluate=evaluate, result=BLENDED if evaluate is _bilinear else SAME_SCALE,
-        types=types, versions=versions,
-        table=table, fields={"align_corners": False, "half_pixel_centers": False}, max_rank=4,
+        evaluate=evaluate, fields={"align_corners": False, "half_pixel_centers": False}, max_rank=4,
+        **rest,
     )  # fmt: skip
 
 
@@ -199,19 +196,20 @@ DEPTHWISE_CONV_2D = builtin(
     foldable=_is_quick, macs=lambda op: dims.product(op.output.shape + op.inputs[1].shape[1:3]))
 TRANSPOSE_CONV = builtin(
     "TRANSPOSE_CONV", PARAMETER, Operand("weight", channel_axis=0), DATA,  # filters: out, h, w, in
-    Operand("bias", accumulates=(2, 1)),
+    Operand("bias", accumulates=(2, 1)), arity=range(3, 5),
     infer=lambda shape, *_, **__: tuple(entries(shape)), evaluate=_transpose_conv, result=FREE,
     types=f"f32 {QUANTIZED}",
     versions="fused 4 2.13; four_operands 3 2.3; i8 2 2.2; i16 2 2.2; hybrid 2 2.2; 1 1.9",
     table="TransposeConvOptions", fields=_WINDOW, scale_ratio_limits=ACCUMULATOR_LIMITS, max_rank=4,
     foldable=lambda shape, w, x, *_, **__: _is_quick(x, w),
     macs=lambda op: dims.product(op.inputs[2].shape + op.inputs[1].shape[:3]))
-MAX_POOL_2D = _pool("MAX_POOL_2D", _max_pool, SAME_SCALE)
-AVERAGE_POOL_2D = _pool("AVERAGE_POOL_2D", _average_pool, BLENDED)
-RESIZE_BILINEAR = _resize("RESIZE_BILINEAR", _bilinear, "ResizeBilinearOptions", f"f32 {QUANTIZED}",
-                          "i16 4 2.5; half_pixel_centers 3 2.2; i8 2 1.14; 1 1.7")
+MAX_POOL_2D = _pool("MAX_POOL_2D", _max_pool, result=SAME_SCALE, moves=Move.COMPARES)
+AVERAGE_POOL_2D = _pool("AVERAGE_POOL_2D", _average_pool, result=BLENDED)
+RESIZE_BILINEAR = _resize(
+    "RESIZE_BILINEAR", _bilinear, result=BLENDED, table="ResizeBilinearOptions",
+    types=f"f32 {QUANTIZED}", versions="i16 4 2.5; half_pixel_centers 3 2.2; i8 2 1.14; 1 1.7")
 RESIZE_NEAREST_NEIGHBOR = _resize(
-    "RESIZE_NEAREST_NEIGHBOR", _nearest, "ResizeNearestNeighborOptions",
-    f"f32 i8 u8 i16 u16 i32 u32 bool {QUANTIZED}",
-    "i16 4 2.4; align_corners 3 2.3; half_pixel_centers 3 2.3; i8 2 1.14; 1 1.13.1")
+    "RESIZE_NEAREST_NEIGHBOR", _nearest, result=SAME_SCALE, table="ResizeNearestNeighborOptions",
+    moves=Move.COPIES, types=f"f32 i8 u8 i16 u16 i32 u32 bool {QUANTIZED}",
+    versions="i16 4 2.4; align_corners 3 2.3; half_pixel_centers 3 2.3; i8 2 1.14; 1 1.13.1")
 # fmt: on

@@ -5,17 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from schemas import dims, limits
 from schemas.diagnostics import InvalidOperands
-from schemas.graph import INT32, Array, DType, Operator, Values, constant
+from schemas.graph import INT32, Array, DType, Effect, Operator, Values, constant
 from schemas.quantization import QuantizedType, TrainedGrid
 
 FREELY_FOLDED_ELEMENTS = 2**16  # past this, a folded result may be at most twice its operands
 MOST_FOLDED_SIZES = 2**10  # each open one takes ops of its own to compute
+ANY_NUMBER = range(1, 2**31)  # an arity
 ACTIVATION_BOUNDS = {"RELU": (0.0, math.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0)}
 
 
@@ -40,6 +42,7 @@ class OutputGrid:
 
     kind: Literal["free", "same", "fixed", "none"]
     grids: Mapping[str, tuple[float, int]] = field(default_factory=dict)
+    blends: bool = False  # the results are averages, and so lie between the grid's steps
 
     def fixed_grid(self, dtype: DType) -> QuantizedType | None:
         grid = self.grids.get(dtype.name)
@@ -48,8 +51,19 @@ class OutputGrid:
 
 FREE = OutputGrid("free")
 SAME_SCALE = OutputGrid("same")  # data operands and results share one grid
-BLENDED = OutputGrid("same")  # likewise, but the results are averages, and so lie between its steps
+BLENDED = OutputGrid("same", blends=True)
 NOT_QUANTIZED = OutputGrid("none")
+
+
+class Move(Enum):
+    """How an op that does no arithmetic gets its results from the values of its data operands."""
+
+    REARRANGES = auto()  # every element appears exactly once: RESHAPE, CONCATENATION
+    COPIES = auto()  # elements of its one data operand, some dropped or repeated: SLICE, TILE
+    PADS = auto()  # its one data operand, and zeros
+    SELECTS = auto()  # elements of any data operand, as the other operands direct: GATHER
+    COMPARES = auto()  # the greatest or the least of some elements: MAXIMUM, MAX_POOL_2D
+    CONVERTS = auto()  # the same real values, onto a grid or off it
 
 
 class AxisMap(NamedTuple):
@@ -72,6 +86,7 @@ def data_type(spec: OpSpec, operands: Sequence[Array], options: Mapping[str, Any
 class OpSpec:
     name: str
     operands: Sequence[Operand]  # the last one repeats if the op takes more
+    arity: range  # how many operands it may have
     # Both take the operands and, by keyword, the options other than the fused activation.
     # They return a list if there are several results. A dimension of None depends on data.
     infer: Callable[..., Any]
@@ -87,11 +102,17 @@ class OpSpec:
     # By quantized type: the kernel fails once the inputs' scale is this many times the result's.
     scale_ratio_limits: Mapping[str, float] = field(default_factory=dict)
     foldable: Callable[..., bool] = lambda *operands, **options: True
-    is_random: bool = False  # never folded, and never merged with its like
+    moves: Move | None = None  # None if it computes. A fused activation comes on top
+    clamps: tuple[float, float] | None = None  # the bounds, if clamping to them is all it does
+    effects: Effect = Effect.NONE  # with any, it is never folded, and never merged with its like
     macs: Callable[[Operator], dims.Dim] = lambda op: 0
 
     def __repr__(self) -> str:
         return self.name
+
+    @property
+    def is_random(self) -> bool:
+        return Effect.RANDOM in self.effects
 
     def __call__(self, *operands: Any, **options: Any) -> Array:
         return self.results(*operands, **options)[0]
@@ -149,8 +170,14 @@ TABLE: dict[str, OpSpec] = {}
 
 
 def builtin(name: str, *operands: Operand, **entry: Any) -> OpSpec:
+    entry.setdefault("arity", range(len(operands), len(operands) + 1))
     TABLE[name] = OpSpec(name=name, operands=operands, **entry)
     return TABLE[name]
+
+
+def moving(*ways: Move) -> tuple[OpSpec, ...]:
+    """The rows that move data in one of these ways."""
+    return tuple(spec for spec in TABLE.values() if spec.moves in ways)
 
 
 def like(op: Operator, *operands: Any, **changes: Any) -> Array:
@@ -178,7 +205,7 @@ def fold(op: Operator) -> list[Array] | None:
     symbolic = any(array.sizes is not None for array in op.inputs)
     if symbolic and (elements > MOST_FOLDED_SIZES or any(y.dtype.kind == "f" for y in op.outputs)):
         return None
-    if op.is_random or not op.spec.foldable(*op.inputs, **op.options):
+    if op.effects or not op.spec.foldable(*op.inputs, **op.options):
         return None
     try:
         results = op.spec.run(values, op.options)

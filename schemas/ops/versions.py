@@ -9,9 +9,27 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from schemas.graph import Operator
-from schemas.ops.spec import type_code
+from schemas.ops.spec import TABLE, type_code
 
 Runtime = tuple[int, ...]
+OLDEST, NEWEST = "1.5", "2.22"  # of the runtimes that brought an op or a version
+# Builtins that only come from a .tflite source have no row to hold their versions.
+WITHOUT_ROW = {
+    "ADD_N": "1 1.14",
+    "CONV_3D": "1 2.5",
+    "CONV_3D_TRANSPOSE": "1 2.6",
+    "EMBEDDING_LOOKUP": "4 2.18; 1 1.13",
+    "EXPAND_DIMS": "1 1.10",
+    "FILL": "3 2.5; 2 2.3; 1 1.13",
+    "L2_POOL_2D": "1 1.5",
+    "NON_MAX_SUPPRESSION_V5": "1 2.1",
+    "ONE_HOT": "1 1.11",
+    "PACK": "3 2.3; 2 1.14; 1 1.11",
+    "SPLIT_V": "2 2.3; 1 1.13.1",
+    "SQUEEZE": "1 1.6",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "3 2.3; 2 1.14; 1 1.13.1",
+    "UNPACK": "4 2.3; 3 2.2; 2 1.14; 1 1.11",
+}
 
 
 class Version(NamedTuple):
@@ -21,6 +39,13 @@ class Version(NamedTuple):
 
 def parse_runtime(text: str) -> Runtime:
     return (*map(int, text.split(".")), 0)[:3]
+
+
+def first_runtime(builtin: str, number: int) -> Runtime | None:
+    """The first to have this version of the builtin, if that is known."""
+    versions = TABLE[builtin].versions if builtin in TABLE else WITHOUT_ROW.get(builtin, "")
+    clauses = (clause.split()[-2:] for clause in versions.split(";") if clause)
+    return next((parse_runtime(first) for each, first in clauses if int(each) == number), None)
 
 
 def _has_large_multiplier(op: Operator) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from graph_transforms.rewrite import substitute
 from schemas import ops
 from schemas.graph import BOOL, FLOAT32, Array, Graph, Operator, constant, scalar
-from schemas.ops.spec import like
+from schemas.ops.spec import DATA, Move, like, moving
 from schemas.quantization import MinMax
 
 MASKED = -100.0  # a constant this low is there to mask
@@ -21,7 +21,10 @@ MASKED_INPUT = -9999.0  # and likewise a measured value
 LEAK = 2**-10  # the most that a row's masked cells may weigh together
 LONG_ROW = 4096  # stands in for an open size
 LOOKBACK = 10  # in ops; a limit keeps the pass linear
-MOVES = (ops.RESHAPE, ops.TRANSPOSE, ops.SLICE, ops.STRIDED_SLICE, ops.BROADCAST_TO, ops.TILE)
+# A move is built anew on its first operand, so that has to be its only data.
+MOVES = [
+    s for s in moving(Move.REARRANGES, Move.COPIES) if s.operands[0] is DATA and len(s.arity) == 1
+]
 
 
 class Term(NamedTuple):
@@ -192,14 +195,15 @@ def _affine_source(x: Array) -> tuple[Array, float, float, list[Operator]]:
         op = x.made_by(ops.ADD, ops.SUB, ops.MUL, *MOVES)
         if op is None or op.activation or x.minmax:
             break
-        source, k = op.inputs[1::-1] if op.spec is ops.SUB else op.inputs[:2]
-        if op.spec in MOVES:
+        if op.spec.moves:
             moves.append(op)
-        elif (value := scalar(k)) is None or source.shape != x.shape:
+            x = op.inputs[0]
+            continue
+        source, k = op.inputs[::-1] if op.spec is ops.SUB else op.inputs
+        if (value := scalar(k)) is None or source.shape != x.shape:
             break
-        elif op.spec is ops.MUL:
-            gain *= value
-        else:
-            gain, offset = -gain if op.spec is ops.SUB else gain, offset + gain * value
+        if op.spec is not ops.MUL:
+            offset += gain * value
+        gain *= {ops.MUL: value, ops.ADD: 1, ops.SUB: -1}[op.spec]
         x = source
     return x, gain, offset, moves

@@ -14,6 +14,7 @@ from graph_transforms.quantize.tune.gates import EVERYTHING, SIGMOID_REACH, usef
 from graph_transforms.quantize.tune.heads import heads_of
 from schemas import ops
 from schemas.graph import Array, Graph, Values
+from schemas.ops.spec import Move, moving
 from schemas.quantization import MinMax
 
 BINS, MOST_SAMPLES, STEPS = 1024, 48, 255
@@ -21,15 +22,7 @@ SHARES = np.geomspace(1, 1 / 16, 49)  # of each end of a range
 # Against rounding errors. Samples understate the tails, and a clipped value often matters more.
 CLIPPING_WEIGHTS = (2, 8, 40)
 HIGH_CREST, STEP = 24, "clipped ranges"
-MOVES = (
-    ops.RESHAPE,
-    ops.TRANSPOSE,
-    ops.PAD,
-    ops.SPLIT,
-    ops.SLICE,
-    ops.CONCATENATION,
-    ops.RESIZE_NEAREST_NEIGHBOR,
-)
+MOVES = moving(Move.REARRANGES, Move.COPIES, Move.PADS)
 
 
 def saturated(candidate: Candidate) -> Candidate:

@@ -11,11 +11,11 @@ from pathlib import Path
 from converter.api import ConversionWarning, convert
 from converter.importers.common.shapes import batch_pins
 from converter.importers.sources import ONNX, TFLITE, Source
-from converter.importers.tflite import import_tflite, read_model
 from converter.options.groups import Selection
 from converter.reports.report import Signature, count_ops, signatures_of
 from converter.reports.text import laid_out, model_sections, size
 from converter.reports.weights import count_parameters
+from converter.tflite.reader import read_model
 from converter.tflite.versions import min_runtime_version
 from schemas.diagnostics import Finding, InputError, UnsupportedError
 from schemas.graph import Model
@@ -64,7 +64,7 @@ class Inspection:
 
 def inspect(path: Path, input_shapes: Shapes) -> Inspection:
     source = Source.of(path, Selection())
-    found = Inspection(path=str(path), format=source.format.importer)
+    found = Inspection(path=str(path), format=source.format.name)
     if source.format is TFLITE:
         return _with_file(found, path, input_shapes)
     with (
@@ -106,7 +106,7 @@ def _with_file(found: Inspection, file: Path, shapes: Shapes) -> Inspection:
 
 
 def _pinned(file: Path, shapes: Shapes) -> Model:
-    return import_tflite(file, Selection(input_shapes=shapes)).model
+    return Source(file, TFLITE, Selection(input_shapes=shapes)).load().model
 
 
 def _macs(file: Path, model: Model, shapes: Shapes) -> tuple[int | None, list[str]]:

@@ -3,14 +3,18 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from converter.options.groups import Selection
+from converter.runtimes.reference import Reference
+from schemas.diagnostics import Diagnostics
 from schemas.graph import Array, Model
 
 
 @dataclass
 class Imported:
     model: Model
-    tensors: dict[str, Array]  # by their names in the source
+    tensors: dict[str, dict[str, Array]]  # by signature, then by their names in the source
     source_bytes: int  # with external data
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -19,3 +23,25 @@ class Imported:
     has_float16_weights: bool = False  # most of them are stored so
     keeps_grids: bool = False  # its grids are meant for integer ops, even without `quantize`
     release: Callable[[], None] = lambda: None  # frees the memory of weights that are mapped
+
+
+@dataclass(frozen=True)
+class Frontend:
+    """One source format. Its functions take a path, or an object of `object_type`."""
+
+    name: str
+    load: Callable[[Any, Selection, Diagnostics], Imported]
+    reference: Callable[[Any, Selection], Reference | None] = lambda *_: None
+    suffixes: Sequence[str] = ()
+    folder_kind: str = ""  # what its folders are called
+    folder_files: Sequence[str] = ()  # any one of them marks such a folder
+    object_type: str = ""  # by name, so that its package need not be imported
+    has_tags: bool = False
+
+    def takes(self, content: object) -> bool:
+        if not isinstance(content, Path):
+            name = self.object_type.rpartition(".")[2]
+            return any(each.__name__ == name for each in type(content).__mro__)
+        if content.is_dir():
+            return any((content / name).is_file() for name in self.folder_files)
+        return content.suffix.lower() in self.suffixes

@@ -1,37 +1,51 @@
-"""Opens the source: tells its format, picks its importer and its reference, checks its weights."""
+"""Opens the source: finds its frontend, loads it, and checks its weights."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from pkgutil import resolve_name
+from typing import Any
 
 import numpy as np
 
-from converter.importers.frontend import Imported
-from converter.importers.onnx.reference import OnnxReference
-from converter.importers.tflite.reference import TfliteReference
+from converter.importers.frontend import Frontend, Imported
 from converter.options.groups import Selection
 from converter.options.values import require
 from converter.runtimes.reference import Reference
 from converter.system.stand_ins import refuse_stand_in
 from schemas.diagnostics import Diagnostics, InputError, unknown_name
 
-if TYPE_CHECKING:
-    from onnx import ModelProto
+
+def _late(name: str) -> Callable[..., Any]:
+    """A format's modules are imported only when a model needs them."""
+    return lambda *arguments: resolve_name(f"converter.importers.{name}")(*arguments)
 
 
-class Format(NamedTuple):
-    importer: str  # a package in converter.importers, which is imported only if it is needed
-    reference: Callable[[Any, Selection], Reference | None] = lambda *_: None
-
-
-ONNX, TENSORFLOW = Format("onnx", OnnxReference), Format("tensorflow")
-TFLITE = Format("tflite", TfliteReference.unless_cut)
-FORMATS = {".onnx": ONNX, ".pb": TENSORFLOW, ".pbtxt": TENSORFLOW, ".tflite": TFLITE}
+ONNX = Frontend(
+    "onnx",
+    _late("onnx.importer:import_onnx"),
+    _late("onnx.reference:OnnxReference"),
+    suffixes=(".onnx",),
+    object_type="onnx.ModelProto",
+)
+TENSORFLOW = Frontend(
+    "tensorflow",
+    _late("tensorflow.importer:import_tensorflow"),
+    suffixes=(".pb", ".pbtxt"),
+    folder_kind="SavedModel",
+    folder_files=("saved_model.pb", "saved_model.pbtxt"),
+    has_tags=True,
+)
+TFLITE = Frontend(
+    "tflite",
+    _late("tflite.importer:import_tflite"),
+    _late("tflite.reference:TfliteReference.unless_cut"),
+    suffixes=(".tflite",),
+)
+FRONTENDS = [ONNX, TENSORFLOW, TFLITE]
 
 _KERAS = "Export a SavedModel and convert that: keras.models.load_model({path!r}).export('saved')"
 _TORCH = "Export ONNX and convert that: torch.onnx.export(model, (example_input,), 'model.onnx')"
@@ -40,26 +54,24 @@ EXPORT_FIRST = {
     **dict.fromkeys((".pt", ".pth", ".pt2", ".safetensors"), _TORCH),
 }
 
-
 RELEASE_AFTER_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
 class Source:
-    content: Path | ModelProto
-    format: Format
+    content: object  # a Path, or a model in memory
+    format: Frontend
     selection: Selection
 
     @classmethod
-    def of(cls, given: str | os.PathLike[str] | ModelProto, selection: Selection) -> Source:
-        if isinstance(given, str | os.PathLike):
-            return cls(Path(given), _format_of(Path(given)), selection)
-        if type(given).__name__ != "ModelProto":
-            raise InputError(
-                f"The source cannot be of the type {type(given).__name__}. "
-                "Give the path of a model, or an onnx.ModelProto."
-            )
-        return cls(given, ONNX, selection)
+    def of(cls, given: object, selection: Selection) -> Source:
+        content = Path(given) if isinstance(given, str | os.PathLike) else given
+        if isinstance(content, Path):
+            _require_present(content)
+        for frontend in FRONTENDS:
+            if frontend.takes(content):
+                return cls(content, frontend, selection)
+        raise InputError(_why_unknown(content))
 
     @property
     def path(self) -> Path | None:
@@ -69,49 +81,55 @@ class Source:
         return self.format.reference(self.content, self.selection)
 
     def load(self, log: Diagnostics | None = None) -> Imported:
-        name, signature = self.format.importer, self.selection.signature
+        signature = self.selection.signature
         require(isinstance(signature, str | None), "signature", signature, "one name")
-        if self.format is not TENSORFLOW and [*self.selection.tags] != [*Selection.tags]:
+        if not self.format.has_tags and [*self.selection.tags] != [*Selection.tags]:
             raise InputError("Only a SavedModel has tags. Leave `tags` out.")
-        importer = getattr(import_module(f"converter.importers.{name}"), f"import_{name}")
-        imported: Imported = importer(self.content, self.selection)
+        own = Diagnostics()  # so that only this import's errors stop it
+        imported = self.format.load(self.content, self.selection, own)
         if signature is not None and signature not in imported.model.signatures:
             raise unknown_name("signature", signature, "signature", imported.model.signatures)
-        log = log or Diagnostics()
-        for note in imported.notes:
-            log.note(note)
-        for warning in imported.warnings:
-            log.warn(warning)
+        imported.notes, imported.warnings = list(own.notes), list(own.warnings)
+        if log:
+            log.include(own)
         return imported
 
 
-def _files_of(path: Path) -> list[Path]:
-    if not path.is_dir() and path.stem != "saved_model":
-        return [path]
-    folder = path if path.is_dir() else path.parent
-    return [path, folder / "saved_model.pb"]
-
-
-def _format_of(path: Path) -> Format:
-    suffix = path.suffix.lower()
+def _require_present(path: Path) -> None:
+    inner = [path / name for frontend in FRONTENDS for name in frontend.folder_files]
     try:
         if not path.exists():
             raise InputError(f"{path} does not exist. Check the path of the model.")
-        for file in filter(Path.is_file, _files_of(path)):
+        for file in filter(Path.is_file, [path, *inner]):
             refuse_stand_in(file)
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
-    if path.is_dir():
-        return TENSORFLOW
-    if suffix in EXPORT_FIRST:
-        advice = EXPORT_FIRST[suffix].format(path=str(path))
-        raise InputError(f"{path} needs its framework to become a graph. {advice}")
-    if suffix not in FORMATS:
-        raise InputError(
-            f"The name of {path} does not tell its format. "
-            f"Give a SavedModel folder, or a file that ends in {', '.join(FORMATS)}."
+
+
+def _why_unknown(content: object) -> str:
+    if not isinstance(content, Path):
+        types = " or ".join(each.object_type for each in FRONTENDS if each.object_type)
+        return (
+            f"The source cannot be of the type {type(content).__name__}. "
+            f"Give the path of a model, or an {types}."
         )
-    return FORMATS[suffix]
+    with_folders = [each for each in FRONTENDS if each.folder_files]
+    kinds = " or ".join(each.folder_kind for each in with_folders)
+    if content.is_dir():
+        files = " or ".join(each.folder_files[0] for each in with_folders)
+        patterns = [f"*/{name}" for each in with_folders for name in each.folder_files]
+        inner = sorted(file.parent for pattern in patterns for file in content.glob(pattern))
+        remedy = f"Did you mean {inner[-1]}?" if inner else "Give the folder that has that file."
+        return f"{content} is not a {kinds}, as it has no {files}. {remedy}"
+    if advice := EXPORT_FIRST.get(content.suffix.lower()):
+        return (
+            f"{content} needs its framework to become a graph. {advice.format(path=str(content))}"
+        )
+    suffixes = ", ".join(suffix for each in FRONTENDS for suffix in each.suffixes)
+    return (
+        f"The name of {content} does not tell its format. "
+        f"Give a {kinds} folder, or a file that ends in {suffixes}."
+    )
 
 
 def refuse_nan_weights(imported: Imported) -> None:

@@ -179,9 +179,10 @@ def _require_matches(graph: Graph, wanted: Quantization) -> None:
 
 
 def _named(imported: Imported, name: str) -> Array:
-    if name not in imported.tensors:
-        raise unknown_name("ranges", name, "tensor", imported.tensors)
-    array = imported.tensors[name]
+    tensors = next(iter(imported.tensors.values()))
+    if name not in tensors:
+        raise unknown_name("ranges", name, "tensor", tensors)
+    array = tensors[name]
     if array.dtype != FLOAT32 or array.value is not None:
         raise InputError(f"ranges: {name!r} is not a float activation. Leave it out.")
     return array

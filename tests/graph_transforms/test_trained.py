@@ -37,7 +37,9 @@ def convert(x, y, mode="int8", steps=0.0, tensors=None, **options):
     model = model_of([x], [y])
     values = [normal(*x.shape) * 2]
     (expected,) = run_graph(next(model.copy().graphs()), values)
-    imported = Imported(model, tensors or {}, 0, keeps_grids=mode is None)
+    imported = Imported(
+        model, dict.fromkeys(model.signatures, tensors or {}), 0, keeps_grids=mode is None
+    )
     wanted = Quantization(mode, **options)
     scheme = quantizing.scheme_for(imported, wanted, NO_PORTS)
     quantizing.mark_given_ranges(imported, wanted)

@@ -20,7 +20,7 @@ class File:
         self, path: Path, tags: Sequence[str], allow_custom_ops: bool = False, pad_nms: bool = False
     ) -> None:
         self.allow_custom_ops, self.pad_nms = allow_custom_ops, pad_nms
-        self.path = _saved_model_in(path) if path.is_dir() else path
+        self.path = next(filter(Path.is_file, (path / name for name in SAVED_MODEL_NAMES)), path)
         if is_saved_model := self.path.name in SAVED_MODEL_NAMES:
             meta = self._tagged(_parse(self.path, "SavedModel").meta_graphs, tags)
             graph = meta.graph_def
@@ -57,15 +57,6 @@ class File:
                 return meta
         offered = " or ".join(str(list(meta.meta_info_def.tags)) for meta in metas)
         raise InputError(f"tags: {self.path} has no graph tagged {list(tags)}. Give {offered}.")
-
-
-def _saved_model_in(folder: Path) -> Path:
-    for name in SAVED_MODEL_NAMES:
-        if (folder / name).is_file():
-            return folder / name
-    inner = sorted(folder.glob("*/saved_model.pb*"))
-    remedy = f"Did you mean {inner[-1].parent}?" if inner else "Give the folder that has that file."
-    raise InputError(f"{folder} is not a SavedModel, as it has no saved_model.pb. {remedy}")
 
 
 def _parse(path: Path, kind: str) -> Message:

@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
-from converter.importers.onnx import import_onnx
+from converter.importers.sources import Source
 from converter.options.groups import Selection
 from schemas.diagnostics import InputError, UnsupportedError
 from schemas.interpreter import run_graph
@@ -13,7 +13,7 @@ WEIGHTED = "g (float[4] x) => (float[4] y) { y = Add(x, w) }"
 
 
 def graph_of(source, **selection):
-    return import_onnx(source, Selection(**selection)).model.signatures["serving_default"]
+    return Source.of(source, Selection(**selection)).load().model.signatures["serving_default"]
 
 
 def op_names(graph):
@@ -104,8 +104,8 @@ def test_a_cut_gets_past_an_unsupported_op():
     proto = model("g (float[2] x) => (float[] y) { a = local.Mystery(x) y = Relu(a) }")
     with pytest.raises(InputError, match="shape of 'a' is unknown"):
         graph_of(proto, inputs=["a"])
-    imported = import_onnx(proto, Selection(inputs=["a"], input_shapes={"a": (5,)}))
-    assert imported.tensors["y"].shape == (5,)
+    imported = Source.of(proto, Selection(inputs=["a"], input_shapes={"a": (5,)})).load()
+    assert imported.tensors["serving_default"]["y"].shape == (5,)
     assert "taken as float32" in imported.warnings[0]
 
 
@@ -116,7 +116,7 @@ def test_an_initializer_listed_as_an_input_is_a_constant():
 
 def test_other_floats_are_cast_only_at_the_boundary():
     proto = model("g (double[4] x) => (double[4] y) { a = Neg(x) y = Relu(a) }")
-    imported = import_onnx(proto, Selection())
+    imported = Source.of(proto, Selection()).load()
     graph = imported.model.signatures["serving_default"]
     assert op_names(graph) == ["CAST", "NEG", "RELU", "CAST"]
     assert graph.outputs[0].dtype == np.float64
@@ -142,8 +142,8 @@ def external(tmp_path):
 
 
 def test_external_data_is_read_and_counted(external):
-    imported = import_onnx(external, Selection())
-    assert imported.tensors["w"].data.tolist() == [0, 1, 2, 3]
+    imported = Source.of(external, Selection()).load()
+    assert imported.tensors["serving_default"]["w"].data.tolist() == [0, 1, 2, 3]
     assert imported.source_bytes == external.stat().st_size + 16
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from google.protobuf import descriptor_pool, text_format
 
-from converter.importers.tensorflow import import_tensorflow, protos
+from converter.importers.sources import Source
+from converter.importers.tensorflow import protos
 from converter.importers.tensorflow.bundle import Bundle, checksum
 from converter.options.groups import Selection
 from schemas.diagnostics import InputError, UnsupportedError
@@ -175,7 +176,7 @@ def test_missing_parts_of_a_saved_model(tmp_path):
     with pytest.raises(InputError, match=r"no saved_model\.pb\. Did you mean .*two_signatures"):
         convert(tmp_path)
     with pytest.raises(InputError, match=r"no graph tagged \['train'\]\. Give \['serve'\]"):
-        import_tensorflow(model, Selection(tags=["train"]))
+        Source.of(model, Selection(tags=["train"])).load()
     shutil.rmtree(model / "variables")
     with pytest.raises(InputError, match=r"variables\.index.*whole SavedModel folder"):
         convert(model)

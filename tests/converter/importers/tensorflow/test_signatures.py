@@ -4,7 +4,8 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from converter import ConversionWarning
-from converter.importers.tensorflow import import_tensorflow, protos
+from converter.importers.sources import Source
+from converter.importers.tensorflow import protos
 from converter.options.groups import Selection
 from schemas.diagnostics import InputError, UnsupportedError
 from tests.tensorflow_models import (
@@ -81,8 +82,11 @@ def test_cuts_inside_functions(model):
 
 
 def test_tensors_are_known_by_their_names_in_the_source(model):
-    imported = import_tensorflow(model, Selection())
-    graph, tensors = imported.model.signatures["serving_default"], imported.tensors
+    imported = Source.of(model, Selection()).load()
+    graph, tensors = (
+        imported.model.signatures["serving_default"],
+        imported.tensors["serving_default"],
+    )
     assert tensors["x"] is graph.inputs[0]
     assert tensors["layer/product"] is tensors["layer/product:0"] is tensors["hidden"]
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from converter.importers.tflite import import_tflite
+from converter.importers.sources import Source
 from converter.options.groups import Selection
 from graph_transforms.legalize import legalize
 from tests.graphs import to_bytes
@@ -36,7 +36,7 @@ CASES = [
 
 
 def assert_rebuilt(path, values):
-    model = import_tflite(path, Selection()).model
+    model = Source.of(path, Selection()).load().model
     assert not any(op.is_verbatim for op in model.operators())
     legalize(model)
     pairs = zip(answers(to_bytes(model), values), answers(path.read_bytes(), values), strict=True)

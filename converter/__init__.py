@@ -1,7 +1,6 @@
 """Toucan converts models to verified TFLite files. Only the names listed here are public."""
 
-from converter.api import ConversionWarning, convert
-from converter.validation.api import validate
+from converter.api import ConversionWarning, convert, validate
 from schemas.diagnostics import ConversionError, InputError, UnsupportedError, VerificationError
 
 __all__ = [

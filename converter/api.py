@@ -1,4 +1,4 @@
-"""`convert()`: groups the keywords, and hands them to the pipeline."""
+"""`convert()` and `validate()`. They import late, so that `import converter` needs no numpy."""
 
 from __future__ import annotations
 
@@ -7,12 +7,17 @@ from contextlib import nullcontext
 from os import PathLike
 from typing import TYPE_CHECKING
 
+from converter.options import table, values
+from converter.system.exhaustion import exhaustion_explained
+
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Iterable, Mapping, Sequence
 
     from onnx import ModelProto
 
     from converter.reports.result import Result
+    from converter.reports.validation import ValidationReport
+    from graph_transforms.settings import UserMetric
 
 
 class ConversionWarning(UserWarning):
@@ -35,6 +40,8 @@ def convert(
     default_range: tuple[float, float] | None = None,
     effort: str = "best",
     min_sqnr: float | None = None,
+    metric: UserMetric | None = None,
+    min_metric: float | None = None,
     precision: Mapping[str, str] | None = None,
     drop_fake_quant: bool = False,
     nudge_weights: bool = False,
@@ -63,58 +70,54 @@ def convert(
     The result has the file's bytes as `.model`, and a `.report`. Every failure is a
     `ConversionError`, and leaves the destination as it was. docs/usage.md explains the keywords.
     """
-    # Imported here so that `import converter` and `toucan --help` need neither numpy nor onnx.
-    from converter.runtimes import WorkerProcess
-    from converter.system.exhaustion import exhaustion_explained
+    given = dict(locals())
+    from converter.runtimes.process import WorkerProcess
 
-    # The child comes first, so that it starts up meanwhile.
-    with exhaustion_explained(), WorkerProcess() if verify else nullcontext() as child:
-        from converter import pipeline
-        from converter.options import groups as options
-        from converter.options import values as keywords
-        from converter.options.groups import Pictures, Selection
-        from graph_transforms.settings import Deployment, Interface, Quantization
+    # The worker comes first, so that it starts up while numpy is imported here.
+    with exhaustion_explained(), WorkerProcess() if verify else nullcontext() as worker:
+        from converter.options.groups import Options
+        from converter.pipeline import run
 
-        result = pipeline.run(
-            source,
-            keywords.path("destination", destination),
-            options.Options(
-                Selection(
-                    keywords.names("inputs", inputs),
-                    keywords.names("outputs", outputs),
-                    keywords.shapes(input_shapes),
-                    signature,
-                    keywords.names("tags", tags) or Selection.tags,
-                    allow_custom_ops,
-                    pad_nms,
-                ),
-                Quantization(
-                    quantize,
-                    keywords.ranges(ranges),
-                    None
-                    if default_range is None
-                    else keywords.value_range("default_range", default_range),
-                    drop_fake_quant,
-                    nudge_weights,
-                    share_concat_ranges,
-                    effort,
-                    min_sqnr,
-                    keywords.by_name("precision", precision, "{'Softmax': 'float32'}"),
-                ),
-                options.Data(
-                    calibration,
-                    samples,
-                    max_samples,
-                    Pictures(pixel_mean, pixel_std, resize, channel_order),
-                ),
-                Interface(io_type, input_type, output_type, io_layout),
-                Deployment(target, fallback, max_runtime_version, per_channel_dense),
-                attachments=keywords.several("attach", attach, str | PathLike, "a list of paths"),
-                verify=verify,
-                progress=progress,
-            ),
-            child,
-        )
+        values.path("destination", destination)
+        result = run(source, destination, table.fill(Options, table.CONVERT, given), worker)
     for warning in result.report.warnings:
         warnings.warn(warning, ConversionWarning, stacklevel=2)
     return result
+
+
+def validate(
+    model: str | PathLike[str] | bytes | Iterable[str | PathLike[str] | bytes],
+    *,
+    against: str | PathLike[str] | ModelProto | None = None,
+    expected: object = None,
+    input_shapes: Mapping[str, Sequence[int | None]] | None = None,
+    samples: object = None,
+    max_samples: int = 500,
+    pixel_mean: float | Sequence[float] = 0,
+    pixel_std: float | Sequence[float] | None = None,
+    resize: str = "stretch",
+    channel_order: str = "rgb",
+    min_sqnr: float | None = None,
+    min_agreement: float | None = None,
+    metric: UserMetric | None = None,
+    min_metric: float | None = None,
+    max_size: int | str | None = None,
+    max_arena: int | str | None = None,
+    max_runtime_version: str | None = None,
+    integer_only: bool = False,
+    baseline: str | PathLike[str] | None = None,
+    target: str = "litert",
+    strict: bool = False,
+) -> ValidationReport:
+    """Check one or several .tflite files, from any tool. docs/ci.md explains the keywords.
+
+    A faulty file gives `.findings`, and `.ok` is false. A check that cannot run is an `InputError`.
+    """
+    given = dict(locals())
+    from converter.options.validation import ValidateOptions
+    from converter.validation.gate import check_files
+
+    options = table.fill(ValidateOptions, table.VALIDATE, given)
+    files = values.several("model", model, str | bytes | PathLike, "a path or a file's bytes")
+    with exhaustion_explained():
+        return check_files(files, options)

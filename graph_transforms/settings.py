@@ -1,7 +1,8 @@
 """What the user asks of the transforms, checked as far as that can be done without the model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from graph_transforms.modes import MODES
 from schemas.diagnostics import InputError, choose
@@ -9,6 +10,8 @@ from schemas.ops.versions import Runtime, parse_runtime
 from schemas.targets import Target, target_named
 
 PerPort = str | Mapping[str, str] | None
+# Takes the file's outputs and the expected ones, as arrays by name. Higher is better.
+UserMetric = Callable[[Mapping[str, Any], Mapping[str, Any]], float]
 
 
 @dataclass(frozen=True)
@@ -22,17 +25,22 @@ class Quantization:
     effort: str = "best"
     min_sqnr: float | None = None
     precision: Mapping[str, str] = field(default_factory=dict)
+    metric: UserMetric | None = None
+    min_metric: float | None = None
 
     def __post_init__(self) -> None:
         if self.mode is not None:
             choose("quantize", self.mode, MODES)
-        choose("effort", self.effort, ("best", "fast"))
         for pattern, mode in self.precision.items():
             choose(f"precision: {pattern!r}", mode, (*MODES, "float32"))
         if self.mode is None and (self.precision or self.min_sqnr is not None):
             raise InputError(
                 "`precision` and `min_sqnr` make exceptions to a mode. Add `quantize`."
             )
+        if self.min_metric is not None and self.metric is None:
+            raise InputError("`min_metric` needs a function to measure with. Add `metric`.")
+        if self.mode is None and self.min_metric is not None:
+            raise InputError("`min_metric` makes exceptions to a mode. Add `quantize`.")
 
 
 @dataclass(frozen=True)
@@ -55,13 +63,8 @@ class Deployment:
     per_channel_dense: bool = False
 
     def __post_init__(self) -> None:
-        has_host = self.profile.host
-        if self.fallback is not None:
-            choose("fallback", self.fallback, ["cpu"])
-            if not has_host:
-                raise InputError(
-                    f"{self.target} is a CPU already. `fallback` is for gpu and ethos-u."
-                )
+        if not self.profile.host and self.fallback is not None:
+            raise InputError(f"{self.target} is a CPU already. `fallback` is for gpu and ethos-u.")
 
     @property
     def profile(self) -> Target:

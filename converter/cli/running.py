@@ -1,4 +1,4 @@
-"""What every command does with results, warnings and errors."""
+"""What every command does with reports, errors and the files beside its result."""
 
 from __future__ import annotations
 
@@ -6,28 +6,21 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from converter import ConversionError, ConversionWarning, convert
-from converter.cli.values import ending_in
+from converter.api import ConversionWarning, convert
 from converter.reports.text import printable, render
 from converter.system.exhaustion import exhaustion_explained
+from schemas.diagnostics import ConversionError, InputError
 
 if TYPE_CHECKING:
     from converter.reports.report import Report
-
-report_option = click.option(
-    "--report",
-    "report_path",
-    metavar="FILE.html",
-    callback=ending_in(".html", ".htm"),
-    help="Also write the report as a page with charts.",
-)
+    from converter.system.atomic import AtomicFile
 
 
 @contextmanager
@@ -50,6 +43,24 @@ def exit_on_error() -> Iterator[None]:
     except ConversionError as error:
         click.echo("\n".join(map(printable, f"Error: {error}".split("\n"))), err=True)
         sys.exit(error.exit_status)
+
+
+@contextmanager
+def side_files(
+    paths: Iterable[Path | None], in_use: Iterable[str | None]
+) -> Iterator[dict[Path, AtomicFile]]:
+    """Fails at once if one cannot be written, or is a file that the command reads or writes."""
+    taken = [Path(path) for path in in_use if path]
+    with ExitStack() as stack:
+        files: dict[Path, AtomicFile] = {}
+        for path in filter(None, paths):
+            # Slow to import, and most commands have no side file.
+            from converter.system.atomic import atomic_file, is_same_file
+
+            if any(is_same_file(path, other) for other in [*taken, *files]):
+                raise InputError(f"{path} has another use in this command. Choose another name.")
+            files[path] = stack.enter_context(atomic_file(path))
+        yield files
 
 
 def convert_quietly(source: str | Path, destination: str | Path, **keywords: Any) -> Report:

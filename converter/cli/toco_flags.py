@@ -1,12 +1,13 @@
 """The flags of `toco` and `tflite_convert`: their spellings, their values and their fates."""
 # fmt: off
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import click
 
-from converter.cli.values import numbers, parsed, shape
+from converter.cli.flags import Parse, read
+from converter.options.values import parse_numbers, parse_shape
 
 TYPES = {"FLOAT": "float32", "FLOAT32": "float32", "QUANTIZED_UINT8": "uint8", "UINT8": "uint8",
          "QUANTIZED_INT8": "int8", "INT8": "int8"}
@@ -16,7 +17,7 @@ TRUTHS = {"TRUE": True, "1": True, "FALSE": False, "0": False}
 
 class Form(NamedTuple):
     metavar: str
-    parse: Callable[[str], Any]
+    parse: Parse
 
 
 def _one_of(metavar: str, values: dict[str, Any] | None = None) -> Form:
@@ -35,9 +36,13 @@ def _several(form: Form, mark: str = ",") -> Form:
                 lambda text: [form.parse(part.strip()) for part in text.split(mark)])
 
 
-PATH, NAME, NUMBER = Form("PATH", str), Form("NAME", str), Form("NUMBER", float)
-NAMES, NUMBERS = _several(NAME), Form("NUMBER,...", numbers)
-SWITCH, TYPE = _one_of("[true|false]", TRUTHS), _one_of("FLOAT|QUANTIZED_UINT8|INT8", TYPES)
+PATH = Form("PATH", str)
+NAME = Form("NAME", str)
+NAMES = _several(NAME)
+NUMBER = Form("NUMBER", float)
+NUMBERS = Form("NUMBER,...", parse_numbers)
+SWITCH = _one_of("[true|false]", TRUTHS)
+TYPE = _one_of("FLOAT|QUANTIZED_UINT8|INT8", TYPES)
 
 
 class Flag(NamedTuple):
@@ -62,7 +67,7 @@ HONOURED = (
     Flag("output_format", _one_of("TFLITE|GRAPHVIZ_DOT"), "Default: TFLITE."),
     Flag("input_arrays input_array", NAMES, "Default: the model's inputs."),
     Flag("output_arrays output_array", NAMES, "Default: the model's outputs."),
-    Flag("input_shapes input_shape", _several(Form("1,224,224,3", shape), ":"),
+    Flag("input_shapes input_shape", _several(Form("1,224,224,3", parse_shape), ":"),
          "One for each of --input_arrays."),
     Flag("batch_size", Form("N", int), "Pins the first dimension of each input where it is open."),
     Flag("input_data_types input_data_type",
@@ -131,7 +136,7 @@ REFUSED = (
 
 def option(flag: Flag) -> click.Option:
     def callback(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> Any:
-        values = [parsed(flag.form.parse)(context, parameter, text) for text in texts]
+        values = [read(flag.form.parse, parameter, text) for text in texts]
         if any(value != values[0] for value in values[1:]):
             raise click.BadParameter("it is given twice, with different values.")
         return values[0] if values else None

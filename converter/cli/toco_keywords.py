@@ -13,7 +13,7 @@ from converter.importers.common.shapes import batch_pins
 from converter.importers.sources import TENSORFLOW, TFLITE, Source
 from converter.options.groups import Selection
 from schemas import ops
-from schemas.diagnostics import InputError
+from schemas.diagnostics import Diagnostics, InputError
 from schemas.graph import FLOAT32, Array, Model
 
 TOCO_SOURCES = ("input_file", "savedmodel_directory")  # the two programs' defaults differ
@@ -37,11 +37,11 @@ NEEDS = {
 
 
 class Translation:
-    """`notes` has a line for each flag that has no effect, and for each default worth knowing."""
+    """`log` has a note for each flag that has no effect, and for each default worth knowing."""
 
     def __init__(self, flags: Mapping[str, Any]) -> None:
         self.flags = {name: value for name, value in flags.items() if value is not None}
-        self.notes: list[str] = []
+        self.log = Diagnostics()
         self._screen()
         self.is_toco = any(name in self.flags for name in TOCO_SOURCES)
         self.inference_type: str = self.flags.get("inference_type", "float32")
@@ -83,7 +83,7 @@ class Translation:
 
     def _drop(self, name: str, reason: str) -> None:
         if self.flags.pop(name, None) is not None:
-            self.notes.append(f"--{name} has no effect: {reason}.")
+            self.log.note(f"--{name} has no effect: {reason}.")
 
     def _path(self) -> Path:
         paths = [self.flags[name] for name in SOURCES if self.flags.get(name)]
@@ -136,7 +136,7 @@ class Translation:
         for name, array in self._inputs().items():
             if array.dtype != FLOAT32:
                 if means or stds:
-                    self.notes.append(f"Mean and std have no effect on {array.dtype} {name!r}.")
+                    self.log.note(f"Mean and std have no effect on {array.dtype} {name!r}.")
             elif means or stds or not _is_trained(array):
                 mean, std = means.get(name, 0.0), stds.get(name, 1.0)
                 if not (means and stds):
@@ -147,7 +147,7 @@ class Translation:
     def _allow_default(self, name: str, mean: float, std: float) -> None:
         if not self.is_toco:
             raise InputError(f"Quantizing {name!r} needs both --mean_values and --std_dev_values.")
-        self.notes.append(f"With toco's defaults, {name!r} has mean {mean:g} and std {std:g}.")
+        self.log.note(f"With toco's defaults, {name!r} has mean {mean:g} and std {std:g}.")
 
     def _batches(self) -> dict[str, list[int]]:
         shapes = batch_pins(next(self.imported.graphs()), self.flags["batch_size"])

@@ -1,14 +1,12 @@
-"""The keywords of `convert()` in groups, checked as far as that can be done without the model."""
+"""The keywords of `convert()` in groups."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Integral
 
 import numpy as np
 
-from converter.options import values as keywords
+from converter.options.values import File
 from graph_transforms.settings import Deployment, Interface, Quantization
-from schemas.diagnostics import choose
 
 
 @dataclass(frozen=True)
@@ -34,10 +32,6 @@ class Pictures:
     resize: str = "stretch"
     channel_order: str = "rgb"
 
-    def __post_init__(self) -> None:
-        choose("resize", self.resize, ("stretch", "crop", "letterbox"))
-        choose("channel_order", self.channel_order, ("rgb", "bgr"))
-
     @property
     def scales_pixels(self) -> bool:
         return self.std is not None or bool(np.any(self.mean))
@@ -54,10 +48,6 @@ class Data:
     max_samples: int = 500
     pictures: Pictures = field(default_factory=Pictures)
 
-    def __post_init__(self) -> None:
-        is_count = isinstance(self.max_samples, Integral)
-        keywords.require(is_count, "max_samples", self.max_samples, "a whole number")
-
 
 @dataclass(frozen=True)
 class Options:
@@ -66,10 +56,6 @@ class Options:
     data: Data = field(default_factory=Data)
     interface: Interface = field(default_factory=Interface)
     deployment: Deployment = field(default_factory=Deployment)
-    attachments: Sequence[keywords.File] = ()
+    attachments: Sequence[File] = ()
     verify: bool = True
     progress: bool = False
-
-    def __post_init__(self) -> None:
-        keywords.require_decibels(self.quantization.min_sqnr)
-        keywords.require_runtime(self.deployment.max_runtime_version)

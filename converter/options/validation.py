@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Real
-from os import PathLike
 from typing import Any
 
-from converter.options import values as keywords
 from converter.options.groups import Data
+from converter.options.values import File
+from graph_transforms.settings import UserMetric
 from schemas.diagnostics import InputError, choose
 from schemas.targets import TARGETS
 
@@ -21,6 +20,8 @@ class Accuracy:
     input_shapes: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
     min_sqnr: float | None = None
     min_agreement: float | None = None
+    metric: UserMetric | None = None
+    min_metric: float | None = None
 
     @property
     def is_wanted(self) -> bool:
@@ -37,10 +38,10 @@ class Accuracy:
             raise InputError("`min_sqnr` and `min_agreement` need `against` or `expected`.")
         if self.input_shapes and self.against is None:
             raise InputError("`input_shapes` pins the source's inputs. Add `against`.")
-        keywords.require_decibels(self.min_sqnr)
-        share = self.min_agreement
-        is_share = share is None or (isinstance(share, Real) and 0 <= share <= 1)
-        keywords.require(is_share, "min_agreement", share, "a number from 0 to 1")
+        if self.min_metric is not None and self.metric is None:
+            raise InputError("`min_metric` needs a function to measure with. Add `metric`.")
+        if not self.is_wanted and self.metric is not None:
+            raise InputError("`metric` and `min_metric` need `against` or `expected`.")
 
 
 @dataclass(frozen=True)
@@ -50,16 +51,13 @@ class Budgets:
     max_runtime_version: str | None = None
     integer_only: bool = False
 
-    def __post_init__(self) -> None:
-        keywords.require_runtime(self.max_runtime_version)
-
 
 @dataclass(frozen=True)
-class Gate:
+class ValidateOptions:
     accuracy: Accuracy
     data: Data
     budgets: Budgets
-    baseline: str | PathLike[str] | None
+    baseline: File | None
     target: str
     strict: bool
 

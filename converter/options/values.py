@@ -1,20 +1,35 @@
-"""Brings what Python callers give into one plain form, or says what a keyword takes."""
+"""Brings a keyword's value, or a flag's text, into one plain form, or says what is wanted."""
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from numbers import Integral, Real
 from os import PathLike
 from typing import Any
 
-from schemas.diagnostics import InputError
+from schemas.diagnostics import InputError, choose
 
 File = str | PathLike[str]
+Check = Callable[[str, Any], Any]  # takes the keyword's name and value, and gives the plain form
 
 
-def require(is_valid: object, option: str, given: object, wanted: str) -> None:
+def require(is_valid: object, option: str, given: Any, wanted: str) -> Any:
     if not is_valid:
         raise InputError(f"{option} cannot be {given!r:.200}. Give {wanted}.")
+    return given
+
+
+def satisfying(is_valid: Callable[[Any], object], wanted: str) -> Check:
+    return lambda option, given: require(is_valid(given), option, given, wanted)
+
+
+def optional(check: Check) -> Check:
+    return lambda option, given: None if given is None else check(option, given)
+
+
+def one_of(*choices: str) -> Check:
+    return partial(choose, choices=choices)
 
 
 def several(option: str, given: Any, kind: Any, wanted: str) -> list[Any]:
@@ -27,26 +42,44 @@ def several(option: str, given: Any, kind: Any, wanted: str) -> list[Any]:
     return items
 
 
+def by_name(option: str, given: Any, example: str) -> dict[str, Any]:
+    given = {} if given is None else given
+    is_valid = isinstance(given, Mapping) and all(isinstance(key, str) for key in given)
+    return dict(require(is_valid, option, given, f"a dict such as {example}"))
+
+
+def _is_finite(given: object) -> bool:
+    return isinstance(given, Real) and math.isfinite(given)
+
+
+def _is_version(given: object) -> object:
+    return isinstance(given, str) and re.fullmatch(r"\d{1,9}(\.\d{1,9}){1,2}", given)
+
+
+count = satisfying(lambda given: isinstance(given, Integral), "a whole number")
+finite = optional(satisfying(_is_finite, "a finite number"))
+decibels = optional(satisfying(_is_finite, "a number of decibels"))
+share = optional(satisfying(lambda x: _is_finite(x) and 0 <= x <= 1, "a number from 0 to 1"))
+version = optional(satisfying(_is_version, 'text such as "2.14"'))
+metric = optional(satisfying(callable, "a function of (outputs, expected) that returns a number"))
+path = optional(satisfying(lambda given: isinstance(given, str | PathLike), "a path"))
+paths = partial(several, kind=str | PathLike, wanted="a list of paths")
+precision = partial(by_name, example="{'Softmax': 'float32'}")
+
+
 def names(option: str, given: object) -> list[str]:
     return list(map(str, several(option, given, str, "a list of names")))
 
 
-def path(option: str, given: Any) -> File | None:
-    require(isinstance(given, str | PathLike | None), option, given, "a path")
-    return given  # type: ignore[no-any-return]
+def tags(option: str, given: object) -> list[str]:
+    return names(option, given) or ["serve"]
 
 
-def by_name(option: str, given: Any, example: str) -> dict[str, Any]:
-    given = {} if given is None else given
-    is_valid = isinstance(given, Mapping) and all(isinstance(key, str) for key in given)
-    require(is_valid, option, given, f"a dict such as {example}")
-    return dict(given)
-
-
-def shapes(given: object) -> dict[str, list[int | None]]:
-    found = by_name("input_shapes", given, "{'x': [1, 3, 224, 224]}")
+def shapes(option: str, given: object) -> dict[str, list[int | None]]:
+    found = by_name(option, given, "{'x': [1, 3, 224, 224]}")
+    wanted = "whole numbers, with -1 for an open size"
     for name, shape in found.items():
-        place, wanted = f"input_shapes: {name!r}", "whole numbers, with -1 for an open size"
+        place = f"{option}: {name!r}"
         require(isinstance(shape, Iterable), place, shape, f"a list of {wanted}")
         sizes = several(place, shape, Integral | None, wanted)
         found[name] = [None if size is None else int(size) for size in sizes]
@@ -60,26 +93,26 @@ def value_range(place: str, given: object) -> tuple[float, float]:
     return ends[0], ends[1]
 
 
-def ranges(given: object) -> dict[str, tuple[float, float]]:
-    found = by_name("ranges", given, "{'x': (0, 1)}")
-    return {name: value_range(f"ranges: {name!r}", ends) for name, ends in found.items()}
+def ranges(option: str, given: object) -> dict[str, tuple[float, float]]:
+    found = by_name(option, given, "{'x': (0, 1)}")
+    return {name: value_range(f"{option}: {name!r}", ends) for name, ends in found.items()}
 
 
-def byte_count(option: str, given: object) -> int | None:
-    """A number, or text such as 250kB or 1.5MiB."""
-    if given is None:
-        return None
+@optional
+def byte_count(option: str, given: object) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d*)?) *(?:([kmg])(i?))?b?", str(given).strip().lower())
     require(match, option, given, "a size such as 250000, '250kB' or '1.5MiB'")
     assert match
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmg".index(match[2] or " "))
+    number, prefix, is_binary = match.groups()
+    power = {None: 0, "k": 1, "m": 2, "g": 3}[prefix]
+    return int(float(number) * (1024 if is_binary else 1000) ** power)
 
 
-def require_runtime(version: object) -> None:
-    is_version = isinstance(version, str) and re.fullmatch(r"\d{1,9}(\.\d{1,9}){1,2}", version)
-    require(version is None or is_version, "max_runtime_version", version, 'text such as "2.14"')
+def parse_shape(text: str) -> list[int]:
+    """1,3,224,224 or 1x3x224x224 or [1, 3, 224, 224]. Nothing at all is a scalar."""
+    sizes = re.split(r"[x\u00d7,\s]+", text.strip("[]() ").lower())
+    return [-1 if size in ("?", "none") else int(size) for size in sizes if size]
 
 
-def require_decibels(least: object) -> None:
-    is_number = isinstance(least, Real) and math.isfinite(least)
-    require(least is None or is_number, "min_sqnr", least, "a number of decibels")
+def parse_numbers(text: str) -> list[float]:
+    return [float(number) for number in text.strip("[]() ").split(",")]

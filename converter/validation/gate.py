@@ -9,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 
 from converter.comparison import Verification
-from converter.options.validation import Gate
+from converter.options.validation import ValidateOptions
 from converter.reports.report import count_ops, signatures_of
 from converter.reports.validation import FileReport, ValidationReport
 from converter.runtimes.targets import run_on_target
@@ -28,7 +28,9 @@ from schemas.graph import Model
 from schemas.targets import check_target
 
 
-def check_files(files: Sequence[str | PathLike[str] | bytes], gate: Gate) -> ValidationReport:
+def check_files(
+    files: Sequence[str | PathLike[str] | bytes], gate: ValidateOptions
+) -> ValidationReport:
     if not files:
         raise InputError("There is nothing to validate. Give at least one .tflite file.")
     for file in files:
@@ -44,7 +46,9 @@ def check_files(files: Sequence[str | PathLike[str] | bytes], gate: Gate) -> Val
         raise InputError(f"A file cannot be checked. {error}") from error
 
 
-def _check(file: str | PathLike[str] | bytes, baseline: Model | None, gate: Gate) -> FileReport:
+def _check(
+    file: str | PathLike[str] | bytes, baseline: Model | None, gate: ValidateOptions
+) -> FileReport:
     if not isinstance(file, bytes):
         return _check_file(Path(file), baseline, gate)
     with tempfile.TemporaryDirectory(prefix="toucan-") as folder:
@@ -52,7 +56,7 @@ def _check(file: str | PathLike[str] | bytes, baseline: Model | None, gate: Gate
         return replace(_check_file(path, baseline, gate), path="in memory")
 
 
-def _check_file(path: Path, baseline: Model | None, gate: Gate) -> FileReport:
+def _check_file(path: Path, baseline: Model | None, gate: ValidateOptions) -> FileReport:
     size = path.stat().st_size
     report = FileReport(path=str(path), file_bytes=size, target=gate.target, strict=gate.strict)
     try:
@@ -88,7 +92,7 @@ def _check_file(path: Path, baseline: Model | None, gate: Gate) -> FileReport:
 
 
 def _run(
-    path: Path, model: Model, gate: Gate, findings: list[Finding], notes: list[str]
+    path: Path, model: Model, gate: ValidateOptions, findings: list[Finding], notes: list[str]
 ) -> Verification | None:
     """Adds to the findings and the notes."""
     accuracy, data = gate.accuracy, gate.data

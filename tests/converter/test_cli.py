@@ -69,6 +69,16 @@ def test_exit_statuses(toucan, words, status, message):
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys, converter.cli; sys.exit('numpy' in sys.modules)"
+    script = "import sys, converter.cli; sys.exit(bool({'numpy', 'onnx'} & {*sys.modules}))"
+    root = Path(__file__).parents[2]
+    assert subprocess.run([sys.executable, "-c", script], cwd=root, check=False).returncode == 0
+
+
+def test_the_worker_starts_before_numpy_is_imported():
+    script = """if True:
+        import sys, converter, converter.runtimes.process as process
+        process.WorkerProcess = lambda: sys.exit('numpy' in sys.modules)
+        converter.convert('gone.onnx')
+    """
     root = Path(__file__).parents[2]
     assert subprocess.run([sys.executable, "-c", script], cwd=root, check=False).returncode == 0

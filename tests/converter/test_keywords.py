@@ -60,3 +60,24 @@ def test_numpy_values_and_none_are_taken():
 @pytest.mark.parametrize(("size", "is_ok"), [("1kB", True), ("0.1 KiB", False), (100, False)])
 def test_a_size_may_be_text(size, is_ok):
     assert validate(convert(NET, verify=False).model, max_size=size).ok == is_ok
+
+
+def accuracy(outputs, expected):
+    return 1.0
+
+
+@pytest.mark.parametrize(
+    ("function", "given", "message"),
+    [
+        (convert, {"metric": "top1"}, "metric cannot be"),
+        (convert, {"metric": accuracy, "min_metric": np.nan}, "min_metric cannot be"),
+        (convert, {"quantize": "int8", "min_metric": 0}, "Add `metric`"),
+        (convert, {"metric": accuracy, "min_metric": 0}, "Add `quantize`"),
+        (validate, {"against": NET, "metric": accuracy, "min_metric": "1"}, "min_metric cannot be"),
+        (validate, {"against": NET, "min_metric": 0}, "Add `metric`"),
+        (validate, {"metric": accuracy}, "need `against` or `expected`"),
+    ],
+)
+def test_a_metric_needs_its_companions(function, given, message):
+    with pytest.raises(InputError, match=message):
+        function(NET if function is convert else b"", **given)

@@ -1,0 +1,73 @@
+"""Makes click's options from rows of the table of keywords, and reads their text."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from converter.options.table import Keyword
+
+Parse = Callable[[str], Any]  # may raise ValueError
+Callback = Callable[[click.Context, click.Parameter, Any], Any]
+
+
+def flags_for(*rows: Keyword) -> Callable[[Any], Any]:
+    """A decorator for a command. A flag that is not given has the value None or ()."""
+
+    def decorate(command: Any) -> Any:
+        for row in reversed(rows):
+            if row.help:
+                flag = row.flag or "--" + row.name.replace("_", "-")
+                command = click.option(flag, row.name, help=row.help, **_settings(row))(command)
+        return command
+
+    return decorate
+
+
+def _settings(row: Keyword) -> dict[str, Any]:
+    if not row.metavar:
+        return {"is_flag": True, "default": None}
+    if row.metavar.endswith("..."):
+        return {"metavar": row.metavar.removesuffix("..."), "multiple": True}
+    if "=" in row.metavar:
+        return {"metavar": row.metavar, "multiple": True, "callback": _by_name(row)}
+    if row.parse in (int, float):
+        return {"metavar": row.metavar, "type": row.parse}
+    return {"metavar": row.metavar, "callback": lambda _, flag, text: read(row.parse, flag, text)}
+
+
+def read(parse: Parse, flag: click.Parameter, text: str | None) -> Any:
+    try:
+        return None if text is None else parse(text)
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not of the form {flag.metavar}.") from None
+
+
+def _by_name(row: Keyword) -> Callback:
+    def entry(text: str) -> tuple[str, Any]:
+        name, value = text.rsplit("=", 1)  # names may hold "=" themselves, and values never do
+        return name, row.parse(value)
+
+    def callback(context: click.Context, flag: click.Parameter, texts: Sequence[str]) -> Any:
+        if row.metavar.startswith("[NAME=]") and len(texts) == 1 and "=" not in texts[0]:
+            return read(row.parse, flag, texts[0])
+        entries = {}
+        for name, value in (read(entry, flag, text) for text in texts):
+            if name in entries:
+                raise click.BadParameter(f"{name!r} is given twice.")
+            entries[name] = value
+        return entries or None
+
+    return callback
+
+
+def ending_in(*suffixes: str) -> Callback:
+    """So that a mistyped command cannot replace a model or its data."""
+
+    def path(text: str) -> Path:
+        if Path(text).suffix.lower() not in suffixes:
+            raise ValueError(text)
+        return Path(text)
+
+    return lambda _, flag, text: read(path, flag, text)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import Flag, auto
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -13,23 +12,12 @@ from numpy.typing import DTypeLike, NDArray
 from schemas import dims
 from schemas.dims import Shape
 from schemas.quantization import MinMax, QuantizedType, TrainedGrid
-
-if TYPE_CHECKING:
-    from schemas.ops.spec import OpSpec
-    from schemas.stored import StoredOperator, StoredTensor
+from schemas.traits import ACTIVATION_BOUNDS, AxisMap, Effect, Move, Operand, OutputGrid
 
 Values: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
 FLOAT32, INT32, INT64, BOOL = map(np.dtype, ("float32", "int32", "int64", "bool"))
-
-
-class Effect(Flag):
-    """Why two runs of an op on the same operands may differ."""
-
-    NONE = 0
-    RANDOM = auto()
-    STATE = auto()  # it keeps something between calls, or is unknown and so may
 
 
 class Origin(NamedTuple):
@@ -40,6 +28,14 @@ class Origin(NamedTuple):
 
     def __str__(self) -> str:
         return f"{repr(self.op_type)[1:-1]} {self.name!r}"  # with no line break from a model
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    """What a .tflite file says of a tensor beyond the Array's own fields."""
+
+    table: Any  # the schema's TensorT
+    content: Values | None = None  # a constant's bytes, which may be packed or sparse
 
 
 @dataclass(eq=False, slots=True)
@@ -59,6 +55,7 @@ class Array:
     is_shared: bool = False  # a constant that another signature holds too
     file_table: StoredTensor | None = None
     num_bits: int | None = None  # set only where `minmax` was trained
+    packed_bits: int | None = None  # of a source's integers that are narrower than `dtype`
     channel_axis: int | None = None
     channel_ranges: tuple[MinMax, ...] = ()
 
@@ -125,6 +122,90 @@ def data_of(array: Array) -> Values:
     return array.data
 
 
+def data_type(spec: OpSpec, operands: Sequence[Array], options: Mapping[str, Any]) -> DType:
+    return spec.data_operands(operands)[0].dtype
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class OpSpec:
+    """What is known about a kind of op. The op table's rows are these, and can build it too."""
+
+    name: str
+    operands: Sequence[Operand]  # the last one repeats if the op takes more
+    arity: range  # how many operands it may have
+    # Both take the operands and, by keyword, the options other than the fused activation.
+    # They return a list if there are several results. A dimension of None depends on data.
+    infer: Callable[..., Any]
+    evaluate: Callable[..., Any]
+    result: OutputGrid  # no default, so that a forgotten trait fails at import
+    types: str  # of the data, that LiteRT has kernels for; see `type_code`
+    versions: str  # see versions.py; empty for an op that never reaches a file
+    table: str | None = None  # the options' table in the file
+    fields: Mapping[str, Any] = field(default_factory=dict)  # that table's fields, with defaults
+    dtype: Callable[[OpSpec, Sequence[Array], Mapping[str, Any]], Any] = data_type
+    axes: Callable[[Operator], AxisMap | None] | None = None  # None: runs in one order only
+    max_rank: int = 8  # of any operand or result, on both XNNPACK and the builtin kernels
+    # By quantized type: the kernel fails once the inputs' scale is this many times the result's.
+    scale_ratio_limits: Mapping[str, float] = field(default_factory=dict)
+    foldable: Callable[..., bool] = lambda *operands, **options: True
+    moves: Move | None = None  # None if it computes. A fused activation comes on top
+    clamps: tuple[float, float] | None = None  # the bounds, if clamping to them is all it does
+    effects: Effect = Effect.NONE  # with any, it is never folded, and never merged with its like
+    macs: Callable[[Operator], dims.Dim] = lambda op: 0
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def is_random(self) -> bool:
+        return Effect.RANDOM in self.effects
+
+    def __call__(self, *operands: Any, **options: Any) -> Array:
+        return self.results(*operands, **options)[0]
+
+    def results(self, *operands: Any, **options: Any) -> list[Array]:
+        raise NotImplementedError(f"{self.name} has no row in the op table")
+
+    def shapes(self, operands: Iterable[Array], options: Mapping[str, Any]) -> list[Any]:
+        return _listed(self.infer(*operands, **_without_activation(options)))
+
+    def run(self, values: Sequence[Values], options: Mapping[str, Any]) -> list[Values]:
+        with np.errstate(all="ignore"):
+            results = _listed(self.evaluate(*values, **_without_activation(options)))
+        if bounds := ACTIVATION_BOUNDS.get(options.get("fused_activation_function", "NONE")):
+            results = [np.clip(result, *bounds) for result in results]
+        return [np.asarray(result) for result in results]
+
+    def operand(self, index: int) -> Operand:
+        return self.operands[min(index, len(self.operands) - 1)]
+
+    def data_operands(self, operands: Sequence[Array]) -> list[Array]:
+        return [array for i, array in enumerate(operands) if self.operand(i).role == "data"]
+
+    def supports(self, code: str) -> bool:
+        return code in self.types.split()
+
+
+def _listed(result: Any) -> list[Any]:
+    return result if isinstance(result, list) else [result]
+
+
+def _without_activation(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if key != "fused_activation_function"}
+
+
+@dataclass(frozen=True)
+class StoredOperator:
+    """What a .tflite file says of an op beyond the Operator's own fields."""
+
+    table: Any  # the schema's OperatorT; its tensor indices tell only which operands are absent
+    builtin: str  # the op's name in the schema, which is CUSTOM for a custom op
+    version: int  # as the file declares it
+    custom_code: bytes | None = None
+    intermediates: tuple[Array, ...] = ()
+    effects: Effect = Effect.NONE  # with those of its subgraphs
+
+
 @dataclass(eq=False, slots=True)
 class Operator:
     spec: OpSpec
@@ -170,6 +251,8 @@ class Operator:
     @property
     def effects(self) -> Effect:
         """Its own, and those of the ops in its subgraphs."""
+        if self.file_table:
+            return self.file_table.effects
         effects = self.spec.effects
         for graph in self.subgraphs:
             for op in graph.operators():
@@ -230,17 +313,20 @@ class Graph:
         inputs: Mapping[str, Array],
         outputs: Mapping[str, Array],
         name: str = "",
-        kept: Iterable[Operator] = (),
+        effects: Iterable[Operator] = (),
+        file_order: Iterable[Operator] = (),
     ) -> None:
         self.name = name
         self.input_names, self.inputs = list(inputs), list(inputs.values())
         self.output_names, self.outputs = list(outputs), list(outputs.values())
         # For ports whose tensors are named otherwise, by "input" or "output" and the port's name.
         self.tensor_names: dict[tuple[str, str], str] = {}
-        # Sealed operators that run in this order even if nothing reads them, as those with state.
-        self.kept = dict.fromkeys(kept)
+        # Verbatim operators with effects. They run in this order, even if nothing reads them.
+        self.effects = dict.fromkeys(effects)
+        # Only in a graph that shows a file as it is: all of its operators, even the dead ones.
+        self.file_order = dict.fromkeys(file_order)
         # Arrays that are needed for a data-dependent size, even if not for their values.
-        self.anchors = size_origins(self.inputs, self._results_kept() + self.outputs)
+        self.anchors = size_origins(self.inputs, self._always_run() + self.outputs)
         self.live: set[Operator] = set()
         self.relink()
 
@@ -254,7 +340,7 @@ class Graph:
 
     def operators(self) -> list[Operator]:
         """In an order in which they can run."""
-        return upstream(self._results_kept() + self.anchors + self.outputs)
+        return upstream(self._always_run() + self.anchors + self.outputs)
 
     def arrays(self) -> list[Array]:
         touched = (array for op in self.operators() for array in op.inputs + op.outputs)
@@ -281,7 +367,7 @@ class Graph:
         for array in self.anchors + self.outputs:
             array.is_root = True
         self.live = set()
-        self._link(self._results_kept() + self.anchors + self.outputs)
+        self._link(self._always_run() + self.anchors + self.outputs)
 
     def replace(self, old: Array, new: Array) -> tuple[list[Operator], list[Operator]]:
         """Readers of `old` read `new`, which may be built on it. Returns ops added and removed."""
@@ -301,25 +387,26 @@ class Graph:
     def copy(self) -> Graph:
         """An independent graph that shares the constants' data."""
         twins = {array: replace(array, producer=None, consumers={}) for array in self.arrays()}
-        kept = []
+        copies = {}
         for op in self.operators():
             options = {k: v.copy() if isinstance(v, Graph) else v for k, v in op.options.items()}
             operands, results = [twins[a] for a in op.inputs], [twins[a] for a in op.outputs]
-            copied = Operator(
+            copies[op] = Operator(
                 op.spec, operands, results, options, op.origins, file_table=op.file_table
             )
-            kept += [copied] * (op in self.kept)
         twin = Graph({}, {}, self.name)
-        twin.kept, twin.tensor_names = dict.fromkeys(kept), self.tensor_names
+        twin.tensor_names = self.tensor_names
+        twin.effects = {copies[op]: None for op in self.effects}
+        twin.file_order = {copies[op]: None for op in self.file_order}
         twin.input_names, twin.output_names = list(self.input_names), list(self.output_names)
-        twin.inputs, twin.outputs, twin.anchors = (
-            [twins[array] for array in group] for group in (self.inputs, self.outputs, self.anchors)
-        )
+        twin.inputs = [twins[array] for array in self.inputs]
+        twin.outputs = [twins[array] for array in self.outputs]
+        twin.anchors = [twins[array] for array in self.anchors]
         twin.relink()
         return twin
 
-    def _results_kept(self) -> list[Array]:
-        return [op.output for op in self.kept]
+    def _always_run(self) -> list[Array]:
+        return [op.output for op in self.file_order or self.effects]
 
     def _link(self, arrays: Sequence[Array]) -> list[Operator]:
         added = upstream(arrays, self.live)
@@ -333,7 +420,7 @@ class Graph:
         removed = []
         while suspects:
             op = suspects.pop().producer
-            if op is None or op not in self.live or op in self.kept:
+            if op is None or op not in self.live or op in self.effects or op in self.file_order:
                 continue
             if not any(array.consumers or array.is_root for array in op.outputs):
                 self.live.remove(op)
@@ -375,6 +462,11 @@ class Model:
     def main(self) -> Graph:
         """The file's first graph, subgraph 0, which runtimes without signatures run."""
         return next(iter(self.signatures.values()))
+
+    @property
+    def has_state(self) -> bool:
+        """Whether a call may leave something behind for the next."""
+        return any(Effect.STATE in op.effects for graph in self.graphs() for op in graph.effects)
 
     def entries(self) -> list[Graph]:
         """The signatures' graphs. Several signatures may share one."""

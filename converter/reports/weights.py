@@ -1,6 +1,6 @@
 """Counts the constants of a model that was read from a .tflite file."""
 
-from converter.tflite.tensors import is_quantized
+from converter.tflite.tensors import buffer_number, content_of, is_quantized
 from schemas import dims
 from schemas.graph import BOOL, INT32, INT64, Array, Model, Operator
 
@@ -22,7 +22,7 @@ def bytes_by_operator(model: Model) -> dict[Operator, int]:
         if weights and op.spec.name in UNPACKERS:
             unpacked[op.output] = weights
             continue
-        buffers = {w.file_table.table.buffer: _weight_bytes(w) for w in weights if w.file_table}
+        buffers = {buffer_number(w): _weight_bytes(w) for w in weights}
         sizes[op] = sum(size for buffer, size in buffers.items() if buffer not in counted)
         counted.update(buffers)
     return sizes
@@ -30,6 +30,6 @@ def bytes_by_operator(model: Model) -> dict[Operator, int]:
 
 def _weight_bytes(array: Array) -> int:
     """Plain integers are shapes, axes and indices."""
-    content = array.file_table.packed if array.data is None and array.file_table else array.data
+    content = content_of(array)
     is_index = array.dtype in (INT32, INT64, BOOL) and not is_quantized(array)
     return 0 if content is None or is_index else content.nbytes

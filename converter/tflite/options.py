@@ -8,9 +8,8 @@ from ai_edge_litert import schema_py_generated as schema
 
 from converter.tflite.flatbuffer import ENUM_FIELDS, OPTION_UNIONS, names_in, snake_case
 from converter.tflite.tensors import DTYPES, OTHER
-from schemas.graph import Array
+from schemas.graph import Array, StoredOperator
 from schemas.ops.spec import ACTIVATION_BOUNDS, TABLE, OpSpec
-from schemas.stored import StoredOperator
 
 TYPE_FIELDS = ("out_type", "output_type")
 # These only repeat what the operands say.

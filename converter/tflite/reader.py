@@ -10,17 +10,24 @@ from ai_edge_litert import schema_py_generated as schema
 from converter.tflite.file import Damaged, TfliteFile, item, listed, text
 from converter.tflite.flatbuffer import names_in
 from converter.tflite.options import options_of, row_for
-from converter.tflite.tensors import OTHER, is_plain, read_tensor
+from converter.tflite.tensors import (
+    OTHER,
+    content_of,
+    is_plain,
+    is_resource,
+    is_variable,
+    read_tensor,
+)
 from schemas import dims
 from schemas.diagnostics import InputError, InvalidOperands, UnsupportedError, UnsupportedNode
 from schemas.dims import Undecidable
-from schemas.graph import INT32, Array, Graph, Model, Operator, Origin, Values
+from schemas.graph import INT32, Array, Graph, Model, Operator, Origin, StoredOperator, Values
 from schemas.limits import DEEPEST_CALL
 from schemas.ops.opaque import NUMPY_AXES, Opaque
 from schemas.ops.spec import PARAMETER_ROLES, TABLE
 from schemas.ops.traits import broadcast
 from schemas.ops.versions import version_of
-from schemas.stored import StoredOperator
+from schemas.traits import Effect
 
 # How a row's functions answer operands of a form that they were not written for.
 MISFITS = (
@@ -103,7 +110,8 @@ class _Reader:
         ready = {
             array
             for i, array in enumerate(arrays)
-            if i in given or (i not in computed and _has_content(array))
+            if i in given
+            or (i not in computed and (content_of(array) is not None or is_variable(array)))
         }
         operators = []
         for each in listed(table.operators):
@@ -111,7 +119,8 @@ class _Reader:
             ready.update(operators[-1].outputs)
         _require(ready, [*inputs.values(), *outputs.values()])
         self.callers.pop()
-        graph = Graph(inputs, outputs, text(table.name), kept=operators)
+        effects = [op for op in operators if op.effects]
+        graph = Graph(inputs, outputs, text(table.name), effects, file_order=operators)
         for side, ports in (("input", inputs), ("output", outputs)):
             graph.tensor_names |= {(side, key): x.name for key, x in ports.items() if x.name}
         return graph
@@ -131,6 +140,10 @@ class _Reader:
                 f"{stored.builtin} is not supported. Export the model without it."
             )
         subgraphs = {k: self._subgraph(i) for k, i in given.items() if k.endswith("subgraph_index")}
+        effects = _own_effects(stored, given, inputs + outputs)
+        for inner in (op for graph in subgraphs.values() for op in graph.effects):
+            effects |= inner.effects
+        stored = replace(stored, effects=effects)
         name = text(stored.custom_code) or stored.builtin
         origin = Origin(next((array.name for array in outputs + inputs), ""), name)
         results = outputs or [Array(OTHER, ())]  # a graph reaches its operators through results
@@ -193,10 +206,14 @@ def _parameters(op: Operator, name: str) -> list[int]:
     return [i for i in positions if TABLE[name].operand(i).role in PARAMETER_ROLES]
 
 
-def _has_content(array: Array) -> bool:
-    stored = array.file_table
-    is_special = stored is not None and (stored.packed is not None or stored.table.isVariable)
-    return array.data is not None or is_special
+def _own_effects(stored: StoredOperator, options: dict[str, Any], arrays: list[Array]) -> Effect:
+    if stored.builtin in TABLE and TABLE[stored.builtin].is_random:
+        # With a seed it draws the same numbers in every session, each call going on from the last.
+        return Effect.STATE if options.get("seed") or options.get("seed2") else Effect.RANDOM
+    is_unknown = stored.builtin in ("CUSTOM", "STABLEHLO_CUSTOM_CALL", "DELEGATE")
+    if is_unknown or not stored.table.outputs:
+        return Effect.STATE
+    return Effect.STATE if any(is_resource(x) or is_variable(x) for x in arrays) else Effect.NONE
 
 
 def _require(ready: set[Array], arrays: list[Array]) -> None:

@@ -10,10 +10,9 @@ from converter.tflite.file import Damaged, TfliteFile, listed, text
 from converter.tflite.flatbuffer import names_in
 from schemas import dims
 from schemas.diagnostics import UnsupportedError
-from schemas.graph import Array, DType
+from schemas.graph import Array, DType, StoredTensor, Values
 from schemas.ops.opaque import NUMPY_AXES
 from schemas.quantization import MinMax, QuantizedType
-from schemas.stored import StoredTensor
 
 OTHER = np.dtype("V1")  # stands for each type that numpy lacks; `Array.file_table` has the real one
 _NUMPY_TYPES = (
@@ -74,6 +73,26 @@ def is_quantized(array: Array) -> bool:
     return array.quantization is not None
 
 
+def is_resource(array: Array) -> bool:
+    """The handle of a variable or of a hash table."""
+    return bool(array.file_table and array.file_table.table.type == schema.TensorType.RESOURCE)
+
+
+def is_variable(array: Array) -> bool:
+    """An op updates it in place, as a fused LSTM does its state."""
+    return bool(array.file_table and array.file_table.table.isVariable)
+
+
+def content_of(array: Array) -> Values | None:
+    """The bytes of a constant in the file that it was read from."""
+    return array.file_table.content if array.file_table else None
+
+
+def buffer_number(array: Array) -> int:
+    """Constants that the file stores once have the same."""
+    return int(array.file_table.table.buffer) if array.file_table else 0
+
+
 def _sizes(table: Any, name: str) -> list[int]:
     """With -1 where open."""
     shape, signature = listed(table.shape), listed(table.shapeSignature)
@@ -109,7 +128,6 @@ def _fill(array: Array, table: Any, storage: TfliteFile) -> None:
     if min(shape, default=0) < 0 or 8 * content.size < bits * count:
         raise Damaged(f"the data of tensor {array.name!r} does not fill its shape {shape}")
     array.shape = tuple(shape)
+    array.file_table = StoredTensor(table, content)
     if is_viewable:
         array.data = content[: count * array.dtype.itemsize].view(array.dtype).reshape(shape)
-    else:
-        array.file_table = StoredTensor(table, content)

@@ -25,9 +25,8 @@ from converter.tflite.placeholders import placeholder_sizes
 from converter.tflite.versions import min_runtime_version
 from schemas import dims
 from schemas.diagnostics import UnsupportedError
-from schemas.graph import Array, Graph, Model, Operator
+from schemas.graph import Array, Graph, Model, Operator, StoredOperator
 from schemas.ops.versions import version_of
-from schemas.stored import StoredOperator
 from schemas.targets import LITERT, Target
 
 BUFFER_LOCATION, OUTSIDE = "buffer_location", b"outside flatbuffers"
@@ -143,7 +142,7 @@ class _Writer:
             table.name, table.shape = name, list(map(abs, signature))
             table.shapeSignature = None if dims.is_static(shape) else signature
             table.hasRank = table.hasRank or bool(shape)
-            data = array.file_table.packed if array.data is None else array.data
+            data = array.file_table.content if array.data is None else array.data
             table.buffer = 0 if data is None else self.buffers.add(data)
             if not grid or table.type == _tensor_type(array.dtype):  # else it was quantized since
                 return int(table.Pack(self.builder))

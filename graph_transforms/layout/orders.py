@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from schemas import ops
 from schemas.dims import Shape
 from schemas.graph import Operator
-from schemas.ops.spec import AxisMap
+from schemas.traits import AxisMap
 
 Order: TypeAlias = tuple[int, ...]
 

@@ -8,8 +8,9 @@ from schemas import dims
 from schemas.dims import Dim, Shape
 from schemas.graph import Array, Values
 from schemas.ops.movement import mover
-from schemas.ops.spec import DATA, PARAMETER, Move
+from schemas.ops.spec import DATA, PARAMETER
 from schemas.ops.traits import MOVABLE, NUMBERS, entries, known
+from schemas.traits import Move
 
 
 def _to_depth_shape(x: Array, block_size: int) -> Shape:

@@ -10,8 +10,9 @@ from schemas.dims import Dim
 from schemas.graph import Array, Graph, Values
 from schemas.interpreter import run_graph
 from schemas.ops.movement import mover
-from schemas.ops.spec import ANY_NUMBER, DATA, NOT_QUANTIZED, PARAMETER, SELECTOR, Move, builtin
+from schemas.ops.spec import ANY_NUMBER, DATA, NOT_QUANTIZED, PARAMETER, SELECTOR, builtin
 from schemas.ops.traits import NUMBERS, same_shape
+from schemas.traits import Move
 
 MOST_EVALUATED_STEPS = 100_000
 ENDLESS = "a loop has not ended"

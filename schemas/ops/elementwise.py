@@ -10,18 +10,8 @@ import numpy as np
 
 from schemas import dims
 from schemas.diagnostics import InvalidOperands
-from schemas.graph import BOOL, Array, DType, Values
-from schemas.ops.spec import (
-    DATA,
-    FREE,
-    NOT_QUANTIZED,
-    SAME_SCALE,
-    SELECTOR,
-    Move,
-    OpSpec,
-    OutputGrid,
-    builtin,
-)
+from schemas.graph import BOOL, Array, DType, OpSpec, Values
+from schemas.ops.spec import DATA, FREE, NOT_QUANTIZED, SAME_SCALE, SELECTOR, builtin
 from schemas.ops.traits import (
     COPYABLE,
     FUSED,
@@ -33,6 +23,7 @@ from schemas.ops.traits import (
     broadcast,
     from_option,
 )
+from schemas.traits import Move, OutputGrid
 
 UNIT_GRID = OutputGrid(
     "fixed", {"int8": (1 / 256, -128), "uint8": (1 / 256, 0), "int16": (2**-15, 0)}

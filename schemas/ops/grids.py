@@ -3,8 +3,9 @@
 from typing import Any
 
 from schemas.graph import FLOAT32
-from schemas.ops.spec import DATA, FREE, NOT_QUANTIZED, SELECTOR, Move, builtin
+from schemas.ops.spec import DATA, FREE, NOT_QUANTIZED, SELECTOR, builtin
 from schemas.ops.traits import QUANTIZED, aligned, always, from_option, same_shape
+from schemas.traits import Move
 
 # Evaluators work on real values; the interpreter applies each Array's own grid around them.
 _UNCHANGED: dict[str, Any] = {

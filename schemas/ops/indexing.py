@@ -9,15 +9,7 @@ from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.dims import Dim, Shape
 from schemas.graph import INT64, Array, Operator, Values
 from schemas.ops.movement import mover
-from schemas.ops.spec import (
-    DATA,
-    NOT_QUANTIZED,
-    PARAMETER,
-    PER_AXIS,
-    SELECTOR,
-    AxisMap,
-    Move,
-)
+from schemas.ops.spec import DATA, NOT_QUANTIZED, PARAMETER, PER_AXIS, SELECTOR
 from schemas.ops.traits import (
     COPYABLE,
     NUMBERS,
@@ -26,6 +18,7 @@ from schemas.ops.traits import (
     entries,
     normal_axis,
 )
+from schemas.traits import AxisMap, Move
 
 
 def _sliced(x: Array, begin: Array, size: Array) -> tuple[Dim | None, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 from schemas import dims
 from schemas.diagnostics import InvalidOperands
 from schemas.dims import Dim, Shape
-from schemas.graph import INT32, Array, Operator, Values
+from schemas.graph import INT32, Array, Operator, OpSpec, Values
 from schemas.ops.spec import (
     ANY_NUMBER,
     AXES,
@@ -17,10 +17,6 @@ from schemas.ops.spec import (
     PARAMETER,
     PER_AXIS,
     SAME_SCALE,
-    AxisMap,
-    Move,
-    Operand,
-    OpSpec,
     builtin,
 )
 from schemas.ops.traits import (
@@ -36,6 +32,7 @@ from schemas.ops.traits import (
     same_shape,
     with_dim,
 )
+from schemas.traits import AxisMap, Move, Operand
 
 
 def mover(

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from schemas.diagnostics import UnsupportedNode
-from schemas.ops.spec import ANY_NUMBER, NOT_QUANTIZED, SELECTOR, OpSpec
+from schemas.graph import OpSpec
+from schemas.ops.spec import ANY_NUMBER, NOT_QUANTIZED, SELECTOR
 
 NUMPY_AXES = 64  # the most that an ndarray has
 

@@ -6,7 +6,7 @@ from schemas import dims
 from schemas.dims import Shape
 from schemas.graph import Array, Values
 from schemas.ops.spatial import BIAS
-from schemas.ops.spec import DATA, FREE, Operand, builtin
+from schemas.ops.spec import DATA, FREE, builtin
 from schemas.ops.traits import (
     ACCUMULATOR_LIMITS,
     FUSED,
@@ -15,6 +15,7 @@ from schemas.ops.traits import (
     agree,
     broadcast_shapes,
 )
+from schemas.traits import Operand
 
 
 def _dense_shape(x: Array, w: Array, *_: Array, keep_num_dims: bool, **__: Any) -> Shape:

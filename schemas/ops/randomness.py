@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from schemas.graph import FLOAT32, INT64, Effect, Values
-from schemas.ops.spec import DATA, NOT_QUANTIZED, PARAMETER, OpSpec, builtin
+from schemas.graph import FLOAT32, INT64, OpSpec, Values
+from schemas.ops.spec import DATA, NOT_QUANTIZED, PARAMETER, builtin
 from schemas.ops.traits import always, entries
+from schemas.traits import Effect
 
 _row = partial(
     builtin,

@@ -6,21 +6,9 @@ from typing import Any
 import numpy as np
 
 from schemas.dims import Shape
-from schemas.graph import INT32, INT64, Array, Operator, Values
+from schemas.graph import INT32, INT64, Array, Operator, OpSpec, Values
 from schemas.ops.elementwise import SIGNED_GRID, UNIT_GRID
-from schemas.ops.spec import (
-    AXES,
-    DATA,
-    FREE,
-    NOT_QUANTIZED,
-    PARAMETER,
-    SAME_SCALE,
-    AxisMap,
-    Move,
-    OpSpec,
-    OutputGrid,
-    builtin,
-)
+from schemas.ops.spec import AXES, DATA, FREE, NOT_QUANTIZED, PARAMETER, SAME_SCALE, builtin
 from schemas.ops.traits import (
     MOVABLE,
     NUMBERS,
@@ -34,6 +22,7 @@ from schemas.ops.traits import (
     normal_axis,
     same_shape,
 )
+from schemas.traits import AxisMap, Move, OutputGrid
 
 
 def reduced_axes(x: Array, axes: Array) -> set[int]:

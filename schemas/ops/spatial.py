@@ -8,19 +8,10 @@ import numpy as np
 from schemas import dims, limits
 from schemas.diagnostics import InvalidOperands
 from schemas.dims import Dim, Shape
-from schemas.graph import Array, Operator, Values
-from schemas.ops.spec import (
-    BLENDED,
-    DATA,
-    FREE,
-    PARAMETER,
-    SAME_SCALE,
-    Move,
-    Operand,
-    OpSpec,
-    builtin,
-)
+from schemas.graph import Array, Operator, OpSpec, Values
+from schemas.ops.spec import BLENDED, DATA, FREE, PARAMETER, SAME_SCALE, builtin
 from schemas.ops.traits import ACCUMULATOR_LIMITS, FUSED, QUANTIZED, agree, entries
+from schemas.traits import Move, Operand
 
 
 def same_padding(size: Dim, window: int, stride: int) -> tuple[Dim, Dim]:

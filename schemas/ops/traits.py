@@ -8,7 +8,7 @@ from schemas import dims, limits
 from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.dims import Dim, Shape
 from schemas.graph import Array, DType, Operator
-from schemas.ops.spec import AxisMap
+from schemas.traits import AxisMap
 
 QUANTIZED = "qi8 qu8 qi16"
 NUMBERS = "f32 i32 i64"

@@ -57,8 +57,8 @@ class Boundary:
             self.findings.append(Finding("unsupported-type", f"output {name!r}", message, CUT))
             return Array(FLOAT32, ())
         code = self._type(name).tensor_type.elem_type
-        if array.num_bits and array.dtype.kind in "iu":
-            message = f"{array.num_bits}-bit outputs are not supported"
+        if array.packed_bits and array.dtype.kind in "iu":
+            message = f"{array.packed_bits}-bit outputs are not supported"
             self.findings.append(Finding("unsupported-type", f"output {name!r}", message, CUT))
         if array.dtype != FLOAT32 or code not in FLOATS:
             return array

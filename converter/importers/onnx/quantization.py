@@ -36,7 +36,7 @@ class Parameters:
             raise InvalidOperands(f"codes and zero points cannot be {typed.dtype}")
         spread = (_spread(p, x, axis, block_size) for p in (scale, zero or constant(0.0)))
         scale, zero = spread
-        return cls(scale, zero, typed.dtype, typed.num_bits or 8 * typed.dtype.itemsize)
+        return cls(scale, zero, typed.dtype, typed.packed_bits or 8 * typed.dtype.itemsize)
 
     @property
     def bounds(self) -> tuple[int, int]:
@@ -67,7 +67,7 @@ class Parameters:
                 simulated = b.to_real(plain, self.scale, self.zero)
                 twin = b.fake_quant(x, simulated, b.trained_on(grid))
             codes = ops.ENCODE(codes, twin, grid=grid)
-        codes.num_bits = self.bits if self.bits < 8 else None
+        codes.packed_bits = self.bits if self.bits < 8 else None
         return codes
 
     def decode(self, codes: Array) -> Array:
@@ -97,7 +97,7 @@ def quantize(
     if zero is None:
         dtype, bits = code_type(output_dtype or TensorProto.UINT8)
         zero = constant(0, dtype)
-        zero.num_bits = bits
+        zero.packed_bits = bits
     return Parameters.read(x, scale, zero, axis, block_size).encode(b.cast(x, FLOAT32))
 
 

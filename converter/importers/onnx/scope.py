@@ -161,7 +161,7 @@ class Scope:
         takes_any |= "Sequence" in node.op_type or "Optional" in node.op_type
         if not takes_any and not all(isinstance(x, Array | None) for x in inputs):
             raise InvalidOperands("it takes tensors, but got a sequence or an optional")
-        is_packed = any(x.num_bits and x.dtype.kind in "iu" for x in arrays_in(inputs))
+        is_packed = any(x.packed_bits and x.dtype.kind in "iu" for x in arrays_in(inputs))
         if is_packed and node.op_type not in ("QuantizeLinear", "DequantizeLinear"):
             raise UnsupportedNode("integers of fewer than 8 bits can only be dequantized")
         node = self._as_called(node)

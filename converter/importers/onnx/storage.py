@@ -16,7 +16,7 @@ from schemas.diagnostics import InputError, UnsupportedNode
 from schemas.graph import FLOAT32, Array, DType, Values, constant
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
-# Several share a byte. They are read as bytes, with `num_bits` set.
+# Several share a byte. They are read as bytes, with `packed_bits` set.
 PACKED = {"INT4": ("int8", 4), "UINT4": ("uint8", 4), "INT2": ("int8", 2), "UINT2": ("uint8", 2)}
 PLAIN = {
     TensorProto.DataType.Value(name): np.dtype("float32" if name == "FLOAT" else name.lower())
@@ -105,7 +105,7 @@ class OnnxFile:
             ) from error
         self.values_read[tensor.data_type] += data.size
         array = constant(data, dtype, tensor.name)
-        array.num_bits = bits
+        array.packed_bits = bits
         return array
 
     def _inline(self, tensor: TensorProto) -> Values:

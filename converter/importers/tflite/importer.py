@@ -6,10 +6,10 @@ from pathlib import Path
 
 from converter.importers.common.shapes import pinned
 from converter.importers.frontend import Imported
-from converter.importers.tflite.rebuild import Rebuilder, rebuilt, twin_of, uses_resource
+from converter.importers.tflite.rebuild import Rebuilder, rebuilt, twin_of
 from converter.options.groups import Selection
 from converter.tflite.reader import read_model
-from converter.tflite.tensors import is_quantized, may_lack_rank
+from converter.tflite.tensors import is_quantized, is_resource, may_lack_rank
 from schemas import dims
 from schemas.diagnostics import Diagnostics, InputError, UnsupportedError, unknown_name
 from schemas.graph import Array, Graph, Model
@@ -67,7 +67,7 @@ def _chosen(source: Model, selection: Selection) -> dict[str, Graph]:
             raise InputError(
                 f"A cut is made in one signature. Choose from {', '.join(chosen)} with `signature`."
             )
-        if any(uses_resource(x) for graph in chosen.values() for x in graph.arrays()):
+        if any(is_resource(x) for graph in chosen.values() for x in graph.arrays()):
             raise UnsupportedError(
                 "The model has variables or hash tables, and a cut could lose what writes them. "
                 "Convert it whole."

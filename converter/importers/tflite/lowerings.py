@@ -11,10 +11,9 @@ from converter.tflite.options import options_of, row_for
 from schemas import builder as b
 from schemas import dims, ops
 from schemas.diagnostics import UnsupportedNode
-from schemas.graph import FLOAT32, INT32, Array, constant
+from schemas.graph import FLOAT32, INT32, Array, StoredOperator, constant
 from schemas.ops.spec import TABLE, OpSpec
 from schemas.ops.traits import broadcast_shapes, entries, known, normal_axis
-from schemas.stored import StoredOperator
 
 Lowering = Callable[..., Array | list[Array]]
 # These choose between integer kernels, which is the quantizer's business.

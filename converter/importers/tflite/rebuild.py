@@ -1,13 +1,11 @@
 """Turns a graph as read into one that the passes can work on.
 
 Each operator is built again through the op table. One that touches quantized arrays, has state or
-has no lowering stays sealed.
+has no lowering stays verbatim.
 """
 
 from collections.abc import Mapping
 from dataclasses import replace
-
-from ai_edge_litert import schema_py_generated as schema
 
 from converter.importers.tflite.lowerings import lower
 from converter.tflite.reader import MISFITS, has_plain_operands
@@ -17,7 +15,6 @@ from schemas.diagnostics import InputError, InvalidOperands
 from schemas.graph import FLOAT32, Array, Graph, Operator, record_origin, upstream
 from schemas.ops.spec import type_code
 
-RANDOM = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")
 READ_ONLY_SHAPES = ("SHAPE", "RANK")
 
 
@@ -32,25 +29,21 @@ class Rebuilder:
         self, inputs: Mapping[str, Array], outputs: Mapping[str, Array], *, is_cut: bool
     ) -> Graph:
         """The ports are the source's arrays. A cut leaves out all that its outputs do not need."""
-        needed = self._needed(
-            [
-                *outputs.values(),
-                *(op.output for op in self.source.kept if not is_cut and has_effect(op)),
-            ]
-        )
-        kept = []
-        for op in self.source.kept:
+        wanted = [] if is_cut else [op.output for op in self.source.effects]
+        needed = self._needed([*outputs.values(), *wanted])
+        effects = []
+        for op in self.source.file_order:
             if op in needed:
                 results = self._operator(op)
                 for old, new in zip(op.outputs, results, strict=True):
                     self.arrays.setdefault(old, new)
-                if has_effect(op) and results[0].producer:
-                    kept.append(results[0].producer)
+                if op.effects and results[0].producer:
+                    effects.append(results[0].producer)
         new_inputs, new_outputs = (
             {name: self._array(array) for name, array in ports.items()}
             for ports in (inputs, outputs)
         )
-        graph = Graph(new_inputs, new_outputs, self.source.name, kept)
+        graph = Graph(new_inputs, new_outputs, self.source.name, effects)
         graph.tensor_names = self.source.tensor_names
         return graph
 
@@ -78,7 +71,7 @@ class Rebuilder:
         operands = list(map(self._array, op.inputs))
         if op.subgraphs:
             return self._call(op, operands)
-        if has_effect(op) or not has_plain_operands(op, op.file_table):
+        if op.effects or not has_plain_operands(op, op.file_table):
             return self._copied(op, operands)
         if op.file_table.builtin not in READ_ONLY_SHAPES and any(
             map(is_quantized, op.inputs + op.outputs)
@@ -162,29 +155,6 @@ def twin_of(old: Array) -> Array:
     if is_plain(old) and not (old.quantization or may_lack_rank(old)):
         new.file_table = None
     return new
-
-
-def has_effect(op: Operator) -> bool:
-    """Whether it may have state or randomness, so that its place in the order matters."""
-    assert op.file_table
-    if (
-        op.file_table.custom_code is not None
-        or op.file_table.builtin in RANDOM
-        or not op.file_table.table.outputs
-    ):
-        return True
-    if any(
-        uses_resource(x) or (x.file_table and x.file_table.table.isVariable)
-        for x in op.inputs + op.outputs
-    ):
-        return True
-    return any(has_effect(inner) for graph in op.subgraphs for inner in graph.kept)
-
-
-def uses_resource(array: Array) -> bool:
-    return (
-        array.file_table is not None and array.file_table.table.type == schema.TensorType.RESOURCE
-    )
 
 
 def _dims_in(array: Array) -> list[dims.Dim]:

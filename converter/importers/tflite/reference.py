@@ -15,7 +15,7 @@ MISSING_KERNEL = re.compile(r"unresolved custom op: \S*\w|Select TensorFlow op\(
 
 
 def may_have_state(model: Model) -> bool:
-    return any(graph.kept for graph in model.graphs())
+    return model.has_state
 
 
 class TfliteReference:
@@ -34,9 +34,9 @@ class TfliteReference:
         for graph in model.entries():
             if any(array.dtype.kind not in "biuf" for array in graph.inputs + graph.outputs):
                 raise Unavailable("only real numbers are compared, and a port has another type")
-        self._may_vary = may_have_state(model)
+        self._may_vary = any(graph.effects for graph in model.graphs())
         try:
-            child.call("load_litert", self._content(model), True, self._may_vary)
+            child.call("load_litert", self._content(model), True, model.has_state)
             for key, graph in model.signatures.items():
                 child.call("name_ports", key, graph.input_names, graph.output_names)
         except RuntimeFailure as error:

@@ -8,9 +8,8 @@ from flatbuffers import flexbuffers
 from converter.importers.tensorflow.registry import lowers
 from schemas import dims
 from schemas.diagnostics import InvalidOperands
-from schemas.graph import FLOAT32, Array, Operator
+from schemas.graph import FLOAT32, Array, Operator, StoredOperator
 from schemas.ops.detection import DETECTION_POSTPROCESS
-from schemas.stored import StoredOperator
 
 
 @lowers(DETECTION_POSTPROCESS.name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from os import PathLike
 from typing import TYPE_CHECKING
@@ -11,8 +12,6 @@ from converter.options import table, values
 from converter.system.exhaustion import exhaustion_explained
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping, Sequence
-
     from onnx import ModelProto
 
     from converter.reports.result import Result

@@ -11,9 +11,9 @@ from typing import Any
 
 import click
 
-from converter.api import validate
+from converter.api import convert, validate
 from converter.cli.flags import ending_in, flags_for
-from converter.cli.running import convert_quietly, exit_on_error, print_report, side_files
+from converter.cli.running import exit_on_error, print_report, side_files
 from converter.cli.toco_flags import HONOURED, REFUSED, WITHOUT_EFFECT, option
 from converter.options.table import CONVERT, VALIDATE, as_in_convert
 from converter.reports.text import printable
@@ -43,35 +43,36 @@ def main() -> None:
 @click.argument("model")
 @click.option("-o", "--output", metavar="OUT.tflite", help="Default: STEM[_MODE].tflite here.")
 @flags_for(*CONVERT)
-@click.option("--c-array", metavar="FILE.c", callback=ending_in(".c", ".cc", ".cpp"),
+@click.option("--c-array", "c_file", metavar="FILE.c", callback=ending_in(".c", ".cc", ".cpp"),
               help="Also write the file as C source, with a header beside it.")
 @report_flag
 @json_flag
-def convert_command(model: str, output: str | None, c_array: Path | None, html: Path | None,
+def convert_command(model: str, output: str | None, c_file: Path | None, html: Path | None,
                     as_json: bool, **flags: Any) -> None:
     """Convert MODEL to a .tflite file, and verify it."""
     if html:
         from converter.reports.page import conversion_page, failure_page
 
     destination = output or _default_destination(Path(model), flags["quantize"])
-    header = c_array and c_array.with_suffix(".h")
+    keywords = _given({**flags, "progress": sys.stderr.isatty()})
+    header = c_file and c_file.with_suffix(".h")
     in_use = [model, destination, *flags["attach"]]
-    with exit_on_error(), side_files([c_array, header, html], in_use) as written:
+    with exit_on_error(), side_files([c_file, header, html], in_use) as written:
         try:
-            report = convert_quietly(model, destination, **_given(flags))
+            report = convert(model, destination, **keywords).report
         except ConversionError as error:
             if html and not isinstance(error, InputError):
                 written[html].commit_text([failure_page(model, error)])
             raise
-        if c_array and header:
-            from converter.tflite import c_array as c
+        if c_file and header:
+            from converter.tflite import c_array
 
             content = Path(destination).read_bytes()
-            ops = c.ops_in(Path(destination))
-            name = c.identifier(c_array.stem)
-            written[c_array].commit_text(c.source(name, content))
-            written[header].commit_text([c.header(name, len(content), ops)])
-            if missing := ", ".join(op for op in ops if not c.method_for(op)):
+            ops = c_array.ops_in(Path(destination))
+            name = c_array.identifier(c_file.stem)
+            written[c_file].commit_text(c_array.source(name, content))
+            written[header].commit_text([c_array.header(name, len(content), ops)])
+            if missing := ", ".join(op for op in ops if not c_array.method_for(op)):
                 warning = f"TFLite Micro has no kernel for {missing}. {MICRO_ADVICE}"
                 report = replace(report, warnings=(*report.warnings, warning))
         if html:
@@ -115,7 +116,6 @@ def inspect_command(model: Path, input_shapes: dict[str, list[int]] | None, as_j
 def validate_command(files: tuple[str, ...], as_json: bool, junit: str | None, html: Path | None,
                      **flags: Any) -> None:
     """Check .tflite files from any tool: the rules, a real run, accuracy and budgets."""
-    from converter.reports.page import validation_page
     from converter.reports.validation import as_junit
 
     if junit and not junit.lower().endswith(".xml"):  # `--junit *.tflite` must not replace a model
@@ -125,6 +125,8 @@ def validate_command(files: tuple[str, ...], as_json: bool, junit: str | None, h
     with exit_on_error(), side_files([xml, html], in_use) as written:
         report = validate(files, **_given(flags))
         if html:
+            from converter.reports.page import validation_page
+
             written[html].commit_text([validation_page(report)])
         if xml:
             written[xml].commit_text([as_junit(report)])
@@ -149,11 +151,12 @@ def toco_command(**flags: Any) -> None:
         keywords = toco.keywords()
         for note in toco.log.notes:
             click.echo(f"Note: {printable(note)}", err=True)
-        destination, folder = Path(flags["output_file"]), flags["dump_graphviz_dir"]
+        destination = Path(flags["output_file"])
+        folder = flags["dump_graphviz_dir"]
         paths = [destination, *(Path(folder, name) for name in TOCO_DUMPS if folder)]
         output, *dumps = (stack.enter_context(atomic_file(path, toco.path)) for path in paths)
 
-        report = convert_quietly(toco.path, output.path, **keywords)
+        report = convert(toco.path, output.path, progress=sys.stderr.isatty(), **keywords).report
         if dumps:
             dumps[0].write_text([to_dot(toco.imported)])
             dumps[1].write_text([to_dot(read_model(output.path))])

@@ -2,13 +2,12 @@
 
 import json
 import tempfile
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from converter.api import ConversionWarning, convert
+from converter.api import convert
 from converter.importers.common.shapes import batch_pins
 from converter.importers.sources import ONNX, TFLITE, Source
 from converter.options.groups import Selection
@@ -67,10 +66,7 @@ def inspect(path: Path, input_shapes: Shapes) -> Inspection:
     found = Inspection(path=str(path), format=source.format.name)
     if source.format is TFLITE:
         return _with_file(found, path, input_shapes)
-    with (
-        tempfile.TemporaryDirectory(prefix="toucan-", ignore_cleanup_errors=True) as folder,
-        warnings.catch_warnings(action="ignore", category=ConversionWarning),
-    ):
+    with tempfile.TemporaryDirectory(prefix="toucan-", ignore_cleanup_errors=True) as folder:
         file = Path(folder, "model.tflite")
         try:
             report = convert(path, file, input_shapes=input_shapes, verify=False).report

@@ -9,11 +9,11 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from converter.api import ConversionWarning, convert
+from converter.api import ConversionWarning
 from converter.reports.text import printable, render
 from converter.system.exhaustion import exhaustion_explained
 from schemas.diagnostics import ConversionError, InputError
@@ -24,25 +24,21 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def _exit_on_signals() -> Iterator[None]:
-    """Unwinding removes temporary files and ends child processes. The status is the shell's."""
-    with ExitStack() as stack:
+def exit_on_error() -> Iterator[None]:
+    """Also mutes Python's warnings of a conversion, as the printed report has them."""
+    with ExitStack() as stack, warnings.catch_warnings(action="ignore", category=ConversionWarning):
+        # Unlike a kill, an exit removes temporary files and ends child processes.
         for number in (signal.SIGINT, signal.SIGTERM):
             is_ignored = signal.getsignal(number) in (signal.SIG_IGN, None)
             if threading.current_thread() is threading.main_thread() and not is_ignored:
                 usual = signal.signal(number, lambda received, _: sys.exit(128 + received))
                 stack.callback(signal.signal, number, usual)
-        yield
-
-
-@contextmanager
-def exit_on_error() -> Iterator[None]:
-    try:
-        with _exit_on_signals(), exhaustion_explained():
-            yield
-    except ConversionError as error:
-        click.echo("\n".join(map(printable, f"Error: {error}".split("\n"))), err=True)
-        sys.exit(error.exit_status)
+        try:
+            with exhaustion_explained():
+                yield
+        except ConversionError as error:
+            click.echo("\n".join(map(printable, f"Error: {error}".split("\n"))), err=True)
+            sys.exit(error.exit_status)
 
 
 @contextmanager
@@ -61,11 +57,6 @@ def side_files(
                 raise InputError(f"{path} has another use in this command. Choose another name.")
             files[path] = stack.enter_context(atomic_file(path))
         yield files
-
-
-def convert_quietly(source: str | Path, destination: str | Path, **keywords: Any) -> Report:
-    with warnings.catch_warnings(action="ignore", category=ConversionWarning):
-        return convert(source, destination, progress=sys.stderr.isatty(), **keywords).report
 
 
 def print_report(report: Report, as_json: bool = False) -> None:

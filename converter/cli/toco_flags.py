@@ -12,6 +12,7 @@ from converter.options.values import parse_numbers, parse_shape
 TYPES = {"FLOAT": "float32", "FLOAT32": "float32", "QUANTIZED_UINT8": "uint8", "UINT8": "uint8",
          "QUANTIZED_INT8": "int8", "INT8": "int8"}
 DATA_TYPES = {**TYPES, "INT32": "int32", "INT64": "int64", "BOOL": "bool"}
+QUANTIZED = ("uint8", "int8")
 TRUTHS = {"TRUE": True, "1": True, "FALSE": False, "0": False}
 
 
@@ -49,6 +50,8 @@ class Flag(NamedTuple):
     spellings: str  # the first is the one that the code and the messages use
     form: Form
     text: str  # the help, or the reason
+    needs: str = ""  # another flag
+    only_with: Sequence[str] = ()  # the inference types in which it has an effect, if not all
 
     @property
     def name(self) -> str:
@@ -68,7 +71,7 @@ HONOURED = (
     Flag("input_arrays input_array", NAMES, "Default: the model's inputs."),
     Flag("output_arrays output_array", NAMES, "Default: the model's outputs."),
     Flag("input_shapes input_shape", _several(Form("1,224,224,3", parse_shape), ":"),
-         "One for each of --input_arrays."),
+         "One for each of --input_arrays.", needs="input_arrays"),
     Flag("batch_size", Form("N", int), "Pins the first dimension of each input where it is open."),
     Flag("input_data_types input_data_type",
          _several(_one_of("FLOAT|QUANTIZED_UINT8|INT8|INT32|INT64|BOOL", DATA_TYPES)),
@@ -77,15 +80,20 @@ HONOURED = (
     Flag("inference_input_type input_type input_types", TYPE, "Default: the inference type."),
     Flag("mean_values mean_value", NUMBERS, "For each input: real = (code - mean) / std."),
     Flag("std_dev_values std_dev_value std_values std_value", NUMBERS, "Likewise."),
-    Flag("default_ranges_min", NUMBER, "The range of arrays that have none."),
-    Flag("default_ranges_max", NUMBER, "Likewise."),
+    Flag("default_ranges_min", NUMBER, "The range of arrays that have none.",
+         needs="default_ranges_max", only_with=QUANTIZED),
+    Flag("default_ranges_max", NUMBER, "Likewise.",
+         needs="default_ranges_min", only_with=QUANTIZED),
     Flag("change_concat_input_ranges", SWITCH,
-         "A concatenation and its inputs share one range. Default: true only in toco."),
+         "A concatenation and its inputs share one range. Default: true only in toco.",
+         only_with=QUANTIZED),
     Flag("allow_nudging_weights_to_use_fast_gemm_kernel", SWITCH,
-         "Move uint8 weights from 0 to 1 where ARM kernels could overflow."),
-    Flag("drop_fake_quant", SWITCH, "Leave FakeQuant nodes out of a float file."),
+         "Move uint8 weights from 0 to 1 where ARM kernels could overflow.", only_with=["uint8"]),
+    Flag("drop_fake_quant", SWITCH, "Leave FakeQuant nodes out of a float file.",
+         only_with=["float32"]),
     Flag("post_training_quantize quantize_weights", SWITCH, "int8 weights in a float model."),
-    Flag("quantize_to_float16", SWITCH, "With --post_training_quantize: float16 weights."),
+    Flag("quantize_to_float16", SWITCH, "With --post_training_quantize: float16 weights.",
+         needs="post_training_quantize"),
     Flag("allow_custom_ops", SWITCH, "Write TFLite_Detection_PostProcess."),
     Flag("target_ops", NAMES, "Only TFLITE_BUILTINS."),
     Flag("dump_graphviz_dir dump_graphviz", PATH, "A folder for the graph before and after."),

@@ -8,32 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from converter.cli.toco_flags import NO_FLEX, REFUSED, WITHOUT_EFFECT
+from converter.cli.toco_flags import HONOURED, NO_FLEX, REFUSED, WITHOUT_EFFECT
 from converter.importers.common.shapes import batch_pins
 from converter.importers.sources import TENSORFLOW, TFLITE, Source
 from converter.options.groups import Selection
 from schemas import ops
 from schemas.diagnostics import Diagnostics, InputError
-from schemas.graph import FLOAT32, Array, Model
+from schemas.graph import FLOAT32, Model
 
 TOCO_SOURCES = ("input_file", "savedmodel_directory")  # the two programs' defaults differ
 SOURCES = ("graph_def_file", "saved_model_dir", *TOCO_SOURCES)
 FORMATS = {"TENSORFLOW_GRAPHDEF": TENSORFLOW, "TFLITE": TFLITE}
 NUDGING = "allow_nudging_weights_to_use_fast_gemm_kernel"
-# The flags that mean something only with these inference types.
-ONLY_WITH = {
-    "default_ranges_min": ("uint8", "int8"),
-    "default_ranges_max": ("uint8", "int8"),
-    "change_concat_input_ranges": ("uint8", "int8"),
-    NUDGING: ("uint8",),
-    "drop_fake_quant": ("float32",),
-}
-NEEDS = {
-    "default_ranges_min": "default_ranges_max",
-    "default_ranges_max": "default_ranges_min",
-    "quantize_to_float16": "post_training_quantize",
-    "input_shapes": "input_arrays",
-}
 
 
 class Translation:
@@ -46,9 +32,9 @@ class Translation:
         self.is_toco = any(name in self.flags for name in TOCO_SOURCES)
         self.inference_type: str = self.flags.get("inference_type", "float32")
         self.input_type: str = self.flags.get("inference_input_type", self.inference_type)
-        for name, types in ONLY_WITH.items():
-            if self.inference_type not in types:
-                self._drop(name, f"the inference type is {self.inference_type}")
+        for flag in HONOURED:
+            if flag.only_with and self.inference_type not in flag.only_with:
+                self._drop(flag.name, f"the inference type is {self.inference_type}")
         self.path = self._path()
         self.selection = self._selection()
         self.source = Source.of(self.path, Selection(**self.selection))
@@ -64,7 +50,10 @@ class Translation:
         self._check_data_types()
         keywords = {**self.selection, **self._quantization(), "ranges": self._input_ranges()}
         if "batch_size" in self.flags:
-            keywords["input_shapes"] = {**keywords["input_shapes"], **self._batches()}
+            batches = batch_pins(self.imported.main, self.flags["batch_size"])
+            if not batches:
+                self._drop("batch_size", "no input has an open first dimension")
+            keywords["input_shapes"] = {**keywords["input_shapes"], **batches}
         return {**keywords, "verify": self.flags.get("verify", True)}
 
     def _screen(self) -> None:
@@ -73,7 +62,9 @@ class Translation:
         if others := set(self.flags.get("target_ops", ())) - {"TFLITE_BUILTINS"}:
             reason = NO_FLEX if "SELECT_TF_OPS" in others else "--inference_type picks the types"
             refusals.append(f"--target_ops={','.join(sorted(others))} is refused: {reason}.")
-        refusals += [f"--{a} needs --{b}." for a, b in NEEDS.items() if given & {a, b} == {a}]
+        for flag in HONOURED:
+            if flag.name in given and flag.needs and flag.needs not in given:
+                refusals.append(f"--{flag.name} needs --{flag.needs}.")
         if not self.flags.get("output_file"):
             refusals.append("--output_file is required.")
         if refusals:
@@ -107,7 +98,8 @@ class Translation:
         }
 
     def _quantization(self) -> dict[str, Any]:
-        flags, is_float = self.flags, self.inference_type == "float32"
+        flags = self.flags
+        is_float = self.inference_type == "float32"
         mode = None if is_float else self.inference_type
         if flags.get("post_training_quantize"):
             if not is_float:
@@ -131,13 +123,15 @@ class Translation:
             self._drop("mean_values", "the inputs are float, and take real values")
             self._drop("std_dev_values", "the inputs are float, and take real values")
             return {}
-        means, stds = self._by_input("mean_values"), self._by_input("std_dev_values")
+        means = self._by_input("mean_values")
+        stds = self._by_input("std_dev_values")
         ranges = {}
-        for name, array in self._inputs().items():
+        for name, array in self.imported.main.named_inputs.items():
+            is_trained = any(op.spec is ops.FAKE_QUANT for op in array.consumers)
             if array.dtype != FLOAT32:
                 if means or stds:
                     self.log.note(f"Mean and std have no effect on {array.dtype} {name!r}.")
-            elif means or stds or not _is_trained(array):
+            elif means or stds or not is_trained:
                 mean, std = means.get(name, 0.0), stds.get(name, 1.0)
                 if not (means and stds):
                     self._allow_default(name, mean, std)
@@ -149,38 +143,25 @@ class Translation:
             raise InputError(f"Quantizing {name!r} needs both --mean_values and --std_dev_values.")
         self.log.note(f"With toco's defaults, {name!r} has mean {mean:g} and std {std:g}.")
 
-    def _batches(self) -> dict[str, list[int]]:
-        shapes = batch_pins(next(self.imported.graphs()), self.flags["batch_size"])
-        if not shapes:
-            self._drop("batch_size", "no input has an open first dimension")
-        return shapes
-
     def _check_data_types(self) -> None:
         for name, stated in self._by_input("input_data_types").items():
-            dtype = self._inputs()[name].dtype
+            dtype = self.imported.main.named_inputs[name].dtype
             if stated not in (dtype.name, self.input_type if dtype == FLOAT32 else None):
                 raise InputError(
                     f"--input_data_types says {stated}, but {name!r} is {dtype}. "
                     "Leave it out; --inference_input_type makes a float input integer."
                 )
 
-    def _inputs(self) -> dict[str, Array]:
-        return next(self.imported.graphs()).named_inputs
-
     def _by_input(self, flag: str) -> dict[str, Any]:
         if flag not in self.flags:
             return {}
-        values, named = self.flags[flag], self.flags.get("input_arrays")
-        names = named or list(self._inputs())
+        values = self.flags[flag]
+        names = self.flags.get("input_arrays") or list(self.imported.main.named_inputs)
         if len(values) != len(names):
             raise InputError(f"--{flag} needs one entry for each of {names}, not {len(values)}.")
-        if not named and len(names) > 1:
+        if "input_arrays" not in self.flags and len(names) > 1:
             raise InputError(f"--{flag} needs --input_arrays, to tell the order of {names}.")
         return dict(zip(names, values, strict=True))
-
-
-def _is_trained(array: Array) -> bool:
-    return any(op.spec is ops.FAKE_QUANT for op in array.consumers)
 
 
 def _range_of_codes(name: str, dtype: str, mean: float, std: float) -> tuple[float, float]:

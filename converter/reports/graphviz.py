@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from converter.reports.text import printable
 from schemas import dims
-from schemas.graph import Array, Graph, Model, Operator
+from schemas.graph import Array, Graph, Model
 
 # In a label, a backslash starts an escape such as \N, and an ampersand an entity.
 ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
@@ -22,15 +22,16 @@ def to_dot(model: Model) -> str:
 
 def _statements(graph: Graph, prefix: str) -> Iterator[str]:
     ids = {array: f"{prefix}_a{number}" for number, array in enumerate(graph.arrays())}
-    ports = dict(
-        zip(graph.inputs + graph.outputs, graph.input_names + graph.output_names, strict=True)
-    )
+    names = graph.input_names + graph.output_names
+    ports = dict(zip(graph.inputs + graph.outputs, names, strict=True))
     for array, node in ids.items():
         colour = "gold" if array in ports else "white" if array.value is None else "gray90"
         label = _label(ports.get(array, array.name), *_array_facts(array))
         yield f"{node} [label={label}, fillcolor={colour}]"
     for number, op in enumerate(graph.operators()):
-        node, label = f"{prefix}_op{number}", _label(op.spec.name, *_operator_facts(op))
+        node = f"{prefix}_op{number}"
+        calls = (f"calls {body.name}" for body in op.subgraphs)
+        label = _label(op.spec.name, op.activation or "", *calls)
         yield f"{node} [label={label}, shape=box, fillcolor=lightblue]"
         yield from (f"{ids[array]} -> {node}" for array in op.inputs)
         yield from (f"{node} -> {ids[array]}" for array in op.outputs)
@@ -43,10 +44,6 @@ def _array_facts(array: Array) -> Iterator[str]:
         yield f"{len(grid.scales)} scales on axis {grid.axis}"
     elif grid:
         yield f"scale {grid.scale:.6g}, zero point {grid.zero_point}"
-
-
-def _operator_facts(op: Operator) -> list[str]:
-    return [op.activation or "", *(f"calls {graph.name}" for graph in op.subgraphs)]
 
 
 def _label(*lines: str) -> str:

@@ -52,8 +52,9 @@ class FileReport:
             seen[each.rule] += 1
             if seen[each.rule] <= MOST_OF_A_RULE:
                 rows.append(f"{each.severity} {each}")
-        cut = ((rule, count - MOST_OF_A_RULE) for rule, count in seen.items())
-        rows += [f"and {more} more of [{rule}]" for rule, more in cut if more > 0]
+        for rule, count in seen.items():
+            if count > MOST_OF_A_RULE:
+                rows.append(f"and {count - MOST_OF_A_RULE} more of [{rule}]")
         if self.verification and self.verification.verified:
             rows += verification_rows(self.verification)
         rows += [f"note: {note}" for note in self.notes]

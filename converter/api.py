@@ -8,9 +8,6 @@ from contextlib import nullcontext
 from os import PathLike
 from typing import TYPE_CHECKING
 
-from converter.options import table, values
-from converter.system.exhaustion import exhaustion_explained
-
 if TYPE_CHECKING:
     from onnx import ModelProto
 
@@ -71,9 +68,11 @@ def convert(
     """
     given = dict(locals())
     from converter.runtimes.process import WorkerProcess
+    from converter.system.exhaustion import exhaustion_explained
 
     # The worker comes first, so that it starts up while numpy is imported here.
     with exhaustion_explained(), WorkerProcess() if verify else nullcontext() as worker:
+        from converter.options import table, values
         from converter.options.groups import Options
         from converter.pipeline import run
 
@@ -113,7 +112,9 @@ def validate(
     A faulty file gives `.findings`, and `.ok` is false. A check that cannot run is an `InputError`.
     """
     given = dict(locals())
+    from converter.options import table, values
     from converter.options.validation import ValidateOptions
+    from converter.system.exhaustion import exhaustion_explained
     from converter.validation.gate import check_files
 
     options = table.fill(ValidateOptions, table.VALIDATE, given)

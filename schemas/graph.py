@@ -79,6 +79,11 @@ class Array:
         return len(self.shape)
 
     @property
+    def block_size(self) -> int:
+        """0 unless it is quantized in blocks."""
+        return self.quantization.block_size if self.quantization else 0
+
+    @property
     def value(self) -> Values | None:
         """What is known without running the model: numbers, or expressions in open sizes."""
         return self.data if self.sizes is None else self.sizes

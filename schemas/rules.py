@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from schemas import ops
+from schemas import dims, ops
 from schemas.diagnostics import Finding
 from schemas.graph import Array, DType, Model, Operator
 from schemas.ops.opaque import Opaque
@@ -105,6 +105,9 @@ def _has_kernel(op: Operator) -> Iterator[str]:
         yield f"{op.spec.name} has no reliable kernel for {code}"
     elif op.spec is ops.QUANTIZE and (code, _code(op.output)) == ("qi16", "qu8"):
         yield "QUANTIZE has no kernel from qi16 to qu8"
+    for index, array in enumerate(op.inputs):
+        if array.block_size and (op.spec, index, code) != (ops.FULLY_CONNECTED, 1, "f32"):
+            yield f"{op.spec.name} on {code} has no reliable kernel for the blocks of {array}"
 
 
 @_rule("mixed-types", "Convert the odd one with QUANTIZE or DEQUANTIZE.")
@@ -119,7 +122,7 @@ def _types_agree(op: Operator) -> Iterator[str]:
 def _scales_are_normal(op: Operator) -> Iterator[str]:
     """A scale is 0, subnormal, negative or not finite."""
     for array, grid in _grids(op.inputs + op.outputs):
-        scales = np.array(grid.scales)
+        scales = grid.scales
         if (bad := scales[~np.isfinite(scales) | (scales < np.finfo(np.float32).tiny)]).size:
             yield f"{array} has the scale {bad[0]:g}"
 
@@ -130,7 +133,7 @@ def _zero_points_fit(op: Operator) -> Iterator[str]:
     for array, grid in _grids(op.inputs + op.outputs):
         limits = np.iinfo(grid.dtype)
         low, high = (limits.min, limits.max) if limits.bits == 8 else (0, 0)
-        if bad := [zero for zero in grid.zero_points if not low <= zero <= high]:
+        if (bad := grid.zero_points[(grid.zero_points < low) | (grid.zero_points > high)]).size:
             yield f"{array} has the zero point {bad[0]}"
 
 
@@ -139,7 +142,10 @@ def _scales_fit_axis(op: Operator) -> Iterator[str]:
     """The number of scales does not fit the axis."""
     for array, grid in _grids(op.inputs + op.outputs):
         count = len(grid.scales)
-        if count > 1 and dict(enumerate(array.shape)).get(grid.axis or 0) != count:
+        if grid.block_size:
+            if count * grid.block_size != dims.product(array.shape):
+                yield f"{array} has {count} scales for blocks of {grid.block_size}"
+        elif count > 1 and dict(enumerate(array.shape)).get(grid.axis or 0) != count:
             yield f"{array} has {count} scales along axis {grid.axis}"
 
 
@@ -191,7 +197,7 @@ def _weights_are_narrow(op: Operator) -> Iterator[str]:
 def _weights_are_symmetric(op: Operator) -> Iterator[str]:
     """int8 weights have a zero point."""
     for weights, grid in _grids(op.inputs[1:]) if _has_dynamic_range_matrix(op) else _weights(op):
-        if weights.dtype == np.int8 and any(grid.zero_points):
+        if weights.dtype == np.int8 and grid.zero_points.any():
             yield f"{weights} has a zero point other than 0"
 
 
@@ -199,7 +205,7 @@ def _weights_are_symmetric(op: Operator) -> Iterator[str]:
 def _weights_have_their_axis(op: Operator) -> Iterator[str]:
     """The weights' scales are not along the axis that the kernel reads."""
     for index, weights in op.operands("weight").items():
-        if not (grid := weights.quantization):
+        if not (grid := weights.quantization) or grid.block_size:
             continue
         axis = op.spec.operand(index).channel_axis
         if len(grid.scales) > 1 and (grid.axis != axis or weights.dtype == np.uint8):
@@ -232,8 +238,8 @@ def _bias_has_accumulator_scale(op: Operator) -> Iterator[str]:
         x, w = (op.inputs[i].quantization for i in op.spec.operand(index).accumulates or ())
         if not (x and w):
             continue
-        needed = x.scale * np.array(w.scales)
-        scales = bias.quantization.scales if bias.quantization else ()
+        needed = x.scale * w.scales
+        scales = bias.quantization.scales if bias.quantization else np.empty(0)
         if len(scales) != len(needed):
             yield f"{bias} has {len(scales)} scales, and the weights have {len(needed)}"
         elif not np.allclose(scales, needed, rtol=BIAS_SCALE_TOLERANCE, atol=0):
@@ -243,10 +249,8 @@ def _bias_has_accumulator_scale(op: Operator) -> Iterator[str]:
 @_rule("scale-ratio", "Widen the range of the result.")
 def _result_is_not_too_fine(op: Operator) -> Iterator[str]:
     """The result's scale is too fine for the kernel."""
-    scales = [max(a.quantization.scales) if a.quantization else None for a in op.inputs]
-    grid, limit = (
-        op.output.quantization,
-        smallest_output_scale(op, scales, op.output.dtype) / RATIO_MARGIN,
-    )
+    scales = [a.quantization.scales.max() if a.quantization else None for a in op.inputs]
+    grid = op.output.quantization
+    limit = smallest_output_scale(op, scales, op.output.dtype) / RATIO_MARGIN
     if grid and limit and grid.scale < limit * (1 + 1e-6):
         yield f"the result's scale is {grid.scale:.3g}, and the kernel needs more than {limit:.3g}"

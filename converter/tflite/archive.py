@@ -9,7 +9,10 @@ LARGEST_FILE = 2**32 - 2  # that a plain zip's offsets reach
 
 
 def relocated(archive: bytes, start: int) -> bytearray:
-    """The archive for a place in a file. Its offsets count from the file's start, not its own."""
+    """The archive for a place in a file. Its offsets count from the file's start, not its own.
+
+    `zipfile` would write zip64 past 2 GiB, and cannot copy a member without unpacking it.
+    """
     if start + len(archive) > LARGEST_FILE:
         raise UnsupportedError(
             f"The model takes {start / 2**30:.1f} GiB, and attached files must end within 4 GiB. "

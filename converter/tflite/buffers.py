@@ -69,6 +69,14 @@ def nibbles(codes: Values) -> Values:
     return np.asarray(pairs[:, 0] & 15 | pairs[:, 1] << 4)
 
 
+def from_nibbles(content: Values, count: int) -> Values:
+    """The first codes in the bytes, as read-only int8."""
+    pairs = content.view(np.int8)
+    codes = np.stack([pairs << 4 >> 4, pairs >> 4], axis=1).ravel()[:count]
+    codes.flags.writeable = False
+    return codes
+
+
 def _pieces(data: Values) -> list[Values]:
     """A view, such as transposed weights, is copied to be written, so it goes a part at a time."""
     if data.nbytes <= PIECE_BYTES or data.flags.c_contiguous:

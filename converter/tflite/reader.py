@@ -16,6 +16,7 @@ from converter.tflite.tensors import (
     is_plain,
     is_resource,
     is_variable,
+    read_blocks,
     read_tensor,
 )
 from schemas import dims
@@ -105,6 +106,8 @@ class _Reader:
             read_tensor(self.storage, tensor, is_input=i in given, is_result=i in computed)
             for i, tensor in enumerate(listed(table.tensors))
         ]
+        for array in arrays:
+            read_blocks(array, arrays)
         inputs = _ports(arrays, listed(table.inputs), signature.inputs)
         outputs = _ports(arrays, listed(table.outputs), signature.outputs)
         ready = {

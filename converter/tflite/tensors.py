@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from converter.tflite.file import Damaged, TfliteFile, listed, text
+from converter.tflite.buffers import from_nibbles
+from converter.tflite.file import Damaged, TfliteFile, item, listed, text
 from converter.tflite.flatbuffer import names_in
 from schemas import dims
 from schemas.diagnostics import UnsupportedError
@@ -21,7 +22,10 @@ _NUMPY_TYPES = (
 )
 DTYPES = {getattr(schema.TensorType, name.upper()): np.dtype(name) for name in _NUMPY_TYPES.split()}
 DTYPES[schema.TensorType.STRING] = np.dtype(bytes)
-PACKED_BITS = {"INT2": 2, "INT4": 4, "UINT4": 4, "BFLOAT16": 16}
+TENSOR_TYPES = {dtype: code for code, dtype in DTYPES.items()}
+_PACKED_BITS = {"INT2": 2, "INT4": 4, "UINT4": 4, "BFLOAT16": 16}
+BITS = {code: _PACKED_BITS.get(name, 0) for code, name in names_in(schema.TensorType).items()}
+BITS |= {code: 8 * dtype.itemsize for code, dtype in DTYPES.items()}  # 0 where it is not fixed
 LARGEST_TENSOR = 2**48  # elements; more than any machine can address
 
 
@@ -29,12 +33,6 @@ def read_tensor(storage: TfliteFile, table: Any, *, is_input: bool, is_result: b
     name, dtype = text(table.name), DTYPES.get(table.type, OTHER)
     if table.type not in names_in(schema.TensorType):
         raise Damaged(f"tensor {name!r} has the unknown type {table.type}")
-    details = table.quantization.detailsType if table.quantization else 0
-    if details > schema.QuantizationDetails.CustomQuantization:
-        raise UnsupportedError(
-            f"Tensor {name!r} is quantized in blocks, which is not supported. "
-            "Start from the float model."
-        )
     if getattr(table, "externalBuffer", 0):
         raise UnsupportedError(
             f"Tensor {name!r} is stored in another file, which is not supported. "
@@ -52,13 +50,50 @@ def read_tensor(storage: TfliteFile, table: Any, *, is_input: bool, is_result: b
     return array
 
 
+def read_blocks(array: Array, tensors: list[Array]) -> None:
+    """Makes int8 codes of a tensor in blocks, whose scales are another of the subgraph's."""
+    assert array.file_table
+    table, content = array.file_table.table, array.file_table.content
+    kind = table.quantization.detailsType if table.quantization else 0
+    if kind <= schema.QuantizationDetails.CustomQuantization:
+        return
+    blocks = table.quantization.details
+    if (
+        not isinstance(blocks, schema.BlockwiseQuantizationT)
+        or (table.type, blocks.zeroPoints) != (schema.TensorType.INT4, -1)
+        or listed(getattr(blocks, "blockShape", None))
+        or content is None
+        or table.sparsity
+        or (scales := item(tensors, blocks.scales, "tensor").data) is None
+        or scales.dtype != np.float16
+    ):
+        raise UnsupportedError(
+            f"Tensor {array.name!r} is quantized in blocks, which is supported only for int4 "
+            "weights with float16 scales and no zero points. Start from the float model."
+        )
+    shape, size = dims.fixed(array.shape), blocks.blockSize
+    if not shape or size < 1 or shape[-1] % size or math.prod(shape) != scales.size * size:
+        raise Damaged(f"the blocks of tensor {array.name!r} do not fit its shape {shape}")
+    array.data = from_nibbles(content, math.prod(shape)).reshape(shape)
+    array.dtype = array.data.dtype
+    array.quantization = QuantizedType.int4_blocks(scales, array.rank - 1, size)
+
+
+def tensor_type(array: Array) -> int:
+    """As the schema numbers it."""
+    if array.file_table and array.dtype == OTHER:
+        return int(array.file_table.table.type)
+    is_int4 = array.quantization and array.quantization.bits == 4
+    return int(schema.TensorType.INT4 if is_int4 else TENSOR_TYPES[array.dtype])
+
+
 def is_plain(array: Array) -> bool:
     """Whether the Array's own fields say all that matters to an op."""
     if not array.file_table:
         return True
     table = array.file_table.table
-    is_special = table.isVariable or table.sparsity or getattr(table.quantization, "details", None)
-    return array.dtype.kind in "biuf" and not is_special
+    is_custom = getattr(table.quantization, "details", None) and not array.block_size
+    return array.dtype.kind in "biuf" and not (table.isVariable or table.sparsity or is_custom)
 
 
 def may_lack_rank(array: Array) -> bool:
@@ -121,13 +156,12 @@ def _fill(array: Array, table: Any, storage: TfliteFile) -> None:
     count = math.prod(shape)
     if not content.size and (count or table.isVariable):
         return
-    is_viewable = array.dtype.kind in "biufc" and not (table.sparsity or table.isVariable)
-    bits = 8 * array.dtype.itemsize if is_viewable else 0
-    if not table.sparsity:
-        bits = PACKED_BITS.get(names_in(schema.TensorType)[table.type], bits)
+    bits = 0 if table.sparsity else BITS[table.type]
     if min(shape, default=0) < 0 or 8 * content.size < bits * count:
         raise Damaged(f"the data of tensor {array.name!r} does not fill its shape {shape}")
+    if bits:
+        content = content[: dims.ceil_div(bits * count, 8)]
     array.shape = tuple(shape)
     array.file_table = StoredTensor(table, content)
-    if is_viewable:
-        array.data = content[: count * array.dtype.itemsize].view(array.dtype).reshape(shape)
+    if array.dtype.kind in "biufc" and not (table.sparsity or table.isVariable):
+        array.data = content.view(array.dtype).reshape(shape)

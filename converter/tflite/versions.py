@@ -21,4 +21,6 @@ def _needs(op: Operator) -> list[Runtime | None]:
     needs: list[Runtime | None] = [] if isinstance(op.spec, Opaque) else [version_of(op).runtime]
     if op.file_table and op.file_table.custom_code is None:
         needs.append(first_runtime(op.file_table.builtin, op.file_table.version))
+    if any(x.block_size for x in op.inputs):  # no version of an op stands for blocks
+        needs.append(parse_runtime(NEWEST))
     return needs

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any, BinaryIO
 
@@ -22,11 +23,13 @@ from converter.tflite.flatbuffer import (
     snake_case,
 )
 from converter.tflite.placeholders import placeholder_sizes
+from converter.tflite.tensors import TENSOR_TYPES, tensor_type
 from converter.tflite.versions import min_runtime_version
 from schemas import dims
 from schemas.diagnostics import UnsupportedError
-from schemas.graph import Array, Graph, Model, Operator, StoredOperator
+from schemas.graph import Array, Graph, Model, Operator, StoredOperator, constant
 from schemas.ops.versions import version_of
+from schemas.quantization import QuantizedType
 from schemas.targets import LITERT, Target
 
 BUFFER_LOCATION, OUTSIDE = "buffer_location", b"outside flatbuffers"
@@ -103,7 +106,7 @@ class _Writer:
         self.buffers = Buffers()
         self.codes: dict[tuple[str, int, bytes | None], int] = {}
         self.graphs = {graph: index for index, graph in enumerate(model.graphs())}
-        self.tensors = {graph: _tensor_indices(graph) for graph in self.graphs}
+        self.tensors = {graph: tensor_indices(graph) for graph in self.graphs}
 
     def table(self, kind: str, /, **fields: Any) -> int:
         """Fields are named as in the schema. One that is None is left out."""
@@ -124,46 +127,69 @@ class _Writer:
 
     def subgraph(self, graph: Graph) -> int:
         index = self.tensors[graph]
+        scales = {array: _block_scales(array) for array in index if array.block_size}
+        index |= {each: i for i, each in enumerate(scales.values(), len(index))}
         names, sizes = _tensor_names(graph, index), placeholder_sizes(graph)
+        name = self.builder.CreateString(graph.name or "main")
+        tensors = [self.tensor(x, names[x], sizes, index[scales.get(x, x)]) for x in index]
         return self.table(
             "SubGraph",
-            name=self.builder.CreateString(graph.name or "main"),
-            tensors=self.tables([self.tensor(array, names[array], sizes) for array in index]),
+            name=name,
+            tensors=self.tables(tensors),
             operators=self.tables([self.operator(op, index) for op in graph.operators()]),
             inputs=self.numbers(index[array] for array in graph.inputs),
             outputs=self.numbers(index[array] for array in graph.outputs),
         )
 
-    def tensor(self, array: Array, name: str, sizes: dict[dims.Dim, int]) -> int:
+    def tensor(self, array: Array, name: str, sizes: dict[dims.Dim, int], scales: int) -> int:
+        """`scales` is the index of the tensor that has the scales, which for blocks is another."""
         grid, shape = array.quantization, array.shape
         signature = list(dims.open_as(-1, shape))
-        if array.file_table:
-            table = copy.copy(array.file_table.table)
+        stored = array.file_table
+        # A tensor is written as it was read, unless it has been quantized since.
+        if (
+            stored
+            and (not grid or stored.table.type == tensor_type(array))
+            and not array.block_size
+        ):
+            table = copy.copy(stored.table)
             table.name, table.shape = name, list(map(abs, signature))
             table.shapeSignature = None if dims.is_static(shape) else signature
             table.hasRank = table.hasRank or bool(shape)
-            data = array.file_table.content if array.data is None else array.data
+            data = stored.content if array.data is None else array.data
             table.buffer = 0 if data is None else self.buffers.add(data)
-            if not grid or table.type == _tensor_type(array.dtype):  # else it was quantized since
-                return int(table.Pack(self.builder))
-        data, tensor_type = array.data, _tensor_type(array.dtype)
-        if grid and grid.bits == 4:
-            data, tensor_type = None if data is None else nibbles(data), schema.TensorType.INT4
+            return int(table.Pack(self.builder))
+        data = array.data
+        if grid and grid.bits == 4 and data is not None:
+            data = nibbles(data)
         return self.table(
             "Tensor",
             name=self.builder.CreateString(name),
-            type=tensor_type,
+            type=tensor_type(array),
             shape=self.numbers(d if isinstance(d, int) else sizes.get(d, 1) for d in shape),
             shape_signature=None if dims.is_static(shape) else self.numbers(signature),
             has_rank=True,
             buffer=0 if data is None else self.buffers.add(data),
-            quantization=grid
-            and self.table(
+            quantization=grid and self.grid(grid, scales),
+        )
+
+    def grid(self, grid: QuantizedType, scales: int) -> int:
+        if grid.block_size:
+            return self.table(
                 "QuantizationParameters",
-                scale=self.numbers(grid.scales, np.float32),
-                zero_point=self.numbers(grid.zero_points, np.int64),
-                quantized_dimension=grid.axis if len(grid.scales) > 1 else 0,
-            ),
+                details_type=schema.QuantizationDetails.BlockwiseQuantization,
+                details=self.table(
+                    "BlockwiseQuantization",
+                    scales=scales,
+                    zero_points=-1,
+                    block_size=grid.block_size,
+                ),
+            )
+        return self.table(
+            "QuantizationParameters",
+            scale=self.numbers(grid.scales, np.float32),
+            zero_point=self.numbers(grid.zero_points, np.int64),
+            quantized_dimension=grid.axis if len(grid.scales) > 1 else 0,
         )
 
     def operator(self, op: Operator, index: Mapping[Array, int]) -> int:
@@ -214,7 +240,7 @@ class _Writer:
             return getattr(ENUM_FIELDS[name], value)
         if isinstance(value, Graph):
             return self.graphs[value]
-        return _tensor_type(value) if isinstance(value, np.dtype) else value
+        return TENSOR_TYPES[value] if isinstance(value, np.dtype) else value
 
     def signature(self, key: str, graph: Graph) -> int:
         def named(names: list[str], arrays: list[Array]) -> int:
@@ -242,9 +268,14 @@ def _adder(kind: str, field: str) -> Any:
     return getattr(schema, f"{kind}Add{field.title().replace('_', '')}")
 
 
-@cache
-def _tensor_type(dtype: np.dtype[Any]) -> int:
-    return int(getattr(schema.TensorType, dtype.name.upper()))
+def _block_scales(array: Array) -> Array:
+    grid = array.quantization
+    assert grid
+    stored = QuantizedType.int4_blocks(grid.scales, array.rank - 1, grid.block_size)
+    if replace(grid, storage_min=stored.storage_min) != stored:
+        raise ValueError(f"the file's blocks cannot hold the type of {array}")
+    scales = grid.scales.reshape(*dims.fixed(array.shape[:-1]), -1)
+    return constant(scales, np.float16, f"{array.name}_scales")
 
 
 def _results(op: Operator) -> list[Array]:
@@ -252,7 +283,7 @@ def _results(op: Operator) -> list[Array]:
     return op.outputs[: len(op.file_table.table.outputs)] if op.file_table else op.outputs
 
 
-def _tensor_indices(graph: Graph) -> dict[Array, int]:
+def tensor_indices(graph: Graph) -> dict[Array, int]:
     arrays = list(graph.inputs)
     for op in graph.operators():
         arrays += [

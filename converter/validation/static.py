@@ -7,7 +7,7 @@ import numpy as np
 
 from converter.tflite.flatbuffer import ALIGNMENT
 from converter.tflite.options import options_of
-from converter.tflite.tensors import may_lack_rank
+from converter.tflite.tensors import content_of, may_lack_rank
 from converter.validation.catalogue import finding
 from graph_transforms.quantize.ensure_uint8_weights_safe import describe, unsafe_zeros
 from schemas import dims, ops
@@ -36,10 +36,9 @@ def check_model(model: Model) -> list[Finding]:
 
 def _alignment(model: Model) -> Iterator[Finding]:
     """Constants are views of the mapped file, which starts on a page."""
-    arrays = (array for graph in model.graphs() for array in graph.arrays())
-    odd = [
-        x for x in arrays if x.data is not None and x.data.size and x.data.ctypes.data % ALIGNMENT
-    ]
+    arrays = (x for graph in model.graphs() for x in graph.arrays() if x.data is not None)
+    contents = {x: content for x in arrays if (content := content_of(x)) is not None}
+    odd = [x for x, content in contents.items() if content.size and content.ctypes.data % ALIGNMENT]
     if odd:
         message = f"it is not aligned to {ALIGNMENT} bytes ({len(odd)} such constants in all)"
         yield finding("alignment", f"tensor {odd[0].name!r}", message)

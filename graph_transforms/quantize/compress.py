@@ -138,7 +138,7 @@ def _looked_up(op: Operator) -> Array:
     grid = codes.quantization
     assert grid
     table = constant(codes.data, name=codes.name)
-    table.quantization = replace(grid, scales=(1.0,), zero_points=(0,), axis=None)
+    table.quantization = replace(grid, scales=np.ones(1), zero_points=np.zeros(1, int), axis=None)
     rows = ops.GATHER(table, indices)
     rows.quantization = table.quantization
     steps = np.array(grid.scales, np.float32).reshape(-1, *[1] * (codes.rank - 1))

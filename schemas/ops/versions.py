@@ -8,7 +8,7 @@ key of CONDITIONS.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from schemas.graph import Operator
+from schemas.graph import Array, Operator
 from schemas.ops.spec import TABLE, type_code
 
 Runtime = tuple[int, ...]
@@ -53,6 +53,10 @@ def _has_large_multiplier(op: Operator) -> bool:
     return bool(a and b and y and a.scale * b.scale >= y.scale)
 
 
+def _is_per_axis(array: Array) -> bool:
+    return bool(array.quantization and len(array.quantization.scales) > 1 and not array.block_size)
+
+
 def _touches(*names: str) -> Callable[[Operator], bool]:
     return lambda op: any(array.dtype.name in names for array in op.inputs + op.outputs)
 
@@ -69,9 +73,7 @@ CONDITIONS: dict[str, Callable[[Operator], bool]] = {
     "two_operands": lambda op: len(op.inputs) == 2,
     "four_operands": lambda op: len(op.inputs) == 4,
     "hybrid": lambda op: op.output.dtype.kind == "f" and op.inputs[1].quantization is not None,
-    "per_axis": lambda op: any(
-        len(array.quantization.scales) > 1 for array in op.inputs + op.outputs if array.quantization
-    ),
+    "per_axis": lambda op: any(map(_is_per_axis, op.inputs + op.outputs)),
     "int4": lambda op: any(a.quantization and a.quantization.bits == 4 for a in op.inputs),
     "large_multiplier": _has_large_multiplier,
     "any_f16_f64": _touches("float16", "float64"),

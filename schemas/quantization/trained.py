@@ -47,7 +47,8 @@ class TrainedGrid:
             QuantizedType.covering(r, dtype, narrow_range=self.narrow_range, num_bits=self.num_bits)
             for r in self.ranges
         ]
-        scales, zero_points = zip(*((grid.scale, grid.zero_point) for grid in grids), strict=True)
+        scales = np.array([grid.scale for grid in grids])
+        zero_points = np.array([grid.zero_point for grid in grids])
         return replace(grids[0], scales=scales, zero_points=zero_points, axis=self.axis)
 
     def scaled(self, gains: NDArray[Any], axis: int) -> TrainedGrid | None:

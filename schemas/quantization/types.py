@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,24 +36,35 @@ class MinMax(NamedTuple):
 
 @dataclass(frozen=True)
 class QuantizedType:
-    """A grid of real values: one for the tensor, or one for each index along `axis`."""
+    """A grid of real values: one for the tensor, for each index along `axis`, or for each block.
+
+    A block is `block_size` neighbours along `axis`. Blocks are counted in the tensor's own order.
+    """
 
     dtype: np.dtype[Any]
-    scales: tuple[float, ...]
-    zero_points: tuple[int, ...]
+    scales: NDArray[np.float64] = field(compare=False)  # flat and read-only
+    zero_points: NDArray[np.int64] = field(compare=False)
     axis: int | None
     storage_min: int
     storage_max: int
     bits: int = 0  # of a code in the file, by default the type's; 4-bit codes are held as int8
+    block_size: int = 0
+    # The memory of both arrays, in the form that is quick to compare and to hash.
+    _bytes: tuple[bytes, bytes] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         limits = np.iinfo(self.dtype)
+        scales = np.asarray(self.scales, np.float64).tobytes()
+        zero_points = np.asarray(self.zero_points, np.int64).tobytes()
+        object.__setattr__(self, "_bytes", (scales, zero_points))
+        object.__setattr__(self, "scales", np.frombuffer(scales, np.float64))
+        object.__setattr__(self, "zero_points", np.frombuffer(zero_points, np.int64))
         object.__setattr__(self, "bits", self.bits or limits.bits)
         if not limits.min <= self.storage_min < self.storage_max <= limits.max:
             raise ValueError(f"[{self.storage_min}, {self.storage_max}] is no {self.dtype} range")
         if len(self.scales) != len(self.zero_points):
             raise ValueError("each scale needs one zero point")
-        if self.axis is None and len(self.scales) != 1:
+        if self.axis is None and (len(self.scales) != 1 or self.block_size):
             raise ValueError("several scales need an axis")
 
     @classmethod
@@ -66,10 +77,15 @@ class QuantizedType:
         bounds: tuple[int, int] | None = None,
     ) -> QuantizedType:
         """Scales are rounded to float32, as the file holds them. Bounds default to the type's."""
-        stored = np.asarray(scales, np.float32).ravel()
-        zeros = np.broadcast_to(np.ravel(zero_points), stored.shape).astype(np.int64)
-        low, high = bounds or storage_bounds(dtype)
-        return cls(np.dtype(dtype), tuple(stored.tolist()), tuple(zeros.tolist()), axis, low, high)
+        stored: NDArray[Any] = np.asarray(scales, np.float32).ravel()
+        zeros = np.broadcast_to(np.ravel(zero_points), stored.shape)
+        return cls(np.dtype(dtype), stored, zeros, axis, *(bounds or storage_bounds(dtype)))
+
+    @classmethod
+    def int4_blocks(cls, scales: ArrayLike, axis: int, block_size: int) -> QuantizedType:
+        """Symmetric, with the scales rounded to float16, as the file holds them."""
+        grid = cls.of(np.int8, np.asarray(scales, np.float16), 0, axis, (-8, 7))
+        return replace(grid, bits=4, block_size=block_size)
 
     @classmethod
     def covering(
@@ -88,17 +104,17 @@ class QuantizedType:
 
     @property
     def scale(self) -> float:
-        return self.scales[0]
+        return self.scales.item(0)
 
     @property
     def zero_point(self) -> int:
-        return self.zero_points[0]
+        return self.zero_points.item(0)
 
     @property
     def minmax(self) -> MinMax:
         """The real values of the lowest and highest codes, over all channels."""
-        ends = np.array([[self.storage_min], [self.storage_max]]) - np.array(self.zero_points)
-        return MinMax.of(ends * np.array(self.scales))
+        ends = np.array([[self.storage_min], [self.storage_max]]) - self.zero_points
+        return MinMax.of(ends * self.scales)
 
     def quantize(self, values: NDArray[Any]) -> NDArray[Any]:
         """Ties go away from zero, and codes are clamped to the storage bounds."""
@@ -116,21 +132,26 @@ class QuantizedType:
         self, values: NDArray[Any], dtype: DTypeLike, compute: Callable[..., Any]
     ) -> NDArray[Any]:
         """Large arrays go a piece at a time, as the steps in float64 take many times their room."""
-        operands = [values, *self._spread(values.ndim)]
+        operands = self._aligned(values)
         if values.size <= PIECE_SIZE:
-            return np.asarray(compute(*operands)).astype(dtype)
-        result = np.empty_like(values, dtype)
+            return np.asarray(compute(*operands)).astype(dtype).reshape(values.shape)
+        result = np.empty_like(operands[0], dtype)
         modes: Any = [["writeonly"], *[["readonly"]] * len(operands)]
         with np.nditer(
             [result, *operands], ["external_loop", "buffered"], modes, buffersize=PIECE_SIZE
         ) as pieces:
             for target, *piece in pieces:
                 target[...] = compute(*piece)
-        return result
+        return result.reshape(values.shape)
 
-    def _spread(self, rank: int) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-        shape = [-1 if axis == self.axis else 1 for axis in range(rank)]
-        return np.reshape(self.scales, shape), np.reshape(self.zero_points, shape)
+    def _aligned(self, values: NDArray[Any]) -> list[NDArray[Any]]:
+        """The values, scales and zero points, in shapes that broadcast together."""
+        shape = [-1 if axis == self.axis else 1 for axis in range(values.ndim)]
+        if self.block_size and self.axis is not None:
+            before, after = values.shape[: self.axis], values.shape[self.axis + 1 :]
+            values = values.reshape(*before, -1, self.block_size, *after)
+            shape = [*values.shape[: self.axis + 1], 1, *after]
+        return [values, self.scales.reshape(shape), self.zero_points.reshape(shape)]
 
 
 def storage_bounds(dtype: DTypeLike, *, narrow_range: bool = False) -> tuple[int, int]:

@@ -46,7 +46,7 @@ def retype(dtype):
 def spread(count, axis):
     def plant(array):
         grid = array.quantization
-        regrid(scales=grid.scales * count, zero_points=(0,) * count, axis=axis)(array)
+        regrid(scales=np.tile(grid.scales, count), zero_points=(0,) * count, axis=axis)(array)
 
     return plant
 

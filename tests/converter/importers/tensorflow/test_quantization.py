@@ -76,7 +76,7 @@ def test_an_empty_channel_keeps_the_grid_symmetric():
     ends = constant([-1.0, 0.0]), constant([1.0, 0.0])
     rounded = quantization.fake_quant_vars(constant([[1.0, 5.0]]), *ends, narrow_range=True)
     assert rounded.data.tolist() == [[1, 0]]
-    assert rounded.trained.stored_as("int8").zero_points == (0, 0)
+    assert rounded.trained.stored_as("int8").zero_points.tolist() == [0, 0]
 
 
 def test_a_constant_is_measured_for_its_grid():

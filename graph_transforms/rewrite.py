@@ -2,7 +2,7 @@
 
 A rule takes an operator, checks, and only then builds. It returns what replaces the results, or
 None. The driver rewires the readers, drops what died, and hands on the origins.
-No rule meets a sealed operator: the driver skips it, and `made_by` does not return it.
+No rule meets a verbatim operator: the driver skips it, and `made_by` does not return it.
 """
 
 from collections import defaultdict, deque

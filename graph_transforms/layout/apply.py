@@ -9,7 +9,7 @@ from graph_transforms.layout.problem import Problem, Value
 from graph_transforms.layout.search import Labels
 from schemas import builder as b
 from schemas import ops
-from schemas.graph import INT32, Array, Graph, Operator, constant, record_origin
+from schemas.graph import INT32, Array, Graph, Operator, constant
 
 
 def apply_labels(graph: Graph, problem: Problem, labels: Labels) -> None:
@@ -30,34 +30,33 @@ def apply_labels(graph: Graph, problem: Problem, labels: Labels) -> None:
     def as_in_source(arrays: list[Array]) -> list[Array]:
         return [in_order(*problem.views[a]) if a in problem.views else a for a in arrays]
 
+    operands = {}
     for op, ports in problem.ports.items():
-        label, count = labels[op], len(op.inputs)
+        label = labels[op]
+        arrays = operands[op] = list(op.inputs)
         axes = axis_map(op)
         for port in ports:
             order = port.order(label)
-            if port.slot < count:
-                op.inputs[port.slot] = in_order(port.value, order)
+            if port.slot < len(arrays):
+                arrays[port.slot] = in_order(port.value, order)
             else:
                 port.value.array.shape = tuple(port.value.shape[axis] for axis in order)
                 forms[port.value][order] = port.value.array
-        if op.spec is ops.RESHAPE and op.inputs[1].value is not None:
-            op.inputs[1] = b.shape_of(op.output, INT32)
+        if op.spec is ops.RESHAPE and arrays[1].value is not None:
+            arrays[1] = b.shape_of(op.output, INT32)
         elif axes and label.order != tuple(range(axes.rank)):
             for slot, numbers in enumerate(axes.operands):
-                op.inputs[slot] = _reordered_operand(op, slot, numbers, label)
+                role = op.spec.operand(slot).role
+                arrays[slot] = _reordered(arrays[slot], role, slot, numbers, label)
             _reorder_options(op, label.order)
-        record_origin(op.inputs, *op.origins)
-    for op in problem.sealed:
-        op.inputs = as_in_source(op.inputs)
-        record_origin(op.inputs, *op.origins)
-    graph.outputs = as_in_source(graph.outputs)
-    graph.anchors = [problem.views[a][0].array for a in graph.anchors if a in problem.views]
-    graph.relink()
+    graph.set_inputs(operands | {op: as_in_source(op.inputs) for op in problem.verbatim})
+    anchors = [problem.views[a][0].array for a in graph.anchors if a in problem.views]
+    graph.set_outputs(as_in_source(graph.outputs), anchors)
 
 
-def _reordered_operand(op: Operator, slot: int, numbers: Order | None, label: Label) -> Array:
+def _reordered(operand: Array, role: str, slot: int, numbers: Order | None, label: Label) -> Array:
     """Computed operands are in their order already, but may lack axes that now matter."""
-    operand, order, role = op.inputs[slot], label.order, op.spec.operand(slot).role
+    order = label.order
     if role == "axes" and operand.data is not None:
         moved = sorted(order.index(axis % len(order)) for axis in operand.data.flat)
         return constant(np.reshape(moved, operand.data.shape), INT32)

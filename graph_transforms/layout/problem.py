@@ -34,7 +34,7 @@ class Value:
 class Use(NamedTuple):
     value: Value
     view: Order  # the op's operand is the value in this order
-    op: Operator | None = None  # None at the graph's boundary and at sealed ops
+    op: Operator | None = None  # None at the graph's boundary and at verbatim ops
     slot: int = 0
 
     def order(self, label: Label | None) -> Order:
@@ -46,13 +46,13 @@ class Problem:
         self.values: list[Value] = []
         self.views: dict[Array, tuple[Value, Order]] = {}
         self.ports: dict[Operator, list[Use]] = {}
-        self.sealed: list[Operator] = []
+        self.verbatim: list[Operator] = []
         for array in graph.inputs:
             self._add_value(array)
             self._add_port(array)
         for op in graph.operators():
             if op.is_verbatim:
-                self._add_sealed(op)
+                self._add_verbatim(op)
                 continue
             if op.spec is ops.TRANSPOSE and op.inputs[0] in self.views:
                 value, view = self.views[op.inputs[0]]
@@ -73,9 +73,9 @@ class Problem:
                 dims.nominal_size(value.shape) + OP_OVERHEAD
             ) * 4 * count - position
 
-    def _add_sealed(self, op: Operator) -> None:
+    def _add_verbatim(self, op: Operator) -> None:
         """Like the graph's boundary, it has its arrays in the source's order."""
-        self.sealed.append(op)
+        self.verbatim.append(op)
         for array in op.outputs:
             self._add_value(array)
         for array in op.inputs + op.outputs:

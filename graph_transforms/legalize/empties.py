@@ -13,8 +13,7 @@ RULES = Rules()
 
 def remove_empties(graph: Graph) -> None:
     RULES.apply(graph)
-    graph.outputs = [_readable(array) for array in graph.outputs]
-    graph.relink()
+    graph.set_outputs([_readable(array) for array in graph.outputs])
 
 
 @RULES.on(*TABLE.values())

@@ -11,8 +11,6 @@ from schemas.graph import INT32, Array, Graph, Operator, constant
 
 VIEWS = (ops.RESHAPE, ops.BITCAST)
 IN_PLACE = (ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.SOFTMAX, ops.DYNAMIC_UPDATE_SLICE)
-
-
 LOOKBACK = 8  # in ops; a limit keeps the pass linear
 
 
@@ -27,10 +25,11 @@ def copy_shared_views(graph: Graph) -> None:
     if not suspects:
         return
     uses = Counter([*graph.outputs, *(x for op in graph.live for x in op.inputs)])
+    operands: dict[Operator, list[Array]] = {}
     for op, index in suspects:
         if _hides_a_reader(op, op.inputs[index], uses):
-            op.inputs[index] = _copy(op.inputs[index], op)
-    graph.relink()
+            operands.setdefault(op, list(op.inputs))[index] = _copy(op.inputs[index], op)
+    graph.set_inputs(operands)
 
 
 def _may_fill(result: Array, x: Array) -> bool:

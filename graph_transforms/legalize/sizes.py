@@ -8,7 +8,7 @@ import numpy as np
 from schemas import builder as b
 from schemas import dims, ops
 from schemas.dims import Dim, Poly
-from schemas.graph import INT32, INT64, Array, DType, Graph, Values, constant, record_origin
+from schemas.graph import INT32, INT64, Array, DType, Graph, Values, constant
 
 DERIVATIONS = {"floordiv": ops.FLOOR_DIV, "min": ops.MINIMUM, "max": ops.MAXIMUM}
 
@@ -16,15 +16,15 @@ DERIVATIONS = {"floordiv": ops.FLOOR_DIV, "min": ops.MINIMUM, "max": ops.MAXIMUM
 def compute_sizes(graph: Graph) -> None:
     sizes = _Sizes()
     sizes.learn(graph.inputs)
+    operands = {}
     for op in graph.operators():
-        if op.spec is ops.RESHAPE and op.inputs[1].sizes is not None:
-            op.inputs[1] = _with_wildcard(op.inputs[1].sizes)
-        op.inputs = [sizes.computed(array) for array in op.inputs]
-        record_origin(op.inputs, *op.origins)
+        arrays = op.inputs
+        if op.spec is ops.RESHAPE and arrays[1].sizes is not None:
+            arrays = [arrays[0], _with_wildcard(arrays[1].sizes)]
+        operands[op] = [sizes.computed(array) for array in arrays]
         sizes.learn(op.outputs)
-    graph.outputs = [sizes.computed(array) for array in graph.outputs]
-    graph.anchors = []
-    graph.relink()
+    graph.set_inputs(operands)
+    graph.set_outputs([sizes.computed(array) for array in graph.outputs], anchors=[])
 
 
 def _with_wildcard(shape: Values) -> Array:

@@ -13,11 +13,12 @@ def copy_borrowed_results(graph: Graph) -> None:
         if op.spec is not ops.SHAPE and not varying.isdisjoint(op.inputs):
             varying.update(op.outputs)
             fresh.update(op.outputs)
+    outputs = list(graph.outputs)
     for index, array in enumerate(graph.outputs):
         if array not in fresh and graph.inputs[index : index + 1] != [array]:
-            graph.outputs[index] = _copy(array)
+            outputs[index] = _copy(array)
         fresh.discard(array)
-    graph.relink()
+    graph.set_outputs(outputs)
 
 
 def _copy(array: Array) -> Array:

@@ -59,9 +59,7 @@ def equalized(
         return None
     chosen = _scales(channels, ends, recipe.strength)
     scales = {array: chosen[variables] for array, variables in channels.variables.items()}
-    for layer in channels.layers:
-        _rescale(layer, scales)
-    graph.relink()
+    graph.set_inputs({layer.op: _rescaled_operands(layer, scales) for layer in channels.layers})
     scaled = {array: ends[array] * scale for array, scale in scales.items()}
     for x, gated in channels.gates.items():
         if x in scales:
@@ -144,15 +142,17 @@ def _column_sizes(layer: AffineOp) -> Values:
     return np.asarray(sizes / max(sizes.max(), 1e-30))
 
 
-def _rescale(layer: AffineOp, scales: dict[Array, Values]) -> None:
+def _rescaled_operands(layer: AffineOp, scales: dict[Array, Values]) -> list[Array]:
     op, weights = layer.op, layer.weights
+    operands = list(op.inputs)
     if layer.x in scales:
         weights = weights * layer.along_inputs((1 / scales[layer.x]).astype(FLOAT32))
     if op.output in scales:
         weights = weights * layer.along_outputs(scales[op.output].astype(FLOAT32))
         if len(op.inputs) == len(op.spec.operands):
-            op.inputs[-1] = constant(layer.bias * scales[op.output], FLOAT32)
-    op.inputs[1] = constant(weights, FLOAT32, op.inputs[1].name)
+            operands[-1] = constant(layer.bias * scales[op.output], FLOAT32)
+    operands[1] = constant(weights, FLOAT32, op.inputs[1].name)
+    return operands
 
 
 def _fits_depthwise(x: Array, gated: SelfGate) -> bool:

@@ -7,6 +7,9 @@ from typing import Any
 
 import onnx
 
+# Importing the importers fills their tables.
+import converter.importers.onnx.importer
+import converter.importers.tensorflow.importer  # noqa: F401
 from converter.importers.onnx.registry import LOWERINGS as ONNX_OPS
 from converter.importers.tensorflow.registry import LOWERINGS as TENSORFLOW_OPS
 from converter.importers.tensorflow.scope import HANDLERS

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from converter.cli.toco_flags import HONOURED, NO_FLEX, REFUSED, WITHOUT_EFFECT
-from converter.importers.common.shapes import batch_pins
+from converter.importers.common.shapes import leading_pins
 from converter.importers.sources import TENSORFLOW, TFLITE, Source
 from converter.options.groups import Selection
 from schemas import ops
@@ -50,7 +50,7 @@ class Translation:
         self._check_data_types()
         keywords = {**self.selection, **self._quantization(), "ranges": self._input_ranges()}
         if "batch_size" in self.flags:
-            batches = batch_pins(self.imported.main, self.flags["batch_size"])
+            batches = leading_pins(self.imported.main, self.flags["batch_size"])
             if not batches:
                 self._drop("batch_size", "no input has an open first dimension")
             keywords["input_shapes"] = {**keywords["input_shapes"], **batches}

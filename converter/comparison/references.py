@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from converter.importers.common.lowering import MISFITS
 from converter.runtimes import RuntimeFailure, WorkerProcess
 from converter.samples import Sample
 from schemas.graph import Model
@@ -24,6 +23,6 @@ class GraphReference:
         graph = self.model.signatures[signature]
         try:
             outputs = run_graph(graph, [sample[name] for name in graph.input_names])
-        except MISFITS as error:
+        except (ArithmeticError, LookupError, ValueError) as error:
             raise RuntimeFailure(error) from None
         return dict(zip(graph.output_names, outputs, strict=True))

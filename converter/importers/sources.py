@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from converter.importers.common.obstacles import Failed
 from converter.importers.frontend import Frontend, Imported
 from converter.options.groups import Selection
 from converter.options.values import require
@@ -86,7 +87,10 @@ class Source:
         if not self.format.has_tags and [*self.selection.tags] != [*Selection.tags]:
             raise InputError("Only a SavedModel has tags. Leave `tags` out.")
         own = Diagnostics()  # so that only this import's errors stop it
-        imported = self.format.load(self.content, self.selection, own)
+        try:
+            imported = self.format.load(self.content, self.selection, own)
+        except Failed as failed:
+            raise failed.refusal() from None
         if signature is not None and signature not in imported.model.signatures:
             raise unknown_name("signature", signature, "signature", imported.model.signatures)
         imported.notes, imported.warnings = list(own.notes), list(own.warnings)

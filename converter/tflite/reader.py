@@ -30,17 +30,8 @@ from schemas.ops.traits import broadcast
 from schemas.ops.versions import version_of
 from schemas.traits import Effect
 
-# How a row's functions answer operands of a form that they were not written for.
-MISFITS = (
-    UnsupportedNode,
-    Undecidable,
-    ArithmeticError,
-    AttributeError,
-    LookupError,
-    StopIteration,
-    TypeError,
-    ValueError,
-)
+# How rows and composites refuse shapes and values, such as an axis out of range or a stride of 0.
+REFUSALS = (UnsupportedNode, Undecidable, IndexError, ValueError, ZeroDivisionError, OverflowError)
 SHAPE_OPERANDS = {"FILL": [0], "SCATTER_ND": [2]}  # where no row tells
 SUBGRAPH_LISTS = ("branch_subgraph_indices", "called_computations")
 
@@ -190,13 +181,15 @@ def has_plain_operands(op: Operator, stored: StoredOperator) -> bool:
 
 def _fits_row(op: Operator, stored: StoredOperator) -> bool:
     is_int32 = (op.inputs[i].dtype == INT32 for i in _parameters(op, stored.builtin))
-    if not (all(is_int32) and has_plain_operands(op, stored)):
+    if not (len(op.inputs) in op.spec.arity and all(is_int32) and has_plain_operands(op, stored)):
+        return False
+    if stored.builtin == "SPLIT" and op.inputs[0].rank:  # the kernel also takes a vector of one
         return False
     operands = [replace(x, producer=None) for x in op.inputs]  # producers may be damaged too
     try:
         version_of(op)
         shapes = op.outputs if op.subgraphs else op.spec.shapes(operands, op.options)
-    except (InvalidOperands, *MISFITS):
+    except (InvalidOperands, *REFUSALS):
         return False
     return len(shapes) == len(op.outputs)
 

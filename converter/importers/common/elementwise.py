@@ -1,12 +1,17 @@
 """The elementwise ops that ONNX and TensorFlow name and define alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 
+from converter.importers.common.lowering import Lowerings
 from schemas import builder as b
 from schemas import ops
 from schemas.graph import Array
 
-UNARY: dict[str, Callable[[Array], Array]] = {
+Unary = Callable[[Array], Array]
+Binary = Callable[[Array, Array], Array]
+
+UNARY: dict[str, Unary] = {
     "Abs": b.absolute,
     "Acos": b.acos,
     "Acosh": b.acosh,
@@ -34,7 +39,7 @@ UNARY: dict[str, Callable[[Array], Array]] = {
     "Tan": b.tan,
     "Tanh": ops.TANH,
 }
-BINARY: dict[str, Callable[[Array, Array], Array]] = {
+BINARY: dict[str, Binary] = {
     "Add": ops.ADD,
     "BitwiseAnd": b.bitwise_and,
     "BitwiseOr": b.bitwise_or,
@@ -47,10 +52,16 @@ BINARY: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
-def unary(function: Callable[[Array], Array], x: Array) -> Array:
-    """Gives a function from a table the signature of a lowering."""
-    return function(x)
+def register(table: Lowerings, unary: Mapping[str, Unary], binary: Mapping[str, Binary]) -> None:
+    """These ops, and a format's own. A key may hold several names."""
 
+    def of_one(function: Unary, x: Array) -> Array:
+        return function(x)
 
-def binary(function: Callable[[Array, Array], Array], x: Array, y: Array) -> Array:
-    return function(x, y)
+    def of_two(function: Binary, x: Array, y: Array) -> Array:
+        return function(x, y)
+
+    for names, function in {**UNARY, **unary}.items():
+        table.register(*names.split())(partial(of_one, function))
+    for names, operation in {**BINARY, **binary}.items():
+        table.register(*names.split())(partial(of_two, operation))

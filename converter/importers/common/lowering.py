@@ -1,75 +1,146 @@
-"""How a source node's inputs and attributes reach the function that lowers it."""
+"""The table of a format's lowerings, and how a node's operands are checked and reach them.
+
+A lowering is a plain function that returns a value or a list of them. Inputs fill its positional
+parameters in order, and an omitted one leaves the default. A variadic op takes `*inputs` alone.
+Attributes are passed by name, so one parameter serves an attribute that later became an input.
+An attribute that the function does not name is refused.
+
+Every argument is checked against its parameter's annotation. An input whose parameter takes no
+Array must be constant, and arrives as numbers or Dims.
+"""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property
+from types import UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin
 
+from converter.importers.common.obstacles import MISFIT
+from schemas import dims
 from schemas.builder import as_sizes
 from schemas.diagnostics import InvalidOperands, UnsupportedNode
-from schemas.dims import Dim
 from schemas.graph import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-MISFITS = (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
+
+
+class AttributeGroup:
+    """A dataclass of attributes that several ops share. A lowering takes it as one parameter."""
 
 
 class Lowering:
-    def __init__(self, function: Callable[..., Any], const: Sequence[str]) -> None:
-        self.function, self.const = function, const
-        parameters = inspect.signature(function).parameters
-        self.parameters = {k: p for k, p in parameters.items() if p.kind is not p.VAR_KEYWORD}
-        self.hands_on_attributes = len(self.parameters) < len(parameters)
+    def __init__(
+        self, function: Callable[..., Any], ignores: Sequence[str] = (), outputs: Sequence[str] = ()
+    ) -> None:
+        self.function, self.ignores, self.outputs = function, ignores, outputs
+
+    @cached_property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.function, eval_str=True).parameters
+
+    @cached_property
+    def _groups(self) -> dict[str, "Lowering"]:
+        kinds = {name: p.annotation for name, p in self.parameters.items()}
+        return {
+            name: Lowering(kind)
+            for name, kind in kinds.items()
+            if isinstance(kind, type) and issubclass(kind, AttributeGroup)
+        }
 
     def __call__(
         self, inputs: Sequence[Any], attributes: Mapping[str, Any], **context: Any
     ) -> list[Any]:
         """`context` goes only to a function that asks for it by name."""
-        positional = [p for p in self.parameters.values() if p.kind is not p.KEYWORD_ONLY]
-        keywords = {name: value for name, value in context.items() if name in self.parameters}
-        for name, value in attributes.items():
-            if name not in self.parameters and not self.hands_on_attributes:
-                raise UnsupportedNode(f"the attribute {name!r} is not supported")
-            keywords[name] = value
-        variadic = []
-        if positional and positional[0].kind is inspect.Parameter.VAR_POSITIONAL:
-            variadic, inputs = list(inputs), []
-        for index, array in enumerate(inputs):
-            if array is None:
-                continue
-            if index >= len(positional):
-                raise UnsupportedNode(f"input {index} is not supported")
-            name = positional[index].name
-            keywords[name] = python_value(array, name) if name in self.const else array
+        given = {name: value for name, value in attributes.items() if name not in self.ignores}
+        for name, group in self._groups.items():
+            own = {key: given.pop(key) for key in group.parameters if key in given}
+            (context[name],) = group([], own)
+        variadic: list[Any] = []
+        keywords: dict[str, Any] = {}
+        rest = list(inputs)
         for name, p in self.parameters.items():
-            given = bool(variadic) if p.kind is p.VAR_POSITIONAL else name in keywords
-            if not given and p.default is p.empty:
+            if name in context:
+                keywords[name] = context[name]
+            elif p.kind is p.VAR_KEYWORD:  # another lowering is to check them
+                keywords = given | keywords
+                given = {key: given[key] for key in given if key in self.parameters}
+            elif p.kind is p.VAR_POSITIONAL and rest:
+                variadic = [conformed(x, p.annotation, name) for x in rest]
+                rest = []
+            elif p.kind is not p.KEYWORD_ONLY and rest and (x := rest.pop(0)) is not None:
+                keywords[name] = conformed(x, p.annotation, name)
+                given.pop(name, None)
+            elif name in given and p.kind is not p.VAR_POSITIONAL:
+                keywords[name] = conformed(given.pop(name), p.annotation, name)
+            elif p.default is p.empty:
                 raise InvalidOperands(f"{name!r} is missing")
+        for name in given:
+            raise UnsupportedNode(f"the attribute {name!r} is not supported")
+        for index, x in enumerate(rest, len(inputs) - len(rest)):
+            if x is not None:
+                raise UnsupportedNode(f"input {index} is not supported")
         result = self.function(*variadic, **keywords)
         return result if isinstance(result, list) else [result]
 
 
-@contextmanager
-def checking_operands() -> Iterator[None]:
-    """Around one node, as a lowering takes the types and ranks of its op's definition on trust."""
-    try:
-        yield
-    except MemoryError as error:
-        raise InvalidOperands("its sizes need more memory than there is") from error
-    except Exception as error:
-        # A generator turns the StopIteration of a fruitless search into a RuntimeError.
-        is_stop = isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration)
-        if not (is_stop or isinstance(error, MISFITS)):
-            raise
-        cause = f"{type(error).__name__}: {str(error)[:200]}"
-        raise InvalidOperands(f"its inputs or attributes do not fit the op ({cause})") from error
+class Lowerings(dict[str, dict[int, Lowering]]):
+    """By op type, then by the first version of the format that each serves."""
+
+    def register(
+        self,
+        *op_types: str,
+        since: int = 1,
+        ignores: Sequence[str] = (),
+        outputs: Sequence[str] = (),
+    ) -> Callable[[Function], Function]:
+        """`ignores` lists attributes that change no result, and `outputs` names the results."""
+
+        def add(function: Function) -> Function:
+            lowering = Lowering(function, ignores, outputs)
+            for op_type in op_types:
+                self.setdefault(op_type, {})[since] = lowering
+            return function
+
+        return add
+
+    def find(self, op_type: str, version: int = 1) -> Lowering | None:
+        versions = self.get(op_type, {})
+        return versions.get(max((since for since in versions if since <= version), default=0))
 
 
-def python_value(array: Array, name: str) -> Any:
-    """Numbers, Dims or lists of them."""
-    if array.value is None:
-        raise UnsupportedNode(f"{name!r} must be constant, but is computed at run time")
-    return array.value.tolist()
+def conformed(value: Any, annotation: Any, name: str, is_item: bool = False) -> Any:
+    """The value as the annotation wants it. Exporters mix up scalars and vectors of one."""
+    classes, item = _accepted(annotation)
+    if Any in classes or isinstance(value, classes):
+        return value
+    if isinstance(value, Array) and (item or {bool, int, float}.intersection(classes)):
+        if value.value is None:
+            raise UnsupportedNode(f"{name!r} must be constant, but is computed at run time")
+        return conformed(value.value.tolist(), annotation, name)
+    if isinstance(value, list | tuple):
+        if item:
+            return [conformed(each, item, name, is_item=True) for each in value]
+        if not is_item:
+            return conformed(single(value, name), annotation, name)
+    elif item and not is_item:
+        return conformed([value], annotation, name)
+    if isinstance(value, dims.Poly) and int in classes:
+        return dims.fixed([value])[0]
+    if isinstance(value, int) and (bool in classes or float in classes):
+        return bool(value) if bool in classes else value
+    if isinstance(value, float) and value.is_integer() and int in classes:
+        return int(value)
+    raise InvalidOperands(f"{MISFIT} ({name!r} has the wrong type or rank)")
+
+
+@cache
+def _accepted(annotation: Any) -> tuple[tuple[Any, ...], Any]:
+    """The classes that an annotation allows, and the type of the items if it allows a sequence."""
+    is_union = get_origin(annotation) in (Union, UnionType)
+    options = get_args(annotation) if is_union else [annotation]
+    classes = tuple(get_origin(x) or x for x in options if get_origin(x) is not Sequence)
+    items = (get_args(x)[0] for x in options if get_origin(x) is Sequence)
+    return classes, next(items, None)
 
 
 def choice(name: str, value: str, *supported: str) -> str:
@@ -78,17 +149,12 @@ def choice(name: str, value: str, *supported: str) -> str:
     return value
 
 
-def listed(value: Any) -> list[Any]:
-    """Exporters write a scalar where a vector of one is due."""
-    return list(value) if isinstance(value, Sequence) else [value]
-
-
-def single(value: Any, name: str) -> Any:
-    if len(values := listed(value)) != 1:
-        raise InvalidOperands(f"{name!r} must be one number, but is {value}")
+def single(values: Sequence[Any], name: str) -> Any:
+    if len(values) != 1:
+        raise InvalidOperands(f"{name!r} must be one number, but is {values}")
     return values[0]
 
 
-def sizes_in(given: Any, signed: bool = False) -> list[Dim]:
+def sizes_in(given: Array | Sequence[dims.Dim], signed: bool = False) -> list[dims.Dim]:
     """From an attribute, or from an input, which may be computed at run time."""
-    return as_sizes(given, signed) if isinstance(given, Array) else listed(given)
+    return as_sizes(given, signed) if isinstance(given, Array) else list(given)

@@ -1,11 +1,10 @@
-"""The shapes and types in which a model's inputs reach its nodes."""
+"""Pins the open sizes of a model's inputs."""
 
 from collections.abc import Hashable, Mapping, Sequence
 
-from schemas import builder as b
 from schemas import dims, limits
 from schemas.diagnostics import InputError
-from schemas.graph import FLOAT32, Array, Graph
+from schemas.graph import Graph
 
 Sizes = Sequence[Hashable]  # ints, labels that open dimensions share, and None for unrelated ones
 
@@ -34,7 +33,7 @@ def pinned(name: str, sizes: Sizes | None, shapes: Mapping[str, Sequence[int | N
     return _bounded(name, merged)
 
 
-def batch_pins(graph: Graph, size: int = 1) -> dict[str, list[int]]:
+def leading_pins(graph: Graph, size: int = 1) -> dict[str, list[int]]:
     """The `input_shapes` that pin each open first dimension."""
     return {
         name: [size, *dims.open_as(-1, x.shape[1:])]
@@ -43,14 +42,21 @@ def batch_pins(graph: Graph, size: int = 1) -> dict[str, list[int]]:
     }
 
 
+def batch_pins(graph: Graph) -> dict[str, list[int]]:
+    """The `input_shapes` that make each open batch 1.
+
+    The only axis of a vector is its length, unless it is the batch of an input beside it.
+    An axis without a name is taken to be that.
+    """
+    inputs, pins = graph.named_inputs, leading_pins(graph)
+    batches = {inputs[name].shape[0] for name in pins if inputs[name].rank > 1}
+    labels = {*map(str, batches), str(dims.symbol())} if batches else set()
+    return {name: pin for name, pin in pins.items() if str(inputs[name].shape[0]) in labels}
+
+
 def _bounded(name: str, sizes: Sizes) -> Sizes:
     try:
         limits.require_shape(sizes)
     except limits.LimitError as error:
         raise error.at(f"Input {name!r}") from None
     return sizes
-
-
-def in_float32(x: Array) -> Array:
-    """Floats of every width are computed in float32."""
-    return b.cast(x, FLOAT32) if x.dtype.kind == "f" else x

@@ -3,48 +3,28 @@
 Code that needs more of that package imports it on the spot.
 """
 
+from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-
-def _load_alone(package: str, name: str) -> ModuleType:
-    parent = find_spec(package)
-    spec = parent and PathFinder.find_spec(f"{package}.{name}", parent.submodule_search_locations)
-    if not (spec and spec.loader):
-        raise ModuleNotFoundError(f"No module named '{package}.{name}'")
-    module = module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+GENERATED = "onnx.onnx_ml_pb2"  # no part of onnx's public interface
 
 
-__all__ = [
-    "AttributeProto",
-    "FunctionProto",
-    "GraphProto",
-    "ModelProto",
-    "NodeProto",
-    "OperatorSetIdProto",
-    "StringStringEntryProto",
-    "TensorProto",
-    "TensorShapeProto",
-    "TypeProto",
-]
+def messages() -> ModuleType:
+    """The generated module by itself, or the whole package if that has moved."""
+    package = find_spec("onnx")
+    spec = package and PathFinder.find_spec(GENERATED, package.submodule_search_locations)
+    if spec and spec.loader:
+        module = module_from_spec(spec)
+        spec.loader.exec_module(module)
+        if hasattr(module, "ModelProto"):
+            return module
+    return import_module("onnx")
+
 
 if TYPE_CHECKING:
-    from onnx import (
-        AttributeProto,
-        FunctionProto,
-        GraphProto,
-        ModelProto,
-        NodeProto,
-        OperatorSetIdProto,
-        StringStringEntryProto,
-        TensorProto,
-        TensorShapeProto,
-        TypeProto,
-    )
+    from onnx import *  # noqa: F403
 else:
-    _messages = _load_alone("onnx", "onnx_ml_pb2")
-    globals().update({name: getattr(_messages, name) for name in __all__})
+    globals().update({name: x for name, x in vars(messages()).items() if name.endswith("Proto")})

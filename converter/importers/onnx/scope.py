@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from converter.importers.common.boundary import in_float32
 from converter.importers.common.expansion import Expansion, Nesting
-from converter.importers.common.lowering import Lowering, checking_operands
-from converter.importers.common.obstacles import finding_of
+from converter.importers.common.lowering import Lowering
+from converter.importers.common.obstacles import Failed, at_node
 from converter.importers.onnx.functions import (
     Callee,
     callees,
@@ -18,36 +19,27 @@ from converter.importers.onnx.functions import (
     opsets_of,
     schema_body,
 )
-from converter.importers.onnx.protos import (
-    AttributeProto,
-    FunctionProto,
-    NodeProto,
-    TensorProto,
-)
-from converter.importers.onnx.registry import find_lowering
+from converter.importers.onnx.protos import AttributeProto, FunctionProto, NodeProto, TensorProto
+from converter.importers.onnx.registry import LOWERINGS
 from converter.importers.onnx.storage import OnnxFile
-from converter.importers.onnx.subgraphs import Failed, Subgraph, names_read, outer_names
+from converter.importers.onnx.subgraphs import Subgraph, names_read, outer_names
 from converter.importers.onnx.values import Value, arrays_in
-from schemas.diagnostics import Finding, InputError, InvalidOperands, UnsupportedNode
-from schemas.dims import Undecidable
+from converter.options.groups import Selection
+from schemas.diagnostics import Diagnostics, Finding, InputError, UnsupportedNode
 from schemas.graph import Array, Origin, record_origin
 from schemas.limits import DEEPEST_CALL, LimitError
 
-# Besides these, ops with Sequence or Optional in their names take values that are not tensors.
-PASS_ANY_VALUE = ("Identity", "Loop")
-
 
 @dataclass
-class Scope:
+class OnnxScope:
     storage: OnnxFile
     nodes: Sequence[NodeProto]
     opsets: Mapping[str, int]
     functions: Mapping[tuple[str, str, str], FunctionProto]
     values: dict[str, Value | None]  # None where an obstacle is in the way
-    findings: list[Finding]
+    selection: Selection
+    log: Diagnostics
     initializers: Mapping[str, TensorProto] = field(default_factory=dict)
-    pad_nms: bool = False
-    warnings: list[str] = field(default_factory=list)
     # The rest describes the call, inside a function.
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     omitted: frozenset[str] = frozenset()
@@ -57,8 +49,8 @@ class Scope:
 
     @classmethod
     def of_model(
-        cls, storage: OnnxFile, inputs: Mapping[str, Array | None], findings: list[Finding]
-    ) -> Scope:
+        cls, storage: OnnxFile, inputs: Mapping[str, object], selection: Selection, log: Diagnostics
+    ) -> OnnxScope:
         model = storage.model
         functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         expansion = Expansion[Callee](
@@ -67,8 +59,11 @@ class Scope:
         expansion.require_bounded(callees(model.graph.node) if functions else ())
         initializers = {tensor.name: tensor for tensor in model.graph.initializer}
         opsets = opsets_of(model.opset_import)
+        values: dict[str, Value | None] = {
+            name: in_float32(x) if isinstance(x, Array) else None for name, x in inputs.items()
+        }
         return cls(
-            storage, model.graph.node, opsets, functions, dict(inputs), findings, initializers
+            storage, model.graph.node, opsets, functions, values, selection, log, initializers
         )
 
     def compute(self, names: Sequence[str]) -> list[Value | None]:
@@ -122,7 +117,7 @@ class Scope:
                 self.values[name] = self.storage.constant(self.initializers[name])
             except UnsupportedNode as error:
                 self.values[name] = None
-                self.findings.append(Finding("unsupported-type", f"tensor {name!r}", str(error)))
+                self.log.add(Finding("unsupported-type", f"tensor {name!r}", str(error)))
         return self.values.get(name)
 
     def _origin(self, node: NodeProto) -> Origin:
@@ -134,20 +129,12 @@ class Scope:
         self, node: NodeProto, origin: Origin, used: int
     ) -> Sequence[Value | None]:
         try:
-            with checking_operands():
+            with at_node(origin, f"in its definition, {node.op_type}: " if self.defines else ""):
                 results = self._lower(node, origin, used)
-            if len(results) < used:
-                raise UnsupportedNode(f"its output {node.output[used - 1]!r} is not supported")
-        except LimitError as error:
-            raise error.at(origin) from None
-        except InvalidOperands as error:
-            raise InputError(f"{origin}: {error}. Check the model and its input shapes.") from error
-        except Failed as blocked:
-            self.findings.extend(blocked.findings)
-            return [None] * used
-        except (UnsupportedNode, Undecidable) as error:
-            context = f"in its definition, {node.op_type}: " if self.defines else ""
-            self.findings.append(finding_of(error, origin, context))
+                if len(results) < used:
+                    raise UnsupportedNode(f"its output {node.output[used - 1]!r} is not supported")
+        except Failed as failed:
+            self.log.add(*failed.findings)
             return [None] * used
         return results
 
@@ -157,10 +144,6 @@ class Scope:
         inputs = [self._value(name) for name in node.input]
         if not all(x or self._is_omitted(n) for x, n in zip(inputs, node.input, strict=True)):
             return [None] * used
-        takes_any = node.op_type in PASS_ANY_VALUE or not isinstance(definition, Lowering)
-        takes_any |= "Sequence" in node.op_type or "Optional" in node.op_type
-        if not takes_any and not all(isinstance(x, Array | None) for x in inputs):
-            raise InvalidOperands("it takes tensors, but got a sequence or an optional")
         is_packed = any(x.packed_bits and x.dtype.kind in "iu" for x in arrays_in(inputs))
         if is_packed and node.op_type not in ("QuantizeLinear", "DequantizeLinear"):
             raise UnsupportedNode("integers of fewer than 8 bits can only be dequantized")
@@ -170,9 +153,10 @@ class Scope:
             return definition(
                 inputs,
                 attributes,
+                op_type=node.op_type,
                 opset=opset,
-                warn=lambda text: self.warnings.append(f"{origin}: {text}"),
-                pad_nms=self.pad_nms,
+                warn=lambda text: self.log.warn(f"{origin}: {text}"),
+                selection=self.selection,
                 used_outputs=used,
                 declared_outputs=len(node.output),
             )
@@ -188,7 +172,7 @@ class Scope:
         """A lowering, else the model's own function, else a schema with a body."""
         domain = domain_of(node)
         definition = (
-            find_lowering(f"{domain}.{node.op_type}" if domain else node.op_type, opset)
+            LOWERINGS.find(f"{domain}.{node.op_type}" if domain else node.op_type, opset)
             or self.functions.get((node.domain, node.op_type, node.overload))
             or defining_schema(node, opset)
         )
@@ -214,7 +198,7 @@ class Scope:
 
     def _call(
         self, body: FunctionProto, node: NodeProto, inputs: Sequence[Value | None], origin: Origin
-    ) -> Scope:
+    ) -> OnnxScope:
         if len(self.callers) >= DEEPEST_CALL:
             raise LimitError(
                 f"The function {node.op_type} calls itself, or lies over {DEEPEST_CALL} calls "
@@ -239,25 +223,28 @@ class Scope:
         nesting: Nesting,
         arguments: Sequence[Value | None],
         names: Sequence[str],
-        findings: list[Finding],
-    ) -> list[Value | None]:
+    ) -> list[Value]:
         """Lower a subgraph. `constants` keeps its initializers from one call to the next."""
-        graph, nesting = attribute.g, nesting.entered(is_loop=attribute.name == "body")
+        graph = attribute.g
         outer = {name: self._value(name) for name in outer_names(graph) if name not in self.omitted}
         given = {value.name: x for value, x in zip(graph.input, arguments, strict=False)}
         inner = replace(
             self,
             nodes=graph.node,
-            nesting=nesting,
+            nesting=nesting.entered(is_loop=attribute.name == "body"),
             values=outer | constants | given,
-            findings=findings,
+            log=Diagnostics(),
             initializers={tensor.name: tensor for tensor in graph.initializer},
             omitted=self.omitted.intersection(outer_names(graph)),
         )
         results = inner.compute(names)
         loaded = inner.initializers.keys() & inner.values.keys() - given.keys()
         constants |= {name: inner.values[name] for name in loaded if inner.values[name]}
-        return results
+        for warning in inner.log.warnings:
+            self.log.warn(warning)
+        if not all(results):
+            raise Failed(*inner.log.errors)
+        return list(filter(None, results))
 
     def _decode(self, attribute: AttributeProto) -> Any:
         match attribute.type:
@@ -280,6 +267,4 @@ class Scope:
                 return list(attribute.ints)
             case AttributeProto.FLOATS:
                 return list(attribute.floats)
-        from onnx import helper
-
-        return helper.get_attribute_value(attribute)
+        return attribute  # no lowering reads another kind

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from converter.importers.common.boundary import INTEGER_TYPES
 from converter.importers.common.folders import file_within
 from converter.importers.onnx.protos import ModelProto, TensorProto
 from converter.importers.onnx.wire import IN_OWN_FILE, without_weights
@@ -17,13 +18,10 @@ from schemas.graph import FLOAT32, Array, DType, Values, constant
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 # Several share a byte. They are read as bytes, with `packed_bits` set.
-PACKED = {"INT4": ("int8", 4), "UINT4": ("uint8", 4), "INT2": ("int8", 2), "UINT2": ("uint8", 2)}
+PACKED = {"int4": ("int8", 4), "uint4": ("uint8", 4), "int2": ("int8", 2), "uint2": ("uint8", 2)}
 PLAIN = {
-    TensorProto.DataType.Value(name): np.dtype("float32" if name == "FLOAT" else name.lower())
-    for name in (
-        *("FLOAT", "FLOAT16", "DOUBLE", "BOOL"),
-        *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)),
-    )
+    TensorProto.DataType.Value(name.upper()): np.dtype("float32" if name == "float" else name)
+    for name in ("float", "float16", "double", "bool", *INTEGER_TYPES)
 }
 # Where a tensor without `raw_data` lists its values just as they are, and in which type.
 LISTS: dict[int, tuple[str, type]] = {
@@ -35,6 +33,15 @@ LISTS: dict[int, tuple[str, type]] = {
 }
 
 
+def type_name(code: int) -> str:
+    """numpy's name if it has the type, and "" for no type."""
+    if code in PLAIN:
+        return PLAIN[code].name
+    if code not in TensorProto.DataType.values():
+        return f"number {code}"
+    return TensorProto.DataType.Name(code).lower() if code else ""
+
+
 def stored_type(code: int) -> DType:
     if code in PLAIN:
         return PLAIN[code]
@@ -44,9 +51,7 @@ def stored_type(code: int) -> DType:
         raise UnsupportedNode(f"the element type {code} is unknown")
     dtype: DType = helper.tensor_dtype_to_np_dtype(code)
     if code not in FLOATS and dtype.kind not in "biu":
-        raise UnsupportedNode(
-            f"the type {TensorProto.DataType.Name(code).lower()} is not supported"
-        )
+        raise UnsupportedNode(f"the type {type_name(code)} is not supported")
     return dtype
 
 
@@ -56,9 +61,7 @@ def computed_type(code: int) -> DType:
 
 def code_type(code: int) -> tuple[DType, int | None]:
     """As `computed_type`, but also for the packed types, with their number of bits."""
-    if code in TensorProto.DataType.values() and (
-        row := PACKED.get(TensorProto.DataType.Name(code))
-    ):
+    if row := PACKED.get(type_name(code)):
         return np.dtype(row[0]), row[1]
     return computed_type(code), None
 
@@ -70,7 +73,6 @@ class OnnxFile:
         self.folder: Path | None = None
         self.mapped: dict[Path, Values] = {}
         self._paths: dict[str, Path] = {}
-        self.types_seen: set[int] = set()
         self.values_read: Counter[int] = Counter()  # by type
         if isinstance(source, Path):
             self.model, self._file = _parse(source)
@@ -92,7 +94,6 @@ class OnnxFile:
                 file.madvise(mmap.MADV_DONTNEED)
 
     def constant(self, tensor: TensorProto) -> Array:
-        self.types_seen.add(tensor.data_type)
         limits.within(len(tensor.dims), limits.MOST_AXES, f"axes in tensor {tensor.name!r}")
         dtype, bits = code_type(tensor.data_type)
         try:

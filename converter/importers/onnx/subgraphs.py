@@ -5,45 +5,23 @@ from dataclasses import dataclass
 
 from converter.importers.onnx.protos import GraphProto, NodeProto
 from converter.importers.onnx.values import Value
-from schemas.diagnostics import Finding, InvalidOperands
-
-Run = Callable[[Sequence[Value | None], Sequence[str], list[Finding]], list[Value | None]]
-
-
-class Failed(Exception):
-    """Obstacles inside a subgraph. There are none to list if they lie before it."""
-
-    def __init__(self, findings: Sequence[Finding]) -> None:
-        super().__init__()
-        self.findings = findings
+from schemas.diagnostics import InvalidOperands
 
 
 @dataclass(frozen=True)
 class Subgraph:
-    """Each call lowers the nodes anew."""
+    """Each call lowers the nodes anew, and raises Failed if something is in their way."""
 
     proto: GraphProto
-    run: Run
+    run: Callable[[Sequence[Value | None], Sequence[str]], list[Value]]
 
-    def __call__(self, *arguments: Value) -> list[Value]:
-        findings: list[Finding] = []
-        results = self._results(arguments, len(self.proto.output), findings)
-        if not all(results):
-            raise Failed(findings)
-        return list(filter(None, results))
-
-    def first_result(self, *arguments: Value | None) -> Value | None:
-        """None if it depends on an argument that is None."""
-        return self._results(arguments, 1, [])[0]
-
-    def _results(
-        self, arguments: Sequence[Value | None], count: int, findings: list[Finding]
-    ) -> list[Value | None]:
+    def __call__(self, *arguments: Value | None, count: int | None = None) -> list[Value]:
+        """The first `count` results. An argument of None is one that they should not need."""
         constants = {tensor.name for tensor in self.proto.initializer}
         needed = sum(value.name not in constants for value in self.proto.input)
         if not needed <= len(arguments) <= len(self.proto.input) or not self.proto.output:
             raise InvalidOperands(f"its subgraph does not fit its {len(arguments)} operands")
-        return self.run(arguments, [value.name for value in self.proto.output[:count]], findings)
+        return self.run(arguments, [value.name for value in self.proto.output[:count]])
 
 
 def names_read(node: NodeProto) -> Iterator[str]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from converter.importers.common.expansion import Expansion
 from converter.importers.tensorflow.decoding import attribute_value, values_of
 from converter.importers.tensorflow.protos import Message
-from converter.importers.tensorflow.registry import OUTPUT_NAMES
+from converter.importers.tensorflow.registry import LOWERINGS
 from schemas.diagnostics import InputError, InvalidOperands
 from schemas.graph import Values
 
@@ -178,5 +178,6 @@ def _reference(text: str, nodes: Mapping[str, Node]) -> Tensor:
     node, _, output = tensor.node.partition(":")
     if not output or node not in nodes:
         return tensor
-    names = OUTPUT_NAMES.get(nodes[node].op, ())
+    lowering = LOWERINGS.find(nodes[node].op)
+    names = lowering.outputs if lowering else ()
     return Tensor(node, tensor.port + (names.index(output) if output in names else 0))

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
+from converter.importers.common.obstacles import Failed, obstacles
 from converter.importers.tensorflow.bodies import Node, Tensor
 from converter.importers.tensorflow.plumbing import inline
 from converter.importers.tensorflow.scope import Results, Scope, Steps, handles, outputs_of
-from converter.importers.tensorflow.values import Failed, TensorList, Value, array_of, obstacles
+from converter.importers.tensorflow.values import TensorList, Value, array_of
 from schemas import builder as b
 from schemas import dims, ops
 from schemas.diagnostics import InvalidOperands, UnsupportedNode

@@ -10,25 +10,27 @@ from schemas import limits
 from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.graph import FLOAT32, DType, Values, constant
 
-# numpy's name for each type that is supported, and the field that lists values of it.
-TYPES = {
-    "float": ("float32", "float_val"),
-    "double": ("float64", "double_val"),
-    "half": ("float16", "half_val"),
-    "bfloat16": ("float32", "half_val"),
-    **{name: (name, "int_val") for name in ("int8", "int16", "int32", "uint8", "uint16")},
-    **{name: (name, f"{name}_val") for name in ("int64", "uint32", "uint64", "bool")},
+NUMPY_NAMES = {"invalid": "", "float": "float32", "double": "float64", "half": "float16"}
+# For each type that is supported, the field that lists values of it.
+FIELDS = {
+    "float32": "float_val",
+    "float64": "double_val",
+    **dict.fromkeys(("float16", "bfloat16"), "half_val"),
+    **dict.fromkeys(("int8", "int16", "int32", "uint8", "uint16"), "int_val"),
+    **{name: f"{name}_val" for name in ("int64", "uint32", "uint64", "bool")},
 }
 
 
 def type_name(code: int) -> str:
-    return DATA_TYPES[code % 100] if code % 100 < len(DATA_TYPES) else f"number {code}"
+    """numpy's name if it has the type, and "" for no type."""
+    name = DATA_TYPES[code % 100] if code % 100 < len(DATA_TYPES) else f"number {code}"
+    return NUMPY_NAMES.get(name, name)
 
 
 def stored_type(code: int) -> DType:
-    if (name := type_name(code)) not in TYPES:
-        raise UnsupportedNode(f"the type {name} is not supported")
-    return np.dtype(TYPES[name][0])
+    if (name := type_name(code)) not in FIELDS:
+        raise UnsupportedNode(f"the type {name or 'invalid'} is not supported")
+    return FLOAT32 if name == "bfloat16" else np.dtype(name)
 
 
 def computed_type(code: int) -> DType:
@@ -49,7 +51,7 @@ def from_bytes(content: bytes | Values, code: int) -> Values:
 def values_of(tensor: Message) -> Values:
     dtype, shape = stored_type(tensor.dtype), [dim.size for dim in tensor.tensor_shape.dim]
     limits.require_shape(shape)
-    field = TYPES[type_name(tensor.dtype)][1]
+    field = FIELDS[type_name(tensor.dtype)]
     try:
         if content := tensor.tensor_content:
             return from_bytes(content, tensor.dtype).reshape(shape)

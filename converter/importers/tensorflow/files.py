@@ -10,19 +10,18 @@ from converter.importers.tensorflow import protos
 from converter.importers.tensorflow.bodies import Library, nodes_of
 from converter.importers.tensorflow.protos import Message
 from converter.importers.tensorflow.variables import INIT_SIGNATURE, Variables
+from converter.options.groups import Selection
 from schemas.diagnostics import InputError
 
 SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 
 
 class File:
-    def __init__(
-        self, path: Path, tags: Sequence[str], allow_custom_ops: bool = False, pad_nms: bool = False
-    ) -> None:
-        self.allow_custom_ops, self.pad_nms = allow_custom_ops, pad_nms
+    def __init__(self, path: Path, selection: Selection) -> None:
+        self.selection = selection
         self.path = next(filter(Path.is_file, (path / name for name in SAVED_MODEL_NAMES)), path)
         if is_saved_model := self.path.name in SAVED_MODEL_NAMES:
-            meta = self._tagged(_parse(self.path, "SavedModel").meta_graphs, tags)
+            meta = self._tagged(_parse(self.path, "SavedModel").meta_graphs, selection.tags)
             graph = meta.graph_def
         else:
             meta, graph = protos.new("MetaGraphDef"), _parse(self.path, "GraphDef")

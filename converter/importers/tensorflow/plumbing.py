@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from converter.importers.common.obstacles import invalid, obstacles
 from converter.importers.tensorflow.bodies import CONTROL, Node, Tensor
 from converter.importers.tensorflow.decoding import computed_type
-from converter.importers.tensorflow.scope import Results, Scope, Steps, handles, invalid
-from converter.importers.tensorflow.values import obstacles
+from converter.importers.tensorflow.scope import Results, Scope, Steps, handles
 from converter.importers.tensorflow.variables import CALLS
 from schemas.graph import constant
 

@@ -11,16 +11,14 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias, TypeVar
 
 from converter.importers.common.expansion import Nesting
-from converter.importers.common.lowering import checking_operands
-from converter.importers.common.obstacles import CUT, finding_of
+from converter.importers.common.obstacles import CUT, Failed, at_node, invalid, obstacles
 from converter.importers.tensorflow.bodies import CONTROL, WRITES, Body, Node, Tensor
 from converter.importers.tensorflow.decoding import attribute_value
 from converter.importers.tensorflow.files import File
 from converter.importers.tensorflow.registry import BOOKKEEPING, LOWERINGS
-from converter.importers.tensorflow.values import Failed, TensorList, Value, array_of, obstacles
+from converter.importers.tensorflow.values import TensorList, Value, array_of
 from converter.importers.tensorflow.variables import CALLS
 from schemas.diagnostics import Finding, InvalidOperands, UnsupportedNode
-from schemas.dims import Undecidable
 from schemas.graph import Array, Origin, record_origin
 from schemas.limits import DEEPEST_CALL, LimitError
 from schemas.ops.detection import DETECTION_POSTPROCESS
@@ -30,7 +28,7 @@ Steps: TypeAlias = Generator[tuple["Scope", Tensor], Value, T]
 Results: TypeAlias = Mapping[Tensor, Value]
 Handler: TypeAlias = Callable[["Scope", Node, Tensor], Steps[Results]]
 
-INVALID, STATEFUL = "invalid", "variable-write"  # the first makes an InputError
+STATEFUL = "variable-write"
 NO_KERNEL = ", not as a custom op either, as its results are unknown and LiteRT could not run it"
 HANDLERS: dict[str, Handler] = {}
 
@@ -132,7 +130,7 @@ class Scope:
         node = self.body.nodes[tensor.node]
         origin = Origin(self.prefix + node.name, node.op)
         if tensor in self.pending:
-            return invalid(str(origin), "it depends on itself", "Export the model again.")
+            return invalid(origin, "it depends on itself", "Export the model again.")
         self.pending.add(tensor)
         before = yield from self.need(edge for edge in node.edges if edge.port == CONTROL)
         results = yield from self._results(node, tensor, origin)
@@ -150,20 +148,12 @@ class Scope:
         is_function = node.op in self.file.library.protos
         handler = HANDLERS.get(CALLS[0] if is_function else node.op, Scope._lower)
         try:
-            with checking_operands():
+            with at_node(origin):
                 results = yield from handler(self, node, tensor)
-            if tensor.port != CONTROL and tensor not in results:
-                raise UnsupportedNode(f"its output {tensor.port} is not supported")
-        except LimitError as error:
-            raise error.at(origin) from None
-        except Failed as blocked:
-            return {tensor: blocked.with_traceback(None)}
-        except InvalidOperands as error:
-            return {
-                tensor: invalid(str(origin), str(error), "Check the model and its input shapes.")
-            }
-        except (UnsupportedNode, Undecidable) as error:
-            return {tensor: Failed(finding_of(error, origin))}
+                if tensor.port != CONTROL and tensor not in results:
+                    raise UnsupportedNode(f"its output {tensor.port} is not supported")
+        except Failed as failed:
+            return {tensor: failed.with_traceback(None)}
         return results
 
     def _lower(self, node: Node, tensor: Tensor) -> Steps[Results]:
@@ -175,39 +165,32 @@ class Scope:
         if tensor.port == CONTROL:
             return {tensor: obstacles((yield from self.need(x.control for x in node.inputs)))}
         inputs = yield from self.need(node.inputs)
-        if node.op not in LOWERINGS:
-            message = "this op is not supported" + NO_KERNEL * self.file.allow_custom_ops
-            inputs.append(Failed(Finding("unsupported-op", str(where), message, CUT)))
-        elif node.op == DETECTION_POSTPROCESS.name and not self.file.allow_custom_ops:
+        lowering, selection = LOWERINGS.find(node.op), self.file.selection
+        if not lowering:
+            message = "this op is not supported" + (NO_KERNEL if selection.allow_custom_ops else "")
+            unknown = Failed(Finding("unsupported-op", str(where), message, CUT))
+            return {tensor: obstacles([*inputs, unknown])}
+        if node.op == DETECTION_POSTPROCESS.name and not selection.allow_custom_ops:
             remedy = "Allow it with `allow_custom_ops`, or --allow_custom_ops in `toucan toco`."
             inputs.append(Failed(Finding("custom-op", str(where), "it is no builtin", remedy)))
         if blocked := obstacles(inputs):
             return {tensor: blocked}
         if "DstT" in node.proto.attr:
             self.file.types_seen.add(node.proto.attr["DstT"].type)
-        lowering = LOWERINGS[node.op]
-        takes_list = [p.annotation is TensorList for p in lowering.parameters.values()]
-        takes_list += [False] * len(inputs)
-        if any(
-            isinstance(x, Array) == is_list for x, is_list in zip(inputs, takes_list, strict=False)
-        ):
+        kinds = [p.annotation for p in lowering.parameters.values()][: len(inputs)]
+        lists = [i for i, x in enumerate(inputs) if not isinstance(x, Array)]
+        if lists != [i for i, kind in enumerate(kinds) if kind is TensorList]:
             raise UnsupportedNode("it is not supported on these tensors and lists of tensors")
         attributes = {
             name: attribute_value(attribute)
             for name, attribute in sorted(node.proto.attr.items())
             if name in lowering.parameters or not BOOKKEEPING.fullmatch(name)
         }
-        return outputs_of(
-            node, lowering(inputs, attributes, op_type=node.op, pad_nms=self.file.pad_nms)
-        )
+        return outputs_of(node, lowering(inputs, attributes, op_type=node.op, selection=selection))
 
 
 def outputs_of(node: Node, values: Iterable[Value]) -> Results:
     return {Tensor(node.name, port): value for port, value in enumerate(values)}
-
-
-def invalid(where: str, message: str, remedy: str) -> Failed:
-    return Failed(Finding(INVALID, where, message, remedy))
 
 
 def _writes_among(values: Iterable[Value]) -> Failed | None:

@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
+from converter.importers.common.obstacles import Failed
 from schemas import builder as b
-from schemas.diagnostics import Finding
 from schemas.dims import Dim
 from schemas.graph import Array, DType, constant
-
-
-class Failed(Exception):
-    """Stands for a tensor that cannot be computed. That matters only if an output needs it."""
-
-    def __init__(self, *findings: Finding) -> None:
-        self.findings = tuple(dict.fromkeys(findings))
 
 
 @dataclass(frozen=True)
@@ -45,13 +38,6 @@ class TensorList:
 
 # None is the value of a control edge with nothing in its way.
 Value: TypeAlias = Array | TensorList | Failed | None
-
-
-def obstacles(values: Iterable[Value]) -> Failed | None:
-    found = list(dict.fromkeys(value for value in values if isinstance(value, Failed)))
-    if len(found) > 1:
-        return Failed(*(finding for each in found for finding in each.findings))
-    return found[0] if found else None
 
 
 def array_of(value: Value) -> Array | None:

@@ -1,7 +1,8 @@
 """Builtins in the op table's terms. One that has a row and no entry here is built by its row."""
 
+import inspect
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -18,20 +19,27 @@ from schemas.ops.traits import broadcast_shapes, entries, known, normal_axis
 Lowering = Callable[..., Array | list[Array]]
 # These choose between integer kernels, which is the quantizer's business.
 RESET = {"pot_scale_int16": False, "asymmetric_quantize_inputs": False}
+_signature = cache(inspect.signature)
 
 
 def lower(
     stored: StoredOperator, operands: Sequence[Array], declared: Sequence[Array]
 ) -> list[Array]:
-    name = stored.builtin
-    if name in FROM_ALL_OPTIONS:
-        results = FROM_ALL_OPTIONS[name](*operands, **options_of(stored))
+    if stored.builtin in FROM_ALL_OPTIONS:
+        function, options = FROM_ALL_OPTIONS[stored.builtin], options_of(stored)
     elif row := row_for(stored, declared):
         spec, options = row
         options = {key: RESET.get(key, value) for key, value in options.items()}
-        results = FROM_ROW_OPTIONS.get(spec, spec.results)(*operands, **options)
+        function = FROM_ROW_OPTIONS.get(spec, spec.results)
+        if spec not in FROM_ROW_OPTIONS and len(operands) not in spec.arity:
+            raise UnsupportedNode("the row takes another number of operands")
     else:
         raise UnsupportedNode("no row has this op with these options")
+    try:
+        _signature(function).bind(*operands, **options)
+    except TypeError as error:
+        raise UnsupportedNode(f"the op has other operands or options: {error}") from None
+    results = function(*operands, **options)
     return results if isinstance(results, list) else [results]
 
 

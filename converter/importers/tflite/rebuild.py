@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from converter.importers.tflite.lowerings import lower
-from converter.tflite.reader import MISFITS, has_plain_operands
+from converter.tflite.reader import REFUSALS, has_plain_operands
 from converter.tflite.tensors import is_plain, is_quantized, may_lack_rank
 from schemas import dims
 from schemas.diagnostics import InputError, InvalidOperands
@@ -102,7 +102,7 @@ class Rebuilder:
             return None
         try:
             results = lower(op.file_table, operands, op.outputs)
-        except MISFITS:
+        except REFUSALS:
             return None
         return results if len(results) == len(op.outputs) else None
 

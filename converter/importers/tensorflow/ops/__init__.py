@@ -1,15 +1,7 @@
-"""The lowerings of TensorFlow's ops, one family to a module. Importing one registers it."""
+"""The lowerings of TensorFlow's ops, one family to a module. Importing this registers them all."""
 
-from converter.importers.tensorflow.ops import (  # noqa: F401
-    detection,
-    elementwise,
-    indexing,
-    movement,
-    normalization,
-    quantization,
-    reductions,
-    resize,
-    shapes,
-    suppression,
-    windows,
-)
+from importlib import import_module
+from pkgutil import iter_modules
+
+for module in iter_modules(__path__):
+    import_module(f"{__name__}.{module.name}")

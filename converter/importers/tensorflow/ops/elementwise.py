@@ -1,11 +1,10 @@
 """Arithmetic, comparisons, logic, activations and casts."""
 
 import math
-from collections.abc import Callable
-from functools import partial, reduce
+from functools import reduce
 
 from converter.importers.common import elementwise
-from converter.importers.tensorflow.registry import lowers
+from converter.importers.tensorflow.registry import LOWERINGS, lowers
 from schemas import builder as b
 from schemas import ops
 from schemas.graph import FLOAT32, INT32, Array, DType
@@ -29,8 +28,7 @@ def _truncated_quotient(x: Array, y: Array) -> Array:
     return ops.MUL(ops.SIGN(quotient), ops.FLOOR(ops.ABS(quotient)))
 
 
-UNARY: dict[str, Callable[[Array], Array]] = {
-    **elementwise.UNARY,
+UNARY: dict[str, elementwise.Unary] = {
     "Elu": ops.ELU,
     "Erfc": lambda x: ops.SUB(1, ops.ERF(x)),
     "Inv": elementwise.UNARY["Reciprocal"],
@@ -51,8 +49,7 @@ UNARY: dict[str, Callable[[Array], Array]] = {
     "Square": lambda x: ops.MUL(x, x),
     "ZerosLike": lambda x: b.full(x.shape, 0, x.dtype),
 }
-BINARY: dict[str, Callable[[Array, Array], Array]] = {
-    **elementwise.BINARY,
+BINARY: dict[str, elementwise.Binary] = {
     "AddV2": ops.ADD,
     # Its kernel does not broadcast.
     "Atan2": lambda y, x: ops.ATAN2(b.broadcast_to(y, x.shape), b.broadcast_to(x, y.shape)),
@@ -74,11 +71,7 @@ BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "Xdivy": lambda x, y: _zero_where_zero(x, ops.DIV(x, y)),
     "Xlogy": lambda x, y: _zero_where_zero(x, ops.MUL(x, ops.LOG(y))),
 }
-
-for names, function in UNARY.items():
-    lowers(*names.split())(partial(elementwise.unary, function))
-for names, operation in BINARY.items():
-    lowers(*names.split())(partial(elementwise.binary, operation))
+elementwise.register(LOWERINGS, UNARY, BINARY)
 
 
 @lowers("Equal", "NotEqual")

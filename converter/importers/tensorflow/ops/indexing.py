@@ -1,6 +1,8 @@
 """Ops that pick or replace elements by position."""
 
-from converter.importers.common.lowering import choice, listed, single
+from collections.abc import Sequence
+
+from converter.importers.common.lowering import choice
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
 from schemas import dims, ops
@@ -18,7 +20,7 @@ def slice_(x: Array, begin: Array, size: Array) -> Array:
     return ops.SLICE(x, begin, size)
 
 
-@lowers("Gather", "GatherV2", "ResourceGather", const=("axis",))
+@lowers("Gather", "GatherV2", "ResourceGather")
 def gather(
     x: Array,
     indices: Array,
@@ -30,7 +32,7 @@ def gather(
 ) -> Array:
     """TensorFlow has no negative indices, so computed ones go to the kernel as they are."""
     batch_dims += indices.rank * (batch_dims < 0)
-    axis = normal_axis(batch_dims if axis is None else single(axis, "axis"), x.rank)
+    axis = normal_axis(batch_dims if axis is None else axis, x.rank)
     if batch_dims == 0 and indices.data is not None:
         return b.gather(x, indices, axis)
     indices = indices if indices.dtype.itemsize >= 4 else b.cast(indices, INT32)
@@ -72,24 +74,24 @@ def where(x: Array) -> Array:
     return ops.WHERE(b.cast(x, BOOL))
 
 
-@lowers("MatrixBandPart", const=("lower", "upper"))
+@lowers("MatrixBandPart")
 def band_part(x: Array, lower: Dim, upper: Dim) -> Array:
     return b.band(x, None if lower < 0 else -lower, None if upper < 0 else upper)
 
 
-@lowers("MatrixDiagV3", const=("k", "rows", "columns"))
+@lowers("MatrixDiagV3")
 def diagonal_matrix(
-    x: Array, k: int | list[int], rows: Dim, columns: Dim, fill: Array, *, align: str = ""
+    x: Array, k: Sequence[int], rows: Dim, columns: Dim, fill: Array, *, align: str = ""
 ) -> Array:
     size = x.shape[-1]
-    if set(listed(k)) != {0} or not {rows, columns} <= {-1, size}:
+    if set(k) != {0} or not {rows, columns} <= {-1, size}:
         raise UnsupportedNode("only the main diagonal of a square matrix is supported")
     return b.one_hot(b.positions(size), size, b.expand_dims(x, -1), fill)
 
 
-@lowers("MatrixDiagPartV3", const=("k",))
-def diagonal(x: Array, k: int | list[int], fill: Array, *, align: str = "") -> Array:
-    if set(listed(k)) != {0}:
+@lowers("MatrixDiagPartV3")
+def diagonal(x: Array, k: Sequence[int], fill: Array, *, align: str = "") -> Array:
+    if set(k) != {0}:
         raise UnsupportedNode("only the main diagonal is supported")
     side = dims.minimum(*x.shape[-2:])
     return b.einsum("...ii->...i", b.narrow(b.narrow(x, -1, 0, side), -2, 0, side))

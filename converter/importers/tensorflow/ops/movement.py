@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from converter.importers.common.lowering import choice, listed, python_value, single
+from converter.importers.common.lowering import choice, conformed
 from converter.importers.tensorflow.ops.windows import channels_last
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
@@ -11,14 +11,14 @@ from schemas.dims import Dim
 from schemas.graph import Array
 from schemas.ops.traits import agree, normal_axis
 
-Amounts = Sequence[tuple[Dim, Dim]]
+Amounts = Sequence[Sequence[Dim]]
 
 
 @lowers("Reshape")
 def reshape(x: Array, shape: Array) -> Array:
     if shape.value is None:
         return ops.RESHAPE(x, shape)
-    return b.reshape(x, listed(shape.value.tolist()))
+    return b.reshape(x, shape.value.reshape(-1).tolist())
 
 
 @lowers("Squeeze")
@@ -26,12 +26,12 @@ def squeeze(x: Array, *, squeeze_dims: Sequence[int] = ()) -> Array:
     return b.squeeze(x, *squeeze_dims) if squeeze_dims else b.squeeze_all(x)
 
 
-@lowers("ExpandDims", const=("axis",))
-def expand_dims(x: Array, axis: int | list[int]) -> Array:
-    return b.expand_dims(x, single(axis, "axis"))
+@lowers("ExpandDims")
+def expand_dims(x: Array, axis: int) -> Array:
+    return b.expand_dims(x, axis)
 
 
-@lowers("Transpose", const=("perm",))
+@lowers("Transpose")
 def transpose(x: Array, perm: Sequence[int]) -> Array:
     return b.transpose(x, perm)
 
@@ -40,7 +40,7 @@ def transpose(x: Array, perm: Sequence[int]) -> Array:
 def concat(*inputs: Array, op_type: str) -> Array:
     parts = list(inputs)
     axis = parts.pop(0 if op_type == "Concat" else -1)
-    return b.concat(parts, single(python_value(axis, "axis"), "axis"))
+    return b.concat(parts, conformed(axis, int, "axis"))
 
 
 @lowers("Pack")
@@ -53,15 +53,15 @@ def unpack(x: Array, *, num: int, axis: int = 0) -> list[Array]:
     return b.unstack(x, num, axis)
 
 
-@lowers("Split", const=("axis",))
+@lowers("Split")
 def split(axis: int, x: Array, *, num_split: int) -> list[Array]:
-    axis = normal_axis(single(axis, "axis"), x.rank)
+    axis = normal_axis(axis, x.rank)
     return b.split(x, [x.shape[axis] // num_split] * limits.parts(num_split), axis)
 
 
-@lowers("SplitV", const=("sizes", "axis"))
+@lowers("SplitV")
 def split_by_sizes(x: Array, sizes: Sequence[Dim], axis: int, *, num_split: int) -> list[Array]:
-    axis = normal_axis(single(axis, "axis"), x.rank)
+    axis = normal_axis(axis, x.rank)
     agree(len(sizes), num_split, "the numbers of sizes and of outputs")
     rest = x.shape[axis] - sum(size for size in sizes if size != -1)
     return b.split(x, [rest if size == -1 else size for size in sizes], axis)
@@ -72,17 +72,17 @@ def tile(x: Array, repeats: Array) -> Array:
     return ops.TILE(x, repeats) if repeats.value is None else b.tile(x, repeats.value.tolist())
 
 
-@lowers("ReverseV2", const=("axes",))
+@lowers("ReverseV2")
 def reverse(x: Array, axes: Sequence[int]) -> Array:
-    for axis in listed(axes):  # the kernel takes several only if they are adjacent
+    for axis in axes:  # the kernel takes several only if they are adjacent
         x = ops.REVERSE_V2(x, [normal_axis(axis, x.rank)])
     return x
 
 
-@lowers("Roll", const=("shifts", "axes"))
+@lowers("Roll")
 def roll(x: Array, shifts: Sequence[Dim], axes: Sequence[int]) -> Array:
-    agree(len(listed(shifts)), len(listed(axes)), "the numbers of shifts and of axes")
-    for shift, axis in zip(listed(shifts), listed(axes), strict=True):
+    agree(len(shifts), len(axes), "the numbers of shifts and of axes")
+    for shift, axis in zip(shifts, axes, strict=True):
         size = x.shape[normal_axis(axis, x.rank)]
         if size != 0 and (moved := shift % size) != 0:
             x = b.concat(b.split(x, [size - moved, moved], axis)[::-1], axis)
@@ -109,11 +109,11 @@ def move_blocks(x: Array, *, block_size: int, data_format: str = "NHWC", op_type
     return channels_last(lambda v: spec(v, block_size=block_size), x, data_format)
 
 
-@lowers("SpaceToBatchND", const=("block", "paddings"))
+@lowers("SpaceToBatchND")
 def space_to_batch(x: Array, block: Sequence[int], paddings: Amounts) -> Array:
-    return b.space_to_batch(x, block, paddings)
+    return b.space_to_batch(x, block, [(low, high) for low, high in paddings])
 
 
-@lowers("BatchToSpaceND", const=("block", "crops"))
+@lowers("BatchToSpaceND")
 def batch_to_space(x: Array, block: Sequence[int], crops: Amounts) -> Array:
-    return b.batch_to_space(x, block, crops)
+    return b.batch_to_space(x, block, [(low, high) for low, high in crops])

@@ -6,7 +6,7 @@ ranges fold as they are built, and the same steps serve ranges that are computed
 
 import numpy as np
 
-from converter.importers.common.lowering import choice, single
+from converter.importers.common.lowering import choice
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
 from schemas import ops
@@ -96,7 +96,7 @@ def quantize_and_dequantize(
     return b.fake_quant(x, ops.MUL(rounded, step), trained)
 
 
-@lowers("QuantizeAndDequantizeV3", const=("num_bits",))
+@lowers("QuantizeAndDequantizeV3")
 def quantize_and_dequantize_v3(
     x: Array,
     min: Array,
@@ -113,7 +113,7 @@ def quantize_and_dequantize_v3(
         min,
         max,
         signed_input=signed_input,
-        num_bits=single(num_bits, "num_bits"),
+        num_bits=num_bits,
         range_given=range_given,
         narrow_range=narrow_range,
         axis=axis,

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from converter.importers.common.lowering import listed, single
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
 from schemas import dims, ops
@@ -23,20 +22,16 @@ REDUCTIONS = {
 }
 
 
-@lowers(*REDUCTIONS, const=("axes",))
-def reduction(
-    x: Array, axes: Sequence[int] | int, *, keep_dims: bool = False, op_type: str
-) -> Array:
-    return b.reduce_axes(REDUCTIONS[op_type], x, listed(axes), keep_dims)
+@lowers(*REDUCTIONS)
+def reduction(x: Array, axes: Sequence[int], *, keep_dims: bool = False, op_type: str) -> Array:
+    return b.reduce_axes(REDUCTIONS[op_type], x, axes, keep_dims)
 
 
-@lowers("ArgMax", "ArgMin", const=("axis",))
+@lowers("ArgMax", "ArgMin")
 def position(x: Array, axis: int, *, output_type: DType = INT64, op_type: str) -> Array:
     spec = ops.ARG_MAX if op_type == "ArgMax" else ops.ARG_MIN
     written = INT64 if output_type == INT64 else INT32
-    return b.cast(
-        spec(x, [normal_axis(single(axis, "axis"), x.rank)], output_type=written), output_type
-    )
+    return b.cast(spec(x, [normal_axis(axis, x.rank)], output_type=written), output_type)
 
 
 @lowers("TopKV2", outputs=("values", "indices"))
@@ -46,12 +41,12 @@ def top_k(x: Array, k: Array, *, sorted: bool = True, index_type: DType = INT32)
     return [values, b.cast(indices, index_type)]
 
 
-@lowers("Cumsum", const=("axis",))
+@lowers("Cumsum")
 def cumsum(x: Array, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Array:
     return ops.CUMSUM(x, normal_axis(axis, x.rank), exclusive=exclusive, reverse=reverse)
 
 
-@lowers("Cumprod", const=("axis",))
+@lowers("Cumprod")
 def cumprod(x: Array, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Array:
     return b.cumprod(x, axis, exclusive, reverse)
 
@@ -66,7 +61,7 @@ def half_sum_of_squares(x: Array) -> Array:
     return ops.MUL(b.reduce_axes(ops.SUM, ops.MUL(x, x), range(x.rank)), 0.5)
 
 
-@lowers("UnsortedSegmentSum", const=("count",))
+@lowers("UnsortedSegmentSum")
 def segment_sum(x: Array, ids: Array, count: Dim) -> Array:
     """Negative ids are dropped, by way of a spare first row."""
     rest = x.shape[ids.rank :]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from converter.importers.common.lowering import choice, python_value
+from converter.importers.common.lowering import choice, conformed
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
 from schemas import ops
@@ -42,7 +42,7 @@ def resize(
         kernel = ops.RESIZE_BILINEAR if op_type == "ResizeBilinear" else ops.RESIZE_NEAREST_NEIGHBOR
         return kernel(x, size, **flags)
     alignment = next(name for name, each in b.KERNEL_FLAGS.items() if each == flags)
-    new = python_value(size, "size")
+    new = conformed(size, Sequence[Dim], "size")
     stretches = {axis: b.Stretch(x.shape[axis], new[axis - 1], alignment) for axis in (1, 2)}
     method = b.Interpolation(
         "cubic",
@@ -53,7 +53,7 @@ def resize(
     return b.resample(x, stretches, method)
 
 
-@lowers("ScaleAndTranslate", const=("size", "scales", "shifts"))
+@lowers("ScaleAndTranslate")
 def scale_and_translate(
     x: Array,
     size: Sequence[Dim],

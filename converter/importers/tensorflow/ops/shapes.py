@@ -1,11 +1,14 @@
 """Ops that read a shape, or make a tensor from one. Open sizes fold like fixed ones."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from converter.importers.common.lowering import python_value
+from converter.importers.common.lowering import conformed
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
 from schemas import dims, ops
+from schemas.dims import Dim
 from schemas.graph import INT32, Array, DType, constant
 from schemas.ops.traits import broadcast_shapes, known
 
@@ -27,8 +30,8 @@ def rank(x: Array) -> Array:
 
 @lowers("BroadcastArgs")
 def broadcast_args(x: Array, y: Array) -> Array:
-    shape = broadcast_shapes(tuple(python_value(x, "s0")), tuple(python_value(y, "s1")))
-    return constant(np.array(shape, object), x.dtype)
+    first, second = (tuple(conformed(each, Sequence[Dim], "shape")) for each in (x, y))
+    return constant(np.array(broadcast_shapes(first, second), object), x.dtype)
 
 
 @lowers("BroadcastTo")

@@ -1,6 +1,7 @@
 """Non-maximum suppression of one class."""
 
 from converter.importers.tensorflow.registry import lowers
+from converter.options.groups import Selection
 from schemas import builder as b
 from schemas import ops
 from schemas.diagnostics import UnsupportedNode
@@ -11,7 +12,6 @@ from schemas.graph import INT32, Array
 @lowers("NonMaxSuppressionV4", outputs=("selected_indices", "valid_outputs"))
 @lowers(
     "NonMaxSuppressionV5",
-    const=("sigma",),
     outputs=("selected_indices", "selected_scores", "valid_outputs"),
 )
 def non_max_suppression(
@@ -24,14 +24,14 @@ def non_max_suppression(
     *,
     pad_to_max_output_size: bool = False,
     op_type: str,
-    pad_nms: bool,
+    selection: Selection,
 ) -> list[Array]:
     if sigma:
         raise UnsupportedNode("soft suppression is not supported")
     batch = b.expand_dims(boxes, 0), b.expand_dims(scores, 0, 1)
     numbers = b.squeeze(b.surviving_boxes(*batch, most, overlap, least_score), 0, 1)
     count = b.reduce_axes(ops.SUM, b.cast(ops.GREATER_EQUAL(numbers, 0), INT32), [0])
-    is_padded = pad_to_max_output_size or pad_nms
+    is_padded = pad_to_max_output_size or selection.pad_nms
     size = b.as_size(most if is_padded else count)
     numbers = b.narrow(b.pad(numbers, [(0, size if is_padded else 0)], -1), 0, 0, size)
     kept_scores = ops.GATHER(b.pad(scores, [(1, 0)]), ops.ADD(numbers, 1))

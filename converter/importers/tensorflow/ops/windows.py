@@ -92,7 +92,6 @@ def convolve(
     "Conv2DBackpropInput",
     "Conv3DBackpropInputV2",
     "DepthwiseConv2dNativeBackpropInput",
-    const=("shape",),
 )
 def convolve_transposed(
     shape: Sequence[Dim],
@@ -121,7 +120,7 @@ def convolve_transposed(
     )
 
 
-@lowers("MaxPool", "MaxPoolV2", "MaxPool3D", "AvgPool", "AvgPool3D", const=("ksize", "strides"))
+@lowers("MaxPool", "MaxPoolV2", "MaxPool3D", "AvgPool", "AvgPool3D")
 def pool(
     x: Array,
     ksize: Ints,

@@ -34,7 +34,7 @@ ROUNDINGS: dict[str, b.Rounding] = {
 }
 
 
-@lowers("Upsample", "Resize", since=7, const=["scales"])
+@lowers("Upsample", "Resize", since=7)
 def upsample(x: Array, scales: Sequence[float], *, mode: str = "nearest") -> Array:
     agree(len(scales), x.rank, "the number of scales and the rank")
     kind = _one_of(KINDS, "linear" if mode == "bilinear" else mode)
@@ -45,7 +45,7 @@ def upsample(x: Array, scales: Sequence[float], *, mode: str = "nearest") -> Arr
     return _resample(x, stretches, b.Interpolation(kind, "down"))
 
 
-@lowers("Resize", since=11, const=["scales", "sizes"])
+@lowers("Resize", since=11)
 def resize(
     x: Array,
     roi: Array | None = None,

@@ -16,7 +16,7 @@ from schemas.ops.traits import entries, normal_axis
 REDUCTIONS = {"none": None, "add": ops.ADD, "mul": ops.MUL, "max": ops.MAXIMUM, "min": ops.MINIMUM}
 
 
-@lowers("Slice", const=("axes",))
+@lowers("Slice")
 def slice_(
     x: Array,
     starts: Array | Sequence[int],
@@ -122,6 +122,6 @@ def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
 
 
 @lowers("Trilu")
-def triangle(x: Array, k: Array | int = 0, *, upper: int = 1) -> Array:
+def triangle(x: Array, k: Array | Sequence[int] = (0,), *, upper: int = 1) -> Array:
     diagonal = single(sizes_in(k, signed=True), "k")
     return b.band(x, diagonal, None) if upper else b.band(x, None, diagonal)

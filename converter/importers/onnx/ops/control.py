@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
+from converter.importers.common.obstacles import Failed, obstacles
 from converter.importers.onnx.registry import lowers
-from converter.importers.onnx.subgraphs import Failed, Subgraph
+from converter.importers.onnx.subgraphs import Subgraph
 from converter.importers.onnx.values import Absent, Listed, Stacked, Value
 from schemas import builder as b
 from schemas import dims, ops
-from schemas.diagnostics import Finding, InputError, InvalidOperands, UnsupportedNode
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.graph import INT32, INT64, Array, constant, upstream
-from schemas.limits import LimitError
 from schemas.ops.traits import agree, normal_axis
 
 MOST_LISTED_STEPS = 128  # a longer loop keeps its sequences in one array
@@ -24,32 +24,26 @@ def if_(
     if condition.data is not None:
         return branches[bool(condition.data.item())]()
     built: dict[bool, list[Value]] = {}
-    invalid: dict[bool, InputError] = {}
-    findings: list[Finding] = []
+    failures: list[Failed] = []
 
     def build(side: bool) -> list[Array]:
         try:
             built[side] = branches[side]()
-        except LimitError:
-            raise
-        except InputError as error:
-            invalid[side] = error
-        except Failed as blocked:
-            findings.extend(blocked.findings)
-        if not side and len(built) < 2:  # only now, so that both branches have been looked at
-            raise Failed(findings)
+        except Failed as failed:
+            failures.append(failed)
+        if not side and failures:  # only now, so that both branches have been looked at
+            # A branch that is invalid may be one that these shapes never take.
+            raise obstacles(each for each in failures if not each.fault) or failures[0]
         return list(map(_packed, built.get(side, ())))
 
     try:
         results = b.branch(condition, partial(build, True), partial(build, False))
         return _unpacked(results, built[True])
-    except Failed:
-        if len(invalid) == 2:
-            raise invalid[True] from None
-        if not (invalid and built):
+    except Failed as failed:
+        if not (built and (fault := failed.fault)):
             raise
         (side,) = built
-        reason = f"the other does not fit these shapes ({str(invalid[not side]).split('. ')[0]})"
+        reason = f"the other does not fit these shapes ({fault.where}: {fault.message})"
     except UnsupportedNode:
         if len(built) < 2 or not _asks_whether_a_size_is_one(condition):
             raise
@@ -89,7 +83,7 @@ def loop(*inputs: Value | None, body: Subgraph) -> list[Value]:
         return b.reshape(_tensor(flag), ()), results[:carried], [*map(_tensor, results[carried:])]
 
     count = None
-    never_breaks = _is_true(body.first_result(None, constant(True), *[None] * carried))
+    never_breaks = _never_breaks(body, carried)
     if limit and limit.value is not None and _is_true(goes_on) and never_breaks:
         count = dims.maximum(limit.value.item(), 0)
     if count is not None and all(isinstance(x, Array) for x in state):
@@ -184,6 +178,13 @@ def _directed(x: Array, backwards: int) -> Array:
 
 def _is_true(x: Value | None) -> bool:
     return isinstance(x, Array) and x.data is not None and bool(x.data.all())
+
+
+def _never_breaks(body: Subgraph, carried: int) -> bool:
+    try:
+        return _is_true(body(None, constant(True), *[None] * carried, count=1)[0])
+    except Failed:  # the flag depends on the step or on the state
+        return False
 
 
 def _tensor(x: Value) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from converter.importers.common.lowering import listed, single, sizes_in
+from converter.importers.common.lowering import single, sizes_in
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import ops
@@ -32,12 +32,11 @@ REDUCERS: dict[str, Reducer] = {
 def reduction(
     reducer: Reducer,
     x: Array,
-    axes: Sequence[int] | int = (),
+    axes: Sequence[int] = (),
     *,
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Array:
-    axes = listed(axes)
     return reducer(x, axes if axes or noop_with_empty_axes else range(x.rank), bool(keepdims))
 
 
@@ -54,14 +53,14 @@ def position(
 
 
 for op_type, reducer in REDUCERS.items():
-    lowers(op_type, const=("axes",))(partial(reduction, reducer))
+    lowers(op_type)(partial(reduction, reducer))
 lowers("ArgMax")(partial(position, ops.ARG_MAX))
 lowers("ArgMin")(partial(position, ops.ARG_MIN))
 
 
 @lowers("TopK")
 def top_k(
-    x: Array, k: Array | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
+    x: Array, k: Array | Sequence[int], *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> list[Array]:
     """The result is always sorted, which `sorted=0` allows."""
     count, rows = single(sizes_in(k), "k"), b.move_axis(x, axis, -1)
@@ -72,12 +71,12 @@ def top_k(
     return [b.move_axis(each, -1, axis) for each in (values, b.cast(indices, INT64))]
 
 
-@lowers("CumSum", const=("axis",))
-def cumsum(x: Array, axis: int | list[int], *, exclusive: int = 0, reverse: int = 0) -> Array:
-    axis = normal_axis(single(axis, "axis"), x.rank)
+@lowers("CumSum")
+def cumsum(x: Array, axis: int, *, exclusive: int = 0, reverse: int = 0) -> Array:
+    axis = normal_axis(axis, x.rank)
     return ops.CUMSUM(x, axis, exclusive=bool(exclusive), reverse=bool(reverse))
 
 
-@lowers("CumProd", const=("axis",))
-def cumprod(x: Array, axis: int | list[int], *, exclusive: int = 0, reverse: int = 0) -> Array:
-    return b.cumprod(x, single(axis, "axis"), bool(exclusive), bool(reverse))
+@lowers("CumProd")
+def cumprod(x: Array, axis: int, *, exclusive: int = 0, reverse: int = 0) -> Array:
+    return b.cumprod(x, axis, bool(exclusive), bool(reverse))

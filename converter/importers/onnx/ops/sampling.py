@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from converter.importers.common.lowering import choice
-from converter.importers.onnx.convolution import Ints, read_windows
+from converter.importers.onnx.ops.convolution import Ints, read_windows
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import dims, limits, ops

@@ -1,7 +1,7 @@
 """Pools over windows and over whole pictures."""
 
-from converter.importers.onnx.convolution import SAME_MODES, Ints, read_windows
-from converter.importers.onnx.patches import positions_of_maxima
+from converter.importers.onnx.ops.convolution import SAME_MODES, Ints, read_windows
+from converter.importers.onnx.ops.patches import positions_of_maxima
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import ops

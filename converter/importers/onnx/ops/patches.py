@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from converter.importers.onnx.convolution import Ints, read_windows
+from converter.importers.onnx.ops.convolution import Ints, read_windows
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import dims, limits, ops
@@ -30,7 +30,7 @@ def positions_of_maxima(x: Array, y: Array, windows: Sequence[b.Window], order: 
     return b.reshape(ops.ADD(found, b.expand_dims(starts, 1)), y.shape)
 
 
-@lowers("MaxUnpool", const=("output_shape",))
+@lowers("MaxUnpool")
 def max_unpool(
     x: Array,
     indices: Array,
@@ -48,7 +48,7 @@ def max_unpool(
     return b.reshape(b.overwrite(zeros, b.reshape(indices, (-1, 1)), b.reshape(x, [-1])), shape)
 
 
-@lowers("Col2Im", const=("image_shape", "block_shape"))
+@lowers("Col2Im")
 def columns_to_picture(
     x: Array,
     image_shape: Sequence[dims.Dim],

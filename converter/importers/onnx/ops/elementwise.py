@@ -1,31 +1,27 @@
 """Arithmetic, comparisons, logic and casts."""
 
 import math
-from collections.abc import Callable
-from functools import partial, reduce
+from functools import reduce
 
 from converter.importers.common import elementwise
 from converter.importers.common.lowering import choice
 from converter.importers.onnx.protos import TensorProto
-from converter.importers.onnx.registry import lowers
+from converter.importers.onnx.registry import LOWERINGS, lowers
 from converter.importers.onnx.storage import computed_type, stored_type
+from converter.importers.onnx.values import Value
 from schemas import builder as b
 from schemas import ops
 from schemas.diagnostics import UnsupportedNode
 from schemas.graph import FLOAT32, Array, constant
-from schemas.ops.spec import OpSpec
 
-UNARY: dict[str, Callable[[Array], Array]] = {
-    **elementwise.UNARY,
+UNARY: dict[str, elementwise.Unary] = {
     "BitwiseNot": b.bitwise_not,
     "HardSwish": ops.HARD_SWISH,
-    "Identity": lambda x: x,
     "IsNaN": lambda x: ops.NOT_EQUAL(x, x),
     "Not": ops.LOGICAL_NOT,
     "Round": ops.ROUND,
 }
-BINARY: dict[str, Callable[[Array, Array], Array]] = {
-    **elementwise.BINARY,
+BINARY: dict[str, elementwise.Binary] = {
     "And": ops.LOGICAL_AND,
     "Equal": ops.EQUAL,
     "GreaterOrEqual": ops.GREATER_EQUAL,
@@ -34,18 +30,17 @@ BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "Xor": ops.NOT_EQUAL,
 }
 VARIADIC = {"Max": ops.MAXIMUM, "Min": ops.MINIMUM, "Sum": ops.ADD}
+elementwise.register(LOWERINGS, UNARY, BINARY)
 
 
-def variadic(spec: OpSpec, *inputs: Array) -> Array:
-    return reduce(spec, inputs)
+@lowers("Identity")
+def identity(x: Value) -> Value:
+    return x
 
 
-for op_type, function in UNARY.items():
-    lowers(op_type)(partial(elementwise.unary, function))
-for op_type, operation in BINARY.items():
-    lowers(op_type)(partial(elementwise.binary, operation))
-for op_type, spec in VARIADIC.items():
-    lowers(op_type)(partial(variadic, spec))
+@lowers(*VARIADIC)
+def variadic(*inputs: Array, op_type: str) -> Array:
+    return reduce(VARIADIC[op_type], inputs)
 
 
 @lowers("Mean")

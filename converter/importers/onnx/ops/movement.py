@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from converter.importers.common.lowering import choice, listed, sizes_in
+from converter.importers.common.lowering import choice, sizes_in
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import dims, limits, ops
@@ -15,7 +15,7 @@ from schemas.ops.traits import agree, normal_axis
 
 @lowers("Reshape")
 def reshape(x: Array, shape: Array | Sequence[Dim], *, allowzero: int = 0) -> Array:
-    shape = b.target_sizes(x, shape, not allowzero) if isinstance(shape, Array) else listed(shape)
+    shape = b.target_sizes(x, shape, not allowzero) if isinstance(shape, Array) else shape
     if not allowzero:
         if 0 in shape[x.rank :]:
             raise InvalidOperands(f"{shape} copies a size that the input lacks")
@@ -29,14 +29,14 @@ def flatten(x: Array, *, axis: int = 1) -> Array:
     return b.reshape(x, (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))
 
 
-@lowers("Squeeze", const=("axes",))
+@lowers("Squeeze")
 def squeeze(x: Array, axes: Sequence[int] = ()) -> Array:
-    return b.squeeze(x, *listed(axes)) if listed(axes) else b.squeeze_all(x)
+    return b.squeeze(x, *axes) if axes else b.squeeze_all(x)
 
 
-@lowers("Unsqueeze", const=("axes",))
+@lowers("Unsqueeze")
 def unsqueeze(x: Array, axes: Sequence[int]) -> Array:
-    return b.expand_dims(x, *listed(axes))
+    return b.expand_dims(x, *axes)
 
 
 @lowers("Transpose")
@@ -78,7 +78,7 @@ def tile(x: Array, repeats: Array) -> Array:
     return b.tile(x, b.as_sizes(repeats))
 
 
-@lowers("Pad", since=2, const=("axes",))
+@lowers("Pad", since=2)
 def pad(
     x: Array,
     pads: Array | Sequence[Dim],
@@ -122,7 +122,7 @@ def space_to_depth(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     return b.reshape(b.transpose(blocks, (0, 1, 3, 5, 2, 4)), shape)
 
 
-@lowers("Dropout", since=7, const=("training_mode",))
+@lowers("Dropout", since=7)
 def dropout(
     x: Array, ratio: Array | float = 0.5, training_mode: bool = False, *, seed: int = 0, opset: int
 ) -> list[Array]:

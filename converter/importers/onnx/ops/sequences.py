@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from converter.importers.common.lowering import python_value, single
+from converter.importers.common.lowering import conformed
 from converter.importers.onnx.registry import lowers
 from converter.importers.onnx.values import Absent, Listed, Stacked, Tensors, Value
 from schemas import builder as b
@@ -52,7 +52,7 @@ def sequence_erase(sequence: Tensors, position: Array | None = None) -> Listed:
     return Listed(items[:place] + items[place + 1 :])
 
 
-@lowers("SplitToSequence", const=("split",))
+@lowers("SplitToSequence")
 def split_to_sequence(
     x: Array, split: Sequence[Dim] | Dim | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> Tensors:
@@ -108,7 +108,7 @@ def _items(sequence: Tensors) -> tuple[Array, ...]:
 
 
 def _place(position: Array, length: int, last: int) -> int:
-    (index,) = dims.fixed([single(python_value(position, "position"), "position")])
+    index: int = conformed(position, int, "position")
     if not -length <= index <= last:
         raise InvalidOperands(f"position {index} is outside a sequence of {length}")
     return index + length if index < 0 else index

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from converter.importers.onnx.quantization import Parameters
-from converter.importers.onnx.registry import find_lowering, lowers
+from converter.importers.onnx.ops.quantization import Parameters
+from converter.importers.onnx.registry import LOWERINGS, lowers
 from schemas import builder as b
 from schemas import dims, ops
 from schemas.diagnostics import InvalidOperands, UnsupportedNode
@@ -101,7 +101,7 @@ for op_type, count in WRAPPED.items():
 def _float_op(
     op_type: str, operands: Sequence[Array], attributes: Mapping[str, Any], opset: int = 13
 ) -> Array:
-    if (lowering := find_lowering(op_type, opset)) is None:
+    if (lowering := LOWERINGS.find(op_type, opset)) is None:
         raise InvalidOperands(f"opset {opset} has no {op_type}")
     result: Array = lowering(operands, attributes)[0]
     return result

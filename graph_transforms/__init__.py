@@ -1,1 +1,1 @@
-"""Graph in, Graph out. Nothing here knows of files, runtimes or source formats."""
+"""Model in, Model out. Nothing here knows of files, runtimes or source formats."""

@@ -1,12 +1,17 @@
-"""The precisions in which an operator can run, and the globs that pin them."""
+"""The precisions in which an operator can run, the globs that choose them, and the scheme."""
 
 import glob
 from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from typing import Literal
 
 import numpy as np
 
 from schemas.graph import DType, Operator
+from schemas.ops.spec import OpSpec
+from schemas.quantization import MinMax, QuantizedType
+from schemas.targets import LITERT, Target
 
 INTEGER_MODES: dict[str, DType] = {
     "int8": np.dtype(np.int8),
@@ -31,3 +36,30 @@ def is_match(op: Operator, pattern: str) -> bool:
 
 def exactly(name: str) -> str:
     return glob.escape(name)
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """Everything that decides the precision of an operator, and the grids of the ports."""
+
+    mode: str = "int8"
+    # The float inputs and outputs that are to be integers, by their `joined_name`.
+    input_types: Mapping[str, DType] = field(default_factory=dict)
+    output_types: Mapping[str, DType] = field(default_factory=dict)
+    # Those of them that hold the source's own codes, and so must have its grids.
+    input_grids: Mapping[str, QuantizedType] = field(default_factory=dict)
+    output_grids: Mapping[str, QuantizedType] = field(default_factory=dict)
+    # Which ops become integer: all that can, those whose grids are all trained, or none.
+    coverage: Literal["all", "trained", "none"] = "all"
+    precision: Mapping[str, str] = field(default_factory=dict)  # other modes, by glob
+    default_range: MinMax | None = None
+    target: Target = LITERT
+    float_outputs: frozenset[str] = frozenset()  # those of the signatures that lack ranges
+    per_tensor: tuple[OpSpec, ...] = ()  # layers whose weights get a single scale
+
+    def with_float_inputs(self) -> "Scheme":
+        """For measuring on real values. A QUANTIZE then gives the codes that the app would."""
+        return replace(self, input_types={}, input_grids={})
+
+    def mode_of(self, op: Operator) -> str:
+        return mode_of(op, self.mode, self.precision)

@@ -42,6 +42,12 @@ class Quantization:
         if self.mode is None and self.min_metric is not None:
             raise InputError("`min_metric` makes exceptions to a mode. Add `quantize`.")
 
+    @property
+    def goals(self) -> str:
+        """What layers are to be widened for, as the user put it. Empty if there is nothing."""
+        bounds = {"min_sqnr": self.min_sqnr, "min_metric": self.min_metric}
+        return " and ".join(f"{name}={at:g}" for name, at in bounds.items() if at is not None)
+
 
 @dataclass(frozen=True)
 class Interface:

@@ -71,17 +71,18 @@ class Diagnostics:
     """The sink into which every step says what it has to say. What is said twice counts once."""
 
     topic: str = TOPICS[0]
+    subject: str = ""  # begins each note and warning
     _entries: dict[_Entry, None] = field(default_factory=dict)
 
-    def about(self, topic: str) -> "Diagnostics":
+    def about(self, topic: str, subject: str = "") -> "Diagnostics":
         """The same sink, for entries on another topic."""
-        return Diagnostics(topic, self._entries)
+        return Diagnostics(topic, subject, self._entries)
 
     def note(self, text: str) -> None:
-        self._entries[_Entry(self.topic, "note", text)] = None
+        self._say("note", text)
 
     def warn(self, text: str) -> None:
-        self._entries[_Entry(self.topic, "warning", text)] = None
+        self._say("warning", text)
 
     def add(self, *findings: Finding) -> None:
         for finding in findings:
@@ -104,6 +105,11 @@ class Diagnostics:
         return tuple(map(str, self._of_kind("warning")))
 
     @property
+    def remarks(self) -> tuple[str, ...]:
+        """The warnings that are no findings."""
+        return tuple(each for each in self._of_kind("warning") if isinstance(each, str))
+
+    @property
     def findings(self) -> tuple[Finding, ...]:
         """Errors first."""
         both = self._of_kind("error") + self._of_kind("warning")
@@ -112,6 +118,10 @@ class Diagnostics:
     @property
     def errors(self) -> tuple[Finding, ...]:
         return tuple(each for each in self.findings if each.severity == "error")
+
+    def _say(self, kind: Literal["note", "warning"], text: str) -> None:
+        said = f"{self.subject}: {text}" if self.subject else text
+        self._entries[_Entry(self.topic, kind, said)] = None
 
     def _of_kind(self, kind: str) -> list[str | Finding]:
         entries = sorted(self._entries, key=lambda entry: TOPICS.index(entry.topic))

@@ -22,17 +22,20 @@ from converter import convert
 from converter.importers.sources import Source
 from converter.options.groups import Data, Selection
 from converter.samples import Sample
-from converter.samples.split import open_datasets
+from converter.samples.signatures import specs_of
+from converter.samples.sources import open_samples
+from converter.samples.storage import open_spool
+from schemas.diagnostics import Diagnostics
 from schemas.graph import Values
-from schemas.sqnr import decibels
+from schemas.metrics import decibels
 
 PEER = Path(__file__).with_name("peer_quantizer.py")
 
 
-def read_samples(path: Path, model: Path, limit: int) -> list[Sample]:
-    graph = next(Source.of(model, Selection()).load().model.graphs())
-    with open_datasets(Data(samples=path, max_samples=limit), graph, calibrates=False) as sets:
-        return list(sets.verification or ())
+def read_samples(path: Path, source: Path, limit: int) -> list[Sample]:
+    ports = specs_of(Source.of(source, Selection()).load().model.main.named_inputs)
+    with open_spool() as spool:
+        return list(open_samples(path, ports, Data(max_samples=limit), spool, Diagnostics()))
 
 
 def run_source(path: Path, samples: Sequence[Sample]) -> list[Sample]:

@@ -11,8 +11,8 @@ from converter.api import convert
 from converter.importers.common.shapes import batch_pins
 from converter.importers.sources import ONNX, TFLITE, Source
 from converter.options.groups import Selection
-from converter.reports.report import Signature, count_ops, signatures_of
-from converter.reports.text import laid_out, model_sections, size
+from converter.reports.report import Signature, count_ops, model_sections, signatures_of
+from converter.reports.text import laid_out, size
 from converter.reports.weights import count_parameters
 from converter.tflite.reader import read_model
 from converter.tflite.versions import min_runtime_version

@@ -8,13 +8,14 @@ import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from converter.api import ConversionWarning
-from converter.reports.text import printable, render
+from converter.reports.text import printable
 from converter.system.exhaustion import exhaustion_explained
 from schemas.diagnostics import ConversionError, InputError
 
@@ -60,6 +61,6 @@ def side_files(
 
 
 def print_report(report: Report, as_json: bool = False) -> None:
-    click.echo(report.to_json() if as_json else render(report, warnings=False))
+    click.echo(report.to_json() if as_json else str(replace(report, warnings=())))
     for warning in report.warnings:
         click.echo(f"Warning: {printable(warning)}", err=True)

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from schemas import dims, ops
-from schemas.graph import Array, size_origins, upstream
-from schemas.sqnr import seams_of
+from schemas.graph import Array, Model, Operator, size_origins, upstream
+from schemas.metrics import seams_of
+from schemas.ops.spec import Move
 
 NARROWEST_VECTOR = 32
 
@@ -23,10 +24,25 @@ class Output(NamedTuple):
         return f"output {self.name!r}{place}"
 
 
+def describe_outputs(model: Model) -> dict[str, list[Output]]:
+    return {
+        key: [describe(key, name, array) for name, array in graph.named_outputs.items()]
+        for key, graph in model.signatures.items()
+    }
+
+
 def describe(signature: str, name: str, array: Array) -> Output:
-    varies = any(symbol.origin for dim in array.shape for symbol in dims.symbols_in(dim))
-    output = Output(signature, name, _is_scores(array), varies, seams_of(array), _is_random(array))
-    return output._replace(is_vectors=_is_vectors(array) and not output.seams)
+    seams = seams_of(array)
+    symbols = (symbol for dim in array.shape for symbol in dims.symbols_in(dim))
+    return Output(
+        signature,
+        name,
+        is_scores=_is_scores(array),
+        size_depends_on_data=any(symbol.origin for symbol in symbols),
+        seams=seams,
+        is_random=_is_random(array),
+        is_vectors=_is_vectors(array) and not seams,
+    )
 
 
 def _is_vectors(array: Array) -> bool:
@@ -44,7 +60,11 @@ def _is_random(array: Array) -> bool:
 def _is_scores(array: Array) -> bool:
     if sum(dim != 1 for dim in array.shape[1:]) != 1:
         return False
-    passing = (ops.RESHAPE, ops.TRANSPOSE, ops.ADD, ops.DEQUANTIZE, ops.QUANTIZE)
-    while (op := array.producer) and op.spec in passing:
+    while (op := array.producer) and (op.spec is ops.ADD or _keeps_values(op)):
         array = op.inputs[0]
     return op is not None and op.spec in (ops.SOFTMAX, ops.LOG_SOFTMAX, ops.FULLY_CONNECTED)
+
+
+def _keeps_values(op: Operator) -> bool:
+    is_unary = len(op.spec.data_operands(op.inputs)) == len(op.outputs) == 1
+    return is_unary and op.spec.moves in (Move.REARRANGES, Move.CONVERTS)

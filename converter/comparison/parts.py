@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from schemas.graph import Values
-from schemas.sqnr import decibels
+from schemas.metrics import Difference, decibels
 
 LOST_DB = 12.0
 # Without a seam, a part is a good share of an axis, and set apart by a gap in magnitude.
@@ -20,36 +20,15 @@ class Part(NamedTuple):
     sqnr_db: float
 
 
-class Energies:
-    def __init__(self) -> None:
-        self.signal = self.noise = 0.0
-        self.count = 0
-        self.are_probabilities = True
-        # A row of signal and a row of noise, for each axis whose length has not varied.
-        self.by_axis: dict[int, Values] = {}
-
-    def add(self, signal: Values, error: Values) -> None:
-        squares = np.square([signal, error])
-        for axis, length in enumerate(signal.shape):
-            sums = squares.sum(tuple(1 + other for other in range(signal.ndim) if other != axis))
-            if not self.count:
-                self.by_axis[axis] = sums
-            elif (before := self.by_axis.pop(axis, None)) is not None and len(before.T) == length:
-                self.by_axis[axis] = before + sums
-        self.signal += float(squares[0].sum())
-        self.noise += float(squares[1].sum())
-        self.count += signal.size
-        self.are_probabilities &= bool(signal.min() >= 0 and signal.max() <= 1 + 1e-5)
-
-    def lost_parts(self, seams: Mapping[int, list[int]]) -> Iterator[Part]:
-        for axis, sums in self.by_axis.items():
-            indices = np.arange(len(sums.T))
-            lost = [part for part in np.split(indices, seams.get(axis, [])) if _is_lost(sums, part)]
-            enough = self.count >= LEAST_VALUES_PER_INDEX * len(indices)
-            if not lost and enough and not self.are_probabilities:
-                lost = [part for part in _faint_groups(sums[0]) if _is_lost(sums, part)][-1:]
-            if lost and len(part := np.concatenate(lost)) < len(indices):
-                yield Part(axis, _ranges(part), decibels(*sums[:, part].sum(1)))
+def lost_parts(difference: Difference, seams: Mapping[int, list[int]]) -> Iterator[Part]:
+    for axis, sums in difference.by_axis.items():
+        indices = np.arange(len(sums.T))
+        lost = [part for part in np.split(indices, seams.get(axis, [])) if _is_lost(sums, part)]
+        has_enough = difference.measured >= LEAST_VALUES_PER_INDEX * len(indices)
+        if not lost and has_enough and not difference.are_probabilities:
+            lost = [part for part in _faint_groups(sums[0]) if _is_lost(sums, part)][-1:]
+        if lost and len(part := np.concatenate(lost)) < len(indices):
+            yield Part(axis, _ranges(part), decibels(*sums[:, part].sum(1)))
 
 
 def _is_lost(sums: Values, part: Values) -> bool:

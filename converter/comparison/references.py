@@ -1,28 +1,43 @@
-"""What a file is compared with."""
+"""What a file is compared with where its frontend's reference cannot serve."""
 
-from __future__ import annotations
+import io
 
+from converter.importers.tflite.reference import TfliteReference
 from converter.runtimes import RuntimeFailure, WorkerProcess
+from converter.runtimes.reference import Reference
 from converter.samples import Sample
+from converter.tflite.writer import write_model
+from graph_transforms.context import Context
+from graph_transforms.passes import LEGALIZE, run_passes
 from schemas.graph import Model
 from schemas.interpreter import run_graph
+from schemas.ops.detection import DETECTION_POSTPROCESS
 
 
-class GraphReference:
+class GraphReference(Reference):
     """Finds the faults of rewrites and of the exporter, but not those of the importer."""
 
     name = "the graph as imported"
 
     def __init__(self, model: Model) -> None:
-        self.model = model.copy()
+        self._model = model
 
-    def prepare(self, child: WorkerProcess, model: Model | None, rounds: bool = False) -> None:
-        """It runs in this process, with numpy."""
-
-    def run(self, child: WorkerProcess, signature: str, sample: Sample) -> Sample:
-        graph = self.model.signatures[signature]
+    def run(self, worker: WorkerProcess, signature: str, sample: Sample) -> Sample:
+        graph = self._model.signatures[signature]
         try:
             outputs = run_graph(graph, [sample[name] for name in graph.input_names])
         except (ArithmeticError, LookupError, ValueError) as error:
-            raise RuntimeFailure(error) from None
+            raise RuntimeFailure(error) from error
         return dict(zip(graph.output_names, outputs, strict=True))
+
+
+def graph_reference(model: Model) -> Reference:
+    """numpy runs the graph, unless that has ops which only LiteRT knows."""
+    if {op.spec for op in model.operators() if op.is_verbatim} <= {DETECTION_POSTPROCESS}:
+        return GraphReference(model)
+    runnable, file = model.copy(), io.BytesIO()
+    run_passes(LEGALIZE, runnable, Context())
+    write_model(runnable, file)
+    reference = TfliteReference(file.getvalue())
+    reference.name = GraphReference.name
+    return reference

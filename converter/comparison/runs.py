@@ -1,11 +1,11 @@
 """Runs one signature of the written file on inputs that are in the source's layout and types."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
 from converter.comparison.seeds import size_of
-from converter.reports.verification import How
 from converter.runtimes import WorkerProcess
 from converter.samples import Sample
 from schemas import dims
@@ -13,13 +13,15 @@ from schemas.builder.arrange import TO_NCHW, TO_NHWC
 from schemas.diagnostics import InputError
 from schemas.graph import Array, Graph, Values
 
+BUILTIN_MACS = 500_000_000  # for each sample; the builtin kernels can be 50 times slower
+
 
 @dataclass(frozen=True)
 class Runner:
-    child: WorkerProcess
+    worker: WorkerProcess
     key: str
     graph: Graph
-    how: How
+    nhwc: Collection[str] = ()  # the ports that are NCHW in the source
 
     def allocate(self, sample: Sample | None) -> None:
         """Without a sample, only fixed sizes are known to be valid."""
@@ -29,14 +31,14 @@ class Runner:
         if sample is not None:
             shapes = {name: self._laid_out(name, sample[name]).shape for name in shapes}
         if all(map(dims.is_static, shapes.values())):
-            self.child.call("allocate", self.key, shapes)
+            self.worker.call("allocate", self.key, shapes)
 
     def invoke(self, sample: Sample) -> Sample:
         inputs = {
             name: _encoded(name, self._laid_out(name, sample[name]), array)
             for name, array in self.graph.named_inputs.items()
         }
-        outputs: Sample = self.child.call("run", self.key, inputs)
+        outputs: Sample = self.worker.call("run", self.key, inputs)
         return outputs
 
     def run(self, sample: Sample, expected: Sample) -> Sample:
@@ -44,7 +46,7 @@ class Runner:
         for name, array in self.graph.named_outputs.items():
             if array.quantization and expected[name].dtype.kind == "f":
                 outputs[name] = array.quantization.dequantize(outputs[name])
-            if name in self.how.nhwc and outputs[name].ndim == len(TO_NCHW):
+            if name in self.nhwc and outputs[name].ndim == len(TO_NCHW):
                 outputs[name] = outputs[name].transpose(TO_NCHW)
         return outputs
 
@@ -58,7 +60,7 @@ class Runner:
         return sum(size_of(op.spec.macs(op), sizes) for op in self.graph.operators())
 
     def _laid_out(self, name: str, values: Values) -> Values:
-        return values.transpose(TO_NHWC) if name in self.how.nhwc else values
+        return values.transpose(TO_NHWC) if name in self.nhwc else values
 
 
 def _encoded(name: str, values: Values, port: Array) -> Values:

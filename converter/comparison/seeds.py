@@ -35,7 +35,8 @@ RECIPES = (
 
 def seeded_samples(graph: Graph, recipe: SeedRecipe = RECIPES[0]) -> list[Sample]:
     random = np.random.default_rng(0)
-    operators, implied, samples = graph.operators(), implied_sizes(graph), []
+    operators, implied = graph.operators(), implied_sizes(graph)
+    samples: list[Sample] = []
     for batch, lengths in enumerate(recipe.sizes, 1):
         sizes = _open_sizes(graph, batch, lengths, recipe.inner_batches) | implied
         limits = _index_limits(operators, sizes)
@@ -45,7 +46,11 @@ def seeded_samples(graph: Graph, recipe: SeedRecipe = RECIPES[0]) -> list[Sample
         sample = {}
         for name, array in graph.named_inputs.items():
             shape = tuple(size_of(dim, sizes) for dim in array.shape)
-            values = _draw(random, name, array, shape, limits.get(array), recipe)
+            limit = limits.get(array)
+            if "mask" in name.lower() and (limit is None or limit > 1):
+                values = _mask(random, shape) if samples else np.ones(shape)
+            else:
+                values = _draw(random, array, shape, limit, recipe)
             sample[name] = np.asarray(values, array.dtype)
         samples.append(sample)
     return samples
@@ -56,16 +61,21 @@ def size_of(dim: dims.Dim, sizes: dict[dims.Symbol, int]) -> int:
     return dims.resolve(dim, {symbol: sizes.get(symbol, 1) for symbol in dims.symbols_in(dim)})
 
 
+def _mask(random: np.random.Generator, shape: tuple[int, ...]) -> Values:
+    """Ones and zeros. Each row keeps its first cell, as a softmax of none has no answer."""
+    mask = np.atleast_1d(np.squeeze(random.random(shape) < 0.7))
+    mask[..., :1] = True
+    mask[..., -1:] = False
+    return mask.reshape(shape)
+
+
 def _draw(
     random: np.random.Generator,
-    name: str,
     array: Array,
     shape: tuple[int, ...],
     limit: int | None,
     recipe: SeedRecipe,
 ) -> Values:
-    if "mask" in name.lower() and (limit is None or limit > 1):
-        return np.ones(shape)
     if array.dtype.kind == "b":
         return random.integers(0, 2, shape)
     if grid := array.quantization:

@@ -1,197 +1,135 @@
-"""The order of work: the reference in the background, then the file on each set of kernels."""
+"""The check that ends a conversion: the written file on each set of kernels."""
 
-import tempfile
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
-from converter.comparison.answers import Answers, Case, Spool, collect
-from converter.comparison.comparison import FLOAT16_TOLERANCE, REPORT_IT, TOLERANCE, Comparison
-from converter.comparison.litert import WrittenGraphReference
-from converter.comparison.outputs import describe
-from converter.comparison.references import GraphReference
-from converter.comparison.runs import Runner
+from converter.comparison.comparison import REPORT_IT, Comparison, compare_outputs, tolerance_for
+from converter.comparison.expected import Case, ReferenceOutputs, has_float16
+from converter.comparison.runs import BUILTIN_MACS, Runner
 from converter.comparison.seeds import RECIPES
-from converter.importers.tflite.reference import may_have_state
-from converter.reports.verification import How, Verification
+from converter.reports.verification import Verification
 from converter.runtimes import RuntimeFailure, WorkerProcess
-from converter.runtimes.reference import Reference, Unavailable
-from converter.samples import Sample, Samples
-from converter.samples.sample import Reader
+from converter.runtimes.litert import BUILTIN, XNNPACK, load_litert
+from converter.samples import Sample
+from converter.tflite.read_back import check_written
+from graph_transforms.context import Context
+from graph_transforms.settings import Quantization
 from schemas.diagnostics import VerificationError
 from schemas.graph import Model, Values
-from schemas.ops.detection import DETECTION_POSTPROCESS
+from schemas.metrics import Pair
 
-XNNPACK, BUILTIN = "XNNPACK", "builtin kernels"
-BUILTIN_MACS = 500_000_000  # for each sample; the builtin kernels can be 50 times slower
 BUILTIN_SAMPLES = len(RECIPES[0].sizes)
 
 
-class Verifier:
-    """A context manager. See the package's docstring for the calls."""
-
-    _answers: Future[Answers]
-
-    def __init__(
-        self, reference: Reference | None = None, child: WorkerProcess | None = None
-    ) -> None:
-        self._reference, self._given_child = reference, child
-
-    def __enter__(self) -> Self:
-        with ExitStack() as stack:
-            self._spool = Spool(stack.enter_context(tempfile.TemporaryFile()))
-            self._child = self._given_child or WorkerProcess()
-            stack.callback(lambda: self._child.close())
-            self._background = stack.enter_context(ThreadPoolExecutor(1))
-            stack.callback(lambda: self._child.kill())  # first, as the thread may be waiting for it
-            if self._reference:
-                self._started = self._background.submit(self._reference.prepare, self._child, None)
-            self._resources = stack.pop_all()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._resources.close()
-
-    def expect(
-        self,
-        model: Model,
-        samples: Samples | Sequence[Sample] | None = None,
-        origin: str = "given samples",
-        rounds: bool = False,
-    ) -> None:
-        """Set the reference to work. `model` is as imported, and may be rewritten from now on."""
-        given = [self._spool.store(sample) for sample in samples or ()]
-        self._origin = origin if given else "seeded inputs"
-        self._outputs = {
-            key: [describe(key, *port) for port in g.named_outputs.items()]
-            for key, g in model.signatures.items()
-        }
-        self._float16, self._source_rounds = has_float16(model), rounds
-        self._answers = self._background.submit(self._ask, GraphReference(model), given)
-
-    def answers(self) -> Answers:
-        """Waits for the reference. They can be read until the context ends."""
-        return self._answers.result()
-
-    def verify(self, path: Path, model: Model, how: How) -> Verification:
-        """Check the file at `path`, which was written from `model`."""
-        answers = self._answers.result()
-        if not answers.can_run:
-            return Verification(
-                False, answers.reference, (), self._origin, 0, (), (), (*answers.warnings,)
-            )
-        if not self._child.alive:  # the reference crashed it
-            self._child.close()
-            self._child = WorkerProcess()
-        how = replace(how, float16=how.float16 or self._float16 or has_float16(model))
-        notes, warnings = list(answers.notes), list(answers.warnings)
-        fast = self._run_file(XNNPACK, path, model, how, warnings)
-        plain = self._run_file(BUILTIN, path, model, how, warnings)
-        if len(plain) < len(fast):
-            notes.append(
-                f"The {BUILTIN} loaded the file, but do not run what takes over "
-                f"{BUILTIN_MACS // 10**6} million MACs."
-            )
-        figures = [comparison.finish() for comparison in fast + plain][: len(fast)]
-        troubled = {str(each.output) for each in fast if each.warnings()}
-        for each in fast + [each for each in plain if str(each.output) not in troubled]:
-            notes += each.notes()
-            # The builtin kernels see too few samples for their figure to count by itself.
-            if each.runtime == XNNPACK or each.is_broken:
-                warnings += each.warnings()
-        return Verification(
-            verified=all(answers.cases.values()) and not any(each.is_blind for each in fast),
-            reference=answers.reference,
-            runtimes=tuple(dict.fromkeys(each.runtime for each in fast + plain)),
-            inputs=self._origin,
-            sample_count=len(next(iter(answers.cases.values()))),
-            outputs=tuple(figures),
-            notes=tuple(dict.fromkeys(notes)),
-            warnings=tuple(dict.fromkeys(warnings)),
+def verify(
+    worker: WorkerProcess, path: Path, model: Model, context: Context, expected: ReferenceOutputs
+) -> Verification:
+    """The file at `path` was written from the model, which was compiled in the context."""
+    check_written(path, model)
+    rounds, log = expected.rounds or context.scheme is not None, expected.log
+    tolerance = tolerance_for(rounds, expected.has_float16 or has_float16(model))
+    check = _Check(worker, path, model, context, expected, tolerance)
+    # If the source cannot be run here, neither can the file.
+    fast = check.on(XNNPACK) if expected.cases else []
+    plain = check.on(BUILTIN) if expected.cases else []
+    if len(plain) < len(fast):
+        log.note(
+            f"The {BUILTIN} loaded the file, but do not run what takes over "
+            f"{BUILTIN_MACS // 10**6} million MACs."
         )
+    troubled = {str(each.output) for each in fast if any(each.warnings())}
+    for each in fast + [each for each in plain if str(each.output) not in troubled]:
+        each.tell_notes(log)
+        # The builtin kernels see too few samples for their figure to count by itself.
+        for warning in each.warnings() if each.runtime == XNNPACK or each.is_broken else ():
+            log.warn(warning)
+    has_cases = bool(expected.cases) and all(expected.cases.values())
+    verification = Verification(
+        verified=has_cases and not any(each.is_blind for each in fast),
+        reference=expected.reference,
+        runtimes=tuple(dict.fromkeys(each.runtime for each in fast + plain)),
+        inputs=expected.origin,
+        sample_count=expected.sample_count,
+        outputs=tuple(each.figures for each in fast),
+        notes=log.notes,
+        warnings=log.warnings,
+        metric=float(np.min(check.figures)) if check.figures else None,
+    )
+    _require_goals(verification, context.quantization)
+    context.log.include(log)
+    return verification
 
-    def _ask(self, imported: GraphReference, given: list[Reader]) -> Answers:
-        model, notes = imported.model, []
-        if reference := self._reference:
-            try:
-                self._started.result()
-                return self._collect(reference, model, given)
-            except Unavailable as error:
-                notes.append(
-                    f"{reference.name} cannot run the source ({error}), so the file was compared "
-                    f"with {imported.name}, which does not check the import itself."
-                )
-        try:
-            sealed = {op.spec for op in model.operators() if op.is_verbatim}
-            is_verbatim = bool(sealed - {DETECTION_POSTPROCESS})  # which numpy can compute
-            answers = self._collect(
-                WrittenGraphReference() if is_verbatim else imported, model, given
-            )
-        except Unavailable as error:
-            warning = f"Not verified: LiteRT cannot give the source's answers ({error})."
-            return Answers(imported.name, warnings=[warning], can_run=False)
-        return replace(answers, notes=notes + answers.notes)
 
-    def _collect(self, reference: Reference, model: Model, given: list[Reader]) -> Answers:
-        reference.prepare(self._child, model, self._source_rounds)
-        answers = collect(reference, self._child, self._spool, model, given)
-        with suppress(RuntimeFailure):  # an earlier reference may have crashed the child
-            self._child.call("unload")
-        return answers
+@dataclass
+class _Check:
+    worker: WorkerProcess
+    path: Path
+    model: Model
+    context: Context
+    expected: ReferenceOutputs
+    tolerance: float | None
+    figures: list[float] = field(default_factory=list)  # the metric of each signature
 
-    def _run_file(
-        self, runtime: str, path: Path, model: Model, how: How, warnings: list[str]
-    ) -> list[Comparison]:
+    def on(self, runtime: str) -> list[Comparison]:
         comparisons, step = [], "load"
         try:
-            self._child.call(
-                "load_litert", str(path.absolute()), runtime == XNNPACK, may_have_state(model)
-            )
-            for key, cases in self._answers.result().cases.items():
-                runner, step = Runner(self._child, key, model.signatures[key], how), "load"
+            load_litert(self.worker, self.path, self.model, runtime)
+            for key, cases in self.expected.cases.items():
+                step = "load"
+                nhwc = self.context.changes[key].nhwc
+                runner = Runner(self.worker, key, self.model.signatures[key], nhwc)
                 runner.allocate(cases[0][0]() if cases else None)
                 if runtime == BUILTIN:
                     first = cases[:BUILTIN_SAMPLES]
                     cases = [case for case in first if runner.macs(case[0]()) <= BUILTIN_MACS]
-                if cases:
-                    step = "run"
-                    comparisons += self._compare(runtime, runner, cases, warnings)
-            self._child.call("unload")
+                step = "run"
+                comparisons += self._compare(runtime, runner, cases) if cases else []
+            self.worker.unload()
         except RuntimeFailure as error:
             raise VerificationError(
                 f"LiteRT with {runtime} cannot {step} the file: {error}. {REPORT_IT}"
             ) from None
         return comparisons
 
-    def _compare(
-        self, runtime: str, runner: Runner, cases: list[Case], warnings: list[str]
-    ) -> list[Comparison]:
-        how = runner.how
-        tolerance = None if how.rounds else FLOAT16_TOLERANCE if how.float16 else TOLERANCE
-        comparisons = [Comparison(each, runtime, tolerance) for each in self._outputs[runner.key]]
-        for number, (read_sample, read_expected) in enumerate(cases):
-            sample, expected = read_sample(), read_expected()
-            actual = runner.run(sample, expected)
-            for each in comparisons:
-                each.add(actual[each.output.name], expected[each.output.name])
-            if number or runtime != XNNPACK:
-                continue
-            again = runner.run(sample, expected)
-            for each in comparisons:
-                name = each.output.name
-                if each.output.is_random or _is_repeated(actual[name], again[name], expected[name]):
-                    continue
-                if tolerance:
-                    repeat = Comparison(each.output, f"a second run with {runtime}", tolerance)
-                    repeat.add(again[name], expected[name])
-                    repeat.finish()
-                warnings.append(f"The same input gave two results for {each.output}. {REPORT_IT}")
+    def _compare(self, runtime: str, runner: Runner, cases: list[Case]) -> list[Comparison]:
+        outputs = self.expected.outputs[runner.key]
+        comparisons = [Comparison(each, runtime, self.tolerance) for each in outputs]
+        repeats: list[Comparison] = []
+
+        def pairs() -> Iterator[Pair]:
+            for number, (read_sample, read_expected) in enumerate(cases):
+                sample, expected = read_sample(), read_expected()
+                actual = runner.run(sample, expected)
+                yield actual, expected
+                if number == 0 and runtime == XNNPACK:
+                    repeats.extend(self._unsteady(runner, sample, actual, expected))
+
+        function = self.context.quantization.metric if runtime == XNNPACK else None
+        metric = self.expected.metric_for(runner.key, function)
+        if (figure := compare_outputs(pairs(), comparisons, metric)) is not None:
+            self.figures.append(figure)
+        for each in comparisons + repeats:
+            if each.fault:
+                raise VerificationError(
+                    f"On {each.runtime}, {each.output} {each.fault}. {REPORT_IT}"
+                )
         return comparisons
+
+    def _unsteady(
+        self, runner: Runner, sample: Sample, first: Sample, expected: Sample
+    ) -> Iterator[Comparison]:
+        """A second run shows state that the first has left behind."""
+        second = runner.run(sample, expected)
+        for output in self.expected.outputs[runner.key]:
+            name = output.name
+            if not (output.is_random or _is_repeated(first[name], second[name], expected[name])):
+                self.expected.log.warn(f"The same input gave two results for {output}. {REPORT_IT}")
+                repeat = Comparison(output, f"a second run with {XNNPACK}", self.tolerance)
+                repeat.add(second[name], expected[name])
+                yield repeat
 
 
 def _is_repeated(first: Values, second: Values, expected: Values) -> bool:
@@ -201,5 +139,20 @@ def _is_repeated(first: Values, second: Values, expected: Values) -> bool:
     return np.array_equal(first, second, equal_nan=True)
 
 
-def has_float16(model: Model) -> bool:
-    return any(array.dtype == np.float16 for graph in model.graphs() for array in graph.arrays())
+def _require_goals(verification: Verification, wanted: Quantization) -> None:
+    remedy = (
+        "Calibrate on more samples, and on ones like those of verification; or pin layers with "
+        "`precision`."
+    )
+    least = wanted.min_sqnr
+    for output in verification.outputs:
+        if least is not None and output.sqnr_db is not None and output.sqnr_db < least:
+            raise VerificationError(
+                f"Output {output.name!r} reaches {output.sqnr_db:.1f} dB in verification, short of "
+                f"min_sqnr={least:g}. {remedy}"
+            )
+    figure, least = verification.metric, wanted.min_metric
+    if least is not None and figure is not None and not figure >= least:
+        raise VerificationError(
+            f"The metric is {figure:g} in verification, short of min_metric={least:g}. {remedy}"
+        )

@@ -9,6 +9,7 @@ import jinja2
 from converter.reports import text
 from converter.reports.report import Layer, Report
 from converter.reports.validation import FileReport, ValidationReport
+from converter.reports.verification import verification_rows
 from converter.reports.weights import bytes_by_operator
 from converter.tflite.reader import read_model
 from schemas.diagnostics import ConversionError, Finding
@@ -60,5 +61,5 @@ def _page(sections: list[Section]) -> str:
     )
     environment.filters |= {"size": text.size, "counted": text.counted, "percent": "{:.1%}".format}
     template = environment.get_template("report.html")
-    page = template.render(sections=sections, verification_rows=text.verification_rows)
+    page = template.render(sections=sections, verification_rows=verification_rows)
     return "\n".join(map(text.printable, page.split("\n")))

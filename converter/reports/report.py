@@ -1,17 +1,21 @@
-"""What a conversion tells its user, as data. docs/report.md describes the JSON."""
+"""What a conversion tells its user, as data and as text. docs/report.md describes the JSON."""
 
 from __future__ import annotations
 
 import json
+import shlex
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from converter.reports.verification import Verification
+from converter.reports.text import counted, cut, laid_out, size
+from converter.reports.verification import Verification, as_data, verification_rows
 from schemas import dims
 from schemas.diagnostics import Finding
 from schemas.graph import Array, Model
 
 FORMAT_VERSION = 1
+WORST_LAYERS = 3
 
 
 @dataclass(frozen=True)
@@ -80,12 +84,10 @@ class Report:
     warnings: tuple[str, ...]
 
     def to_json(self) -> str:
-        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2)
+        return json.dumps({"format_version": FORMAT_VERSION, **as_data(self)}, indent=2)
 
     def __str__(self) -> str:
-        from converter.reports.text import render
-
-        return render(self)
+        return laid_out(_sections(self))
 
 
 def signatures_of(model: Model) -> tuple[Signature, ...]:
@@ -101,3 +103,52 @@ def signatures_of(model: Model) -> tuple[Signature, ...]:
 
 def count_ops(model: Model) -> dict[str, int]:
     return dict(Counter(op.spec.name for op in model.operators()).most_common())
+
+
+def _sections(report: Report) -> Iterator[tuple[str, Sequence[str]]]:
+    mode = report.quantize or "float"
+    if report.calibration_samples:
+        mode += f", calibrated on {counted(report.calibration_samples, 'samples')}"
+    yield "Source", [f"{report.source or 'in memory'}, {size(report.source_bytes)}"]
+    yield "Result", [f"{report.destination or 'in memory'}, {size(report.file_bytes)}, {mode}"]
+    yield from model_sections(report.signatures, report.op_counts, report.min_runtime_version)
+    yield "Float ops", cut(_float_ops(report.float_ops))
+    yield "Precision", _flags(report.precision)
+    yield "Noisiest", [_layer(each) for each in report.layers[:WORST_LAYERS] if each.error_share]
+    yield "Verified", verification_rows(report.verification)
+    yield "Note", cut(report.notes)
+    yield "Warning", cut(report.warnings)
+
+
+def model_sections(
+    signatures: Sequence[Signature], op_counts: Mapping[str, int], runtime: str
+) -> Iterator[tuple[str, Sequence[str]]]:
+    for signature in signatures:
+        if len(signatures) > 1:
+            yield "Signature", [signature.name]
+        yield "Inputs", cut(map(_port, signature.inputs))
+        yield "Outputs", cut(map(_port, signature.outputs))
+    counts = ", ".join(f"{name}({count})" for name, count in op_counts.items()) or "none"
+    yield "Operators", [f"{sum(op_counts.values())}, for runtime {runtime} or later: {counts}"]
+
+
+def _port(port: TensorInfo) -> str:
+    grid = f", scale {port.scale:.6g}, zero point {port.zero_point}" if port.scale else ""
+    return f"{port.name}: {port.dtype} {list(port.shape)}{grid}"
+
+
+def _flags(precision: Mapping[str, str]) -> list[str]:
+    """Never cut, as a part of them would give another file."""
+    flags = (f"--precision {shlex.quote(f'{glob}={mode}')}" for glob, mode in precision.items())
+    return [" ".join(flags)] if precision else []
+
+
+def _layer(layer: Layer) -> str:
+    return f"{layer.op_type} {layer.node!r}: {layer.sqnr_db:.1f} dB by itself, in {layer.mode}"
+
+
+def _float_ops(ops: Sequence[FloatOp]) -> Iterator[str]:
+    for reason, count in Counter(op.reason for op in ops).items():
+        first = next(op for op in ops if op.reason == reason)
+        others = f" and {count - 1} more" if count > 1 else ""
+        yield f"{first.op} of {first.where}{others}: {reason}"

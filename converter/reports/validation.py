@@ -2,12 +2,12 @@
 
 import json
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from converter.reports.report import Signature
-from converter.reports.text import printable, size, verification_rows
-from converter.reports.verification import Verification
+from converter.reports.text import printable, size
+from converter.reports.verification import Verification, as_data, verification_rows
 from schemas.diagnostics import Finding
 
 FORMAT_VERSION = 1
@@ -75,7 +75,7 @@ class ValidationReport:
         return tuple(each for file in self.files for each in file.findings)
 
     def to_json(self) -> str:
-        files = [{"ok": file.ok, **asdict(file)} for file in self.files]
+        files = [{"ok": file.ok, **as_data(file)} for file in self.files]
         whole = {"format_version": FORMAT_VERSION, "ok": self.ok, "files": files}
         return json.dumps(whole, indent=2)
 

@@ -1,16 +1,9 @@
-"""What verification is told about a file, and what it finds."""
+"""What the comparison of a file with its reference has found."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
-
-@dataclass(frozen=True)
-class How:
-    """How the file may differ from its source. Its ports' types are read from the model."""
-
-    nhwc: Collection[str] = ()  # ports that are NHWC in the file and NCHW in the source
-    rounds: bool = False  # the file is quantized, or the source itself rounds
-    float16: bool = False  # the source computes in float16, even if no array of the model shows it
+from converter.reports.text import counted, cut
 
 
 @dataclass(frozen=True)
@@ -34,3 +27,37 @@ class Verification:
     outputs: tuple[OutputFigures, ...]
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    metric: float | None = None  # the user's own; the lowest of any signature
+
+
+def as_data(report: Any) -> dict[str, Any]:
+    """For JSON, which has `metric` only if there is one."""
+    data = asdict(report)
+    if data["verification"] and data["verification"]["metric"] is None:
+        del data["verification"]["metric"]
+    return data
+
+
+def verification_rows(done: Verification | None) -> list[str]:
+    if done is None:
+        return ["not verified: verification was turned off"]
+    if not done.verified:
+        return ["not verified: see the warnings"]
+    method = (
+        f"{' and '.join(done.runtimes)} against {done.reference}, "
+        f"on {counted(done.sample_count, done.inputs)}"
+    )
+    metric = [] if done.metric is None else [f"metric {done.metric:g}"]
+    return [method, *cut(map(_figures, done.outputs)), *metric]
+
+
+def _figures(output: OutputFigures) -> str:
+    figures = (
+        ("error {:.1e} of the largest value", output.max_relative_error),
+        ("SQNR {:.1f} dB", output.sqnr_db),
+        ("top-1 agreement {:.1%}", output.top1_agreement),
+        ("cosine {:.4f}", output.cosine),
+        ("{:.1%} equal", output.equal_share),
+    )
+    told = [form.format(value) for form, value in figures if value is not None]
+    return f"{output.name}: {', '.join(told) or 'empty'}"

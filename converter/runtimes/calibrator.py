@@ -2,34 +2,58 @@
 
 import copy
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from converter.runtimes import Crashed, RuntimeFailure, WorkerProcess
+from converter.runtimes.litert import load_litert
 from converter.samples import Sample, Samples
+from converter.samples.split import split_for_tuning
 from converter.tflite.writer import write_model
-from graph_transforms.legalize.overwrites import copy_shared_views
+from graph_transforms.context import Context
+from graph_transforms.interface.signatures import joined_name
+from graph_transforms.passes import FINALIZE, run_passes
 from schemas import builder as b
 from schemas.diagnostics import InputError, VerificationError
 from schemas.graph import Array, Graph, Model, Values
 
-PROBE = "probe"
+SIGNATURE = "observed"
 
 
 @dataclass(frozen=True)
 class LiteRtCalibrator:
-    """Implements the `Calibrator` protocol. Several may take turns with one worker."""
+    """Implements `Calibrator`. A signature with fewer samples than another repeats them."""
 
-    child: WorkerProcess
-    samples: Samples
+    worker: WorkerProcess
+    samples: Mapping[str, Samples]  # by signature
     progress: bool = False
 
+    @property
+    def signatures(self) -> Collection[str]:
+        return self.samples.keys()
+
     def __len__(self) -> int:
-        return len(self.samples)
+        return max(map(len, self.samples.values()))
+
+    def split(self) -> tuple[Self, Self]:
+        fit, judged = {}, {}
+        for key, samples in self.samples.items():
+            fit[key], judged[key] = split_for_tuning(samples)
+        return replace(self, samples=fit), replace(self, samples=judged)
+
+    def first(self, count: int) -> Self:
+        few = {key: each.subset(range(len(each))[:count]) for key, each in self.samples.items()}
+        return replace(self, samples=few)
+
+    def mapped(self, change: Callable[[str, Sample], Sample]) -> Self:
+        changed = {key: each.mapped(partial(change, key)) for key, each in self.samples.items()}
+        return replace(self, samples=changed)
 
     def observe(
         self, graph: Graph, arrays: Sequence[Array], limit: int | None = None
@@ -46,13 +70,16 @@ class LiteRtCalibrator:
     def _ask(
         self, graph: Graph, arrays: Sequence[Array], limit: int | None, request: str, *rest: Any
     ) -> Iterator[list[Values]]:
-        count = min(limit or len(self), len(self)) if arrays else 0
+        if not arrays:
+            return
+        count = min(limit or len(self), len(self))
         indices = [index * len(self) // count for index in range(count)]
         with tempfile.TemporaryDirectory(prefix="toucan-") as folder:
-            path = Path(folder, "probe.tflite")
+            path, model = Path(folder, "observed.tflite"), _with_outputs(graph, arrays)
             with path.open("wb") as file:
-                write_model(Model({PROBE: _with_outputs(graph, arrays)}), file)
-            answers: Iterable[Sample] = self._answers(path, graph, indices, request, rest)
+                write_model(model, file)
+            run = partial(self._answers, path, model, request, rest)
+            answers: Iterable[Sample] = _surviving_a_crash(run, indices)
             if self.progress:
                 from tqdm import tqdm
 
@@ -61,36 +88,42 @@ class LiteRtCalibrator:
                 yield [answer[str(number)] for number in range(len(arrays))]
 
     def _answers(
-        self, path: Path, graph: Graph, indices: list[int], request: str, rest: tuple[Any, ...]
+        self, path: Path, model: Model, request: str, rest: tuple[Any, ...], indices: list[int]
     ) -> Iterator[Sample]:
-        def read(index: int) -> Sample:
-            sample, ports = self.samples[index], graph.named_inputs.items()
-            return {name: np.asarray(sample[name], array.dtype, "C") for name, array in ports}
-
-        if not indices:
-            return
-        sample = read(indices[0])
+        sample = self._read(model.main, indices[0])
         try:
-            self.child.call("load_litert", str(path), True)
-            self.child.call("allocate", PROBE, {name: x.shape for name, x in sample.items()})
+            load_litert(self.worker, path, model)
+            self.worker.call("allocate", SIGNATURE, {name: x.shape for name, x in sample.items()})
+        except Crashed:
+            raise
         except RuntimeFailure as error:
             raise VerificationError(
                 f"LiteRT cannot load the model to measure it: {error}"
             ) from None
-        self.child.send(request, PROBE, sample, *rest)
+        self.worker.send(request, SIGNATURE, sample, *rest)
         for index, following in zip(indices, [*indices[1:], None], strict=True):
-            sample = {} if following is None else read(following)
+            sample = {} if following is None else self._read(model.main, following)
             answer = self._receive(index)
-            if following is not None:  # the child runs it while the caller works on this answer
-                self.child.send(request, PROBE, sample, *rest)
+            if following is not None:  # the worker runs it while the caller works on this answer
+                self.worker.send(request, SIGNATURE, sample, *rest)
             yield answer
-        self.child.call("unload")
+        self.worker.unload()
+
+    def _read(self, graph: Graph, index: int) -> Sample:
+        joined = {
+            joined_name(key, name): values
+            for key, samples in self.samples.items()
+            for name, values in samples[index % len(samples)].items()
+        }
+        return {
+            name: np.asarray(joined[name], x.dtype, "C") for name, x in graph.named_inputs.items()
+        }
 
     def _receive(self, index: int) -> Sample:
         try:
-            return dict(self.child.receive())
-        except Crashed as error:
-            raise VerificationError(f"LiteRT failed during calibration: {error}") from None
+            return dict(self.worker.receive())
+        except Crashed:
+            raise
         except RuntimeFailure as error:
             raise InputError(
                 f"The model cannot run on calibration sample {index + 1}: {error}. "
@@ -98,14 +131,40 @@ class LiteRtCalibrator:
             ) from None
 
 
-def _with_outputs(graph: Graph, arrays: Sequence[Array]) -> Graph:
+@contextmanager
+def open_calibrator(
+    samples: Mapping[str, Samples], progress: bool
+) -> Iterator[LiteRtCalibrator | None]:
+    """It has a worker of its own, as the reference runs meanwhile."""
+    with WorkerProcess() if samples else nullcontext() as worker:
+        yield LiteRtCalibrator(worker, samples, progress) if worker else None
+
+
+def _surviving_a_crash(
+    run: Callable[[list[int]], Iterator[Sample]], indices: list[int]
+) -> Iterator[Sample]:
+    """A worker may be killed from outside. One that dies twice is taken to die of the model."""
+    done = 0
+    for is_last_try in (False, True):
+        try:
+            for answer in run(indices[done:]):
+                done += 1
+                yield answer
+            return
+        except Crashed as error:
+            if is_last_try:
+                raise VerificationError(f"LiteRT failed during calibration: {error}") from None
+
+
+def _with_outputs(graph: Graph, arrays: Sequence[Array]) -> Model:
     view = copy.copy(graph)
-    view.output_names, view.outputs = list(map(str, range(len(arrays)))), list(arrays)
-    probe = view.copy()
-    for array in probe.arrays():
+    view.output_names = list(map(str, range(len(arrays))))
+    view.outputs = list(arrays)
+    observed = view.copy()
+    for array in observed.arrays():
         if array.trained and array.data is None and not array.quantization:
             # A trained range may stand in for a ReLU.
-            probe.replace(array, b.clamp(array, *array.trained.minmax))
-    for each in Model({PROBE: probe}).graphs():
-        copy_shared_views(each)
-    return probe
+            observed.replace(array, b.clamp(array, *array.trained.minmax))
+    model = Model({SIGNATURE: observed})
+    run_passes(FINALIZE, model, Context())
+    return model

@@ -1,4 +1,4 @@
-"""The parent's end of the child process. The requests are the methods of `worker.Worker`."""
+"""The parent's end of the worker process."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from typing import Any, Self
 from schemas import limits
 
 WORKER = Path(__file__).with_name("worker.py")
-PYTHON = (sys.executable, "-P", str(Path(__file__).with_name("exit_with_parent.py")))
+GREETING = "answers follow"  # whatever Python printed as it started comes before this
 QUOTED_BYTES = 600  # of the child's output, after a crash
 
 
@@ -29,12 +29,18 @@ class WorkerProcess:
     """Starts without waiting, so the child's imports overlap with whatever the parent does next."""
 
     def __init__(self) -> None:
+        self._is_stopped = False
+        self._start()
+
+    def _start(self) -> None:
         # The worker is a script that needs none of our packages, so no user's file can shadow them.
         search_path = os.pathsep.join(str(entry) for entry in sys.path if entry)
+        self._is_greeted = False
+        self._unanswered = 0
         with contextlib.ExitStack() as stack:
-            self._log = stack.enter_context(tempfile.TemporaryFile())
+            self._log = stack.enter_context(tempfile.TemporaryFile("a+b"))
             self._process = subprocess.Popen(
-                [*PYTHON, str(WORKER)],
+                [sys.executable, "-P", str(WORKER), GREETING],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
@@ -54,12 +60,25 @@ class WorkerProcess:
     def alive(self) -> bool:
         return self._process.poll() is None
 
+    def load(self, script: Path, session: str, *arguments: Any) -> None:
+        """Replaces the last session, in a new process if the old one has died or is busy."""
+        if (self._unanswered or not self.alive) and not self._is_stopped:
+            self._end()
+            self._start()
+        self._log.truncate(0)
+        self.call("load", str(script), session, *arguments)
+
+    def unload(self) -> None:
+        with contextlib.suppress(Crashed):  # that has freed the memory too
+            self.call("unload")
+
     def call(self, request: str, *arguments: Any) -> Any:
         self.send(request, *arguments)
         return self.receive()
 
     def send(self, request: str, *arguments: Any) -> None:
         assert self._process.stdin
+        self._unanswered += 1
         with contextlib.suppress(OSError):  # `receive` reports a dead child
             pickle.dump((request, arguments), self._process.stdin, pickle.HIGHEST_PROTOCOL)
             self._process.stdin.flush()
@@ -71,13 +90,16 @@ class WorkerProcess:
 
         def give_up() -> None:
             is_late.set()
-            self.kill()
+            self._process.kill()
 
         watchdog = threading.Timer(limits.MOST_RUN_SECONDS, give_up)
         watchdog.daemon = True
         watchdog.start()
         try:
+            while not self._is_greeted and (line := self._process.stdout.readline()):
+                self._is_greeted = line.decode(errors="replace").rstrip().endswith(GREETING)
             failure, answer = pickle.load(self._process.stdout)
+            self._unanswered -= 1
         except (EOFError, pickle.UnpicklingError):
             if is_late.is_set():
                 raise limits.LimitError(
@@ -91,18 +113,27 @@ class WorkerProcess:
             raise RuntimeFailure(failure)
         return answer
 
+    def output(self) -> str:
+        """What the present session has printed."""
+        self._log.seek(0)
+        return self._log.read().decode(errors="replace")
+
     def kill(self) -> None:
-        """Safe from any thread. A request that is under way raises `Crashed`."""
+        """For good, and safe from any thread. A request that is under way raises `Crashed`."""
+        self._is_stopped = True
         self._process.kill()
 
     def close(self) -> None:
         self.kill()
+        self._end()
+
+    def _end(self) -> None:
+        self._process.kill()
         with contextlib.suppress(OSError):  # a request may be left in the pipe's buffer
             self._resources.close()
 
     def _crash(self) -> Crashed:
         status = self._process.wait()
-        self._log.seek(max(self._log.seek(0, os.SEEK_END) - QUOTED_BYTES, 0))
-        last_words = self._log.read().decode(errors="replace").strip()
+        last_words = self.output()[-QUOTED_BYTES:].strip()
         cause = f"signal {-status}" if status < 0 else f"status {status}"
         return Crashed(f"its process died with {cause}. Its last output: {last_words or 'none'}")

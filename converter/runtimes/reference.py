@@ -1,8 +1,10 @@
 """What a frontend brings so that a file can be compared with its source."""
 
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from converter.runtimes import WorkerProcess
+from converter.runtimes import RuntimeFailure, WorkerProcess
 from converter.samples import Sample
 from schemas.graph import Model
 
@@ -11,11 +13,23 @@ class Unavailable(Exception):
     """The reference cannot run this model on any input."""
 
 
-class Reference(Protocol):
+class Reference(ABC):
     name: str
 
-    def prepare(self, child: WorkerProcess, model: Model | None, rounds: bool = False) -> None:
-        """Called before the import with None, then with the model and whether it is quantized."""
+    def start(self, worker: WorkerProcess) -> None:  # noqa: B027
+        """Called while the model is being imported."""
 
-    def run(self, child: WorkerProcess, signature: str, sample: Sample) -> Sample:
+    def prepare(self, worker: WorkerProcess, model: Model, rounds: bool) -> None:  # noqa: B027
+        """Called with the imported model, and whether it is quantized."""
+
+    @abstractmethod
+    def run(self, worker: WorkerProcess, signature: str, sample: Sample) -> Sample:
         """The outputs by name. Raises RuntimeFailure if the sample does not suit the model."""
+
+
+@contextmanager
+def or_unavailable() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeFailure as error:
+        raise Unavailable(error) from None

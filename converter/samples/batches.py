@@ -10,9 +10,9 @@ from math import prod
 
 import numpy as np
 
-from converter.samples.sample import InputSpec, Reader, Remarks, Sample
+from converter.samples.sample import InputSpec, Reader, Sample
 from converter.samples.storage import Stored
-from schemas.diagnostics import InputError
+from schemas.diagnostics import Diagnostics, InputError
 
 Shape = tuple[int, ...]
 
@@ -63,7 +63,7 @@ def units_per_sample(ports: Sequence[InputSpec]) -> int:
 
 
 def split_block(
-    arrays: Sequence[Stored], ports: Sequence[InputSpec], where: str, remarks: Remarks
+    arrays: Sequence[Stored], ports: Sequence[InputSpec], where: str, log: Diagnostics
 ) -> Block:
     """Chooses the split of each array so that all of them hold the same number of units."""
     in_rows = units_per_sample(ports) > 1
@@ -71,7 +71,7 @@ def split_block(
     for array, port in zip(arrays, ports, strict=True):
         splits = _splits(array, port, in_rows)
         if not splits and (splits := _splits(_other_layout(array, port), port, in_rows)):
-            remarks.warn(f"moved the channel axis of the arrays to fit {port}")
+            log.warn(f"moved the channel axis of the arrays to fit {port}")
         if not splits:
             raise InputError(
                 f"{where}: an array of shape {list(array.shape)} holds no sample for {port}. Give "
@@ -90,7 +90,7 @@ def split_block(
 
 
 def batches(
-    blocks: Iterable[Block], ports: Sequence[InputSpec], remarks: Remarks
+    blocks: Iterable[Block], ports: Sequence[InputSpec], log: Diagnostics
 ) -> Iterator[Reader]:
     """Asks for the next block only when the last one is used up."""
     size = units_per_sample(ports)
@@ -108,7 +108,7 @@ def batches(
                 yield Batch(ports, pieces)
                 pieces, filled = [], 0
     if filled:
-        remarks.note(f"left out the last {filled} rows, which do not fill a batch of {size}")
+        log.note(f"left out the last {filled} rows, which do not fill a batch of {size}")
 
 
 def _has_batch_axis(ports: Sequence[InputSpec]) -> bool:

@@ -6,21 +6,21 @@ from os import PathLike
 
 import numpy as np
 
-from converter.samples.sample import InputSpec, Remarks
+from converter.samples.sample import InputSpec
 from converter.samples.storage import Stored, in_memory
-from schemas.diagnostics import InputError
+from schemas.diagnostics import Diagnostics, InputError
 
 
 def arrays_of(
-    item: object, ports: Sequence[InputSpec], where: str, remarks: Remarks
+    item: object, ports: Sequence[InputSpec], where: str, log: Diagnostics
 ) -> list[Stored]:
     """One array for each port, in the order of `ports`."""
     if isinstance(item, Mapping):
-        values = _by_name(item, ports, where, remarks)
+        values = _by_name(item, ports, where, log)
     elif isinstance(item, tuple | list) and not _spells_one_array(item, ports):
         values = list(item[: len(ports)])
         if len(item) > len(ports):
-            remarks.note(f"ignored the items after the first {len(ports)} of each sample")
+            log.note(f"ignored the items after the first {len(ports)} of each sample")
     else:
         values = [item]
     if len(values) < len(ports):
@@ -32,9 +32,9 @@ def arrays_of(
 
 
 def _by_name(
-    item: Mapping[object, object], ports: Sequence[InputSpec], where: str, remarks: Remarks
+    item: Mapping[object, object], ports: Sequence[InputSpec], where: str, log: Diagnostics
 ) -> list[object]:
-    if len(item) == len(ports) == 1:
+    if len(item) == len(ports) == 1 and ports[0].taken_names.isdisjoint(item):
         return list(item.values())
     names = [port.name for port in ports]
     if missing := [name for name in names if name not in item]:
@@ -43,7 +43,7 @@ def _by_name(
             "Name each array after its input"
         )
     if surplus := [key for key in item if key not in names]:
-        remarks.note(f"ignored the keys {surplus}, which name no input")
+        log.note(f"ignored the keys {surplus}, which name no input")
     return [item[name] for name in names]
 
 

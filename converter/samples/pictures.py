@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from converter.options.groups import Pictures
-from converter.samples.sample import InputSpec, Reader, Remarks, Sample
+from converter.samples.sample import InputSpec, Reader, Sample
 from converter.system.stand_ins import refuse_stand_in
-from schemas.diagnostics import InputError
+from schemas.diagnostics import Diagnostics, InputError
 
 SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -19,11 +19,11 @@ LETTERBOX_GREY = "rgb(114, 114, 114)"  # What YOLO detectors are trained with.
 class PictureInput:
     """The model's only input, seen as a batch of pictures."""
 
-    def __init__(self, ports: Sequence[InputSpec], options: Pictures, remarks: Remarks) -> None:
-        self.port, self.options, self.remarks = ports[0], options, remarks
+    def __init__(self, ports: Sequence[InputSpec], options: Pictures, log: Diagnostics) -> None:
+        self.port, self.options, self.log = ports[0], options, log
         if len(ports) > 1:
             raise InputError(
-                f"{remarks.what}: pictures fill one input, but the model has {len(ports)}. "
+                f"{log.subject}: pictures fill one input, but the model has {len(ports)}. "
                 "Give an .npz file with an array for each"
             )
         self.channel_axis = self._find_channel_axis()
@@ -32,7 +32,7 @@ class PictureInput:
         *batch, height, width = shape
         if height is None or width is None:
             raise InputError(
-                f"{remarks.what}: {self.port} leaves the size of the pictures open. "
+                f"{log.subject}: {self.port} leaves the size of the pictures open. "
                 "Fix it with input_shapes (--input-shape)"
             )
         self.size = (width, height)
@@ -43,7 +43,7 @@ class PictureInput:
     def readers(self, files: Sequence[Path]) -> list[Reader]:
         size = self.batch_size
         if spare := len(files) % size:
-            self.remarks.note(
+            self.log.note(
                 f"left out the last {spare} pictures, which do not fill a batch of {size}"
             )
         starts = range(0, len(files) - spare, size)
@@ -55,7 +55,7 @@ class PictureInput:
             pixels[..., :3] = pixels[..., :3][..., ::-1]
         values = np.moveaxis((pixels - self.mean) / self.std, -1, self.channel_axis)
         values = values.reshape(self.batch_shape + values.shape[1:])
-        return {self.port.name: self.port.cast(values, f"{self.remarks.what} {files[0]}")}
+        return {self.port.name: self.port.cast(values, f"{self.log.subject} {files[0]}")}
 
     def _decode(self, path: Path) -> np.ndarray:
         """The pixels as height x width x channels."""
@@ -67,8 +67,7 @@ class PictureInput:
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             refuse_stand_in(path)
             raise InputError(
-                f"{self.remarks.what}: cannot read the picture {path}: {error}. "
-                "Replace or remove it"
+                f"{self.log.subject}: cannot read the picture {path}: {error}. Replace or remove it"
             ) from error
         if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it.
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -94,20 +93,20 @@ class PictureInput:
             else "has no axis of 1, 3 or 4 channels before or after a height and a width"
         )
         raise InputError(
-            f"{self.remarks.what}: pictures cannot fill {self.port}, which {cause}. Give arrays "
+            f"{self.log.subject}: pictures cannot fill {self.port}, which {cause}. Give arrays "
             "in an .npy or .npz file, or fix open sizes with input_shapes (--input-shape)"
         )
 
     def _scaling(self) -> tuple[np.ndarray, np.ndarray]:
         if self.port.dtype == np.uint8:
             if self.options.scales_pixels:
-                self.remarks.warn(
+                self.log.warn(
                     f"pixel_mean and pixel_std are not applied: {self.port} takes raw uint8 pixels"
                 )
             return np.zeros(1), np.ones(1)
         if self.options.std is None:
             raise InputError(
-                f"{self.remarks.what}: pictures need pixel_std (--pixel-std), as the model does "
+                f"{self.log.subject}: pictures need pixel_std (--pixel-std), as the model does "
                 "not say how it was trained. Pixels from 0 to 255 become (pixel - pixel_mean) / "
                 "pixel_std: give 255 for values from 0 to 1, or 1 for raw pixels"
             )
@@ -117,7 +116,7 @@ class PictureInput:
             raise InputError(f"pixel_std must be above 0, not {_listed(std)}")
         if (std < 1).any():
             scaled_mean = mean * 255 if (np.abs(mean) <= 1).all() else mean
-            self.remarks.warn(
+            self.log.warn(
                 f"pixel_std {_listed(std)} looks meant for pixels from 0 to 1, but they run from "
                 f"0 to 255. For those, give pixel_mean {_listed(scaled_mean)} and pixel_std "
                 f"{_listed(std * 255)}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -21,6 +21,7 @@ class InputSpec:
     name: str
     shape: tuple[int | None, ...]
     dtype: np.dtype
+    taken_names: frozenset[str] = frozenset()  # of the inputs of all signatures
 
     def __str__(self) -> str:
         sizes = ", ".join("?" if size is None else str(size) for size in self.shape)
@@ -49,50 +50,29 @@ class InputSpec:
         return result
 
 
-@dataclass
-class Remarks:
-    """What the report should say about one source of samples, each remark once."""
-
-    what: str
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-    def note(self, text: str) -> None:
-        self._add(self.notes, text)
-
-    def warn(self, text: str) -> None:
-        self._add(self.warnings, text)
-
-    def _add(self, remarks: list[str], text: str) -> None:
-        if (remark := f"{self.what}: {text}") not in remarks:
-            remarks.append(remark)
-
-
 class Samples:
     """Samples that are read on demand, any number of times and in any order.
 
     A fault in the values, such as NaN or a broken picture, is raised when that sample is read.
     """
 
-    def __init__(self, readers: Sequence[Reader], remarks: Remarks) -> None:
-        self._readers, self._remarks = readers, remarks
-        self.notes = remarks.notes
-        self.warnings = remarks.warnings
+    def __init__(self, readers: Sequence[Reader]) -> None:
+        self.readers = readers
 
     def __len__(self) -> int:
-        return len(self._readers)
+        return len(self.readers)
 
     def __getitem__(self, index: int) -> Sample:
-        return self._readers[index]()
+        return self.readers[index]()
 
     def __iter__(self) -> Iterator[Sample]:
-        return (read() for read in self._readers)
+        return (read() for read in self.readers)
 
     def subset(self, indices: Iterable[int]) -> Samples:
-        return Samples([self._readers[index] for index in indices], self._remarks)
+        return Samples([self.readers[index] for index in indices])
 
     def mapped(self, change: Callable[[Sample], Sample]) -> Samples:
         def changed(read: Reader) -> Sample:
             return change(read())
 
-        return Samples([partial(changed, read) for read in self._readers], self._remarks)
+        return Samples([partial(changed, read) for read in self.readers])

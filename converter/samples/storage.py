@@ -1,20 +1,23 @@
 """Arrays that stay on disk until a part of them is needed."""
 
+import math
+import os
 import shutil
 import struct
-import uuid
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
 
+from converter.samples.sample import Reader, Sample
 from converter.system.exhaustion import NO_ROOM
 from converter.system.stand_ins import refuse_stand_in
 from schemas import limits
@@ -35,18 +38,48 @@ class Stored:
     dtype: np.dtype
     view: Callable[[], np.ndarray]
 
+    def __array__(self, *_: object, **__: object) -> np.ndarray:
+        return self.view()
+
 
 def in_memory(array: np.ndarray) -> Stored:
     return Stored(array.shape, array.dtype, array.view)
 
 
-def spool(array: np.ndarray, scratch: Path) -> Stored:
-    path = scratch / f"{uuid.uuid4().hex}.npy"
-    with path.open("wb") as file:  # numpy.save would not tell that the disk is full
-        header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
-        npy.write_array_header_1_0(file, header)
-        file.write(array.tobytes())
-    return open_npy(path)
+class Spool:
+    """A temporary file without a name, in which arrays wait until they are needed."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def store(self, array: np.ndarray) -> Stored:
+        start = self._file.seek(0, os.SEEK_END)
+        self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        self._file.flush()
+        return Stored(
+            array.shape, array.dtype, partial(_view, self._file, start, array.shape, array.dtype)
+        )
+
+    def store_sample(self, sample: Sample) -> Reader:
+        stored = {name: self.store(np.asarray(values)) for name, values in sample.items()}
+        return lambda: {name: np.array(each.view()) for name, each in stored.items()}
+
+    def unpack(self, path: Path, member: zipfile.ZipInfo) -> Callable[[], np.ndarray]:
+        """A compressed member cannot be read in any order, so it is streamed here."""
+        start = self._file.seek(0, os.SEEK_END)
+        with _reading(path), zipfile.ZipFile(path) as archive, archive.open(member) as packed:
+            shape, fortran_order, dtype = _header(packed)
+            shutil.copyfileobj(packed, self._file)
+            self._file.flush()
+            if self._file.tell() - start < math.prod(shape) * dtype.itemsize:
+                raise EOFError(f"{member.filename} is cut short")
+        return partial(_view, self._file, start, shape, dtype, fortran_order)
+
+
+@contextmanager
+def open_spool() -> Iterator[Spool]:
+    with tempfile.TemporaryFile("a+b") as file:
+        yield Spool(file)
 
 
 def open_npy(path: Path) -> Stored:
@@ -55,7 +88,7 @@ def open_npy(path: Path) -> Stored:
     return Stored(shape, dtype, partial(_map, path, 0))
 
 
-def open_npz(path: Path, scratch: Path) -> dict[str, Stored]:
+def open_npz(path: Path, spool: Spool) -> dict[str, Stored]:
     arrays = {}
     with _reading(path), zipfile.ZipFile(path) as archive:
         _require_bounded(path, archive.infolist())
@@ -65,7 +98,7 @@ def open_npz(path: Path, scratch: Path) -> dict[str, Stored]:
             if member.compress_type == zipfile.ZIP_STORED:
                 view = partial(_map, path, _data_offset(path, member))
             else:
-                view = partial(_map_unpacked, path, member, scratch / uuid.uuid4().hex)
+                view = partial(_on_first_use, cache(partial(spool.unpack, path, member)))
             arrays[member.filename.removesuffix(".npy")] = Stored(shape, dtype, view)
     return arrays
 
@@ -108,16 +141,20 @@ def _map(path: Path, offset: int) -> np.ndarray:
     with _reading(path), path.open("rb") as file:
         file.seek(offset)
         shape, fortran_order, dtype = _header(file)
-        if 0 in shape:  # An empty range cannot be mapped.
-            return np.empty(shape, dtype)
-        return np.memmap(file, dtype, "r", file.tell(), shape, "F" if fortran_order else "C")
+        return _view(file, file.tell(), shape, dtype, fortran_order)
 
 
-def _map_unpacked(path: Path, member: zipfile.ZipInfo, copy: Path) -> np.ndarray:
-    """A compressed member cannot be read in any order, so its first use streams it to `copy`."""
-    if not copy.exists():
-        unfinished = copy.with_suffix(".part")
-        with _reading(path), zipfile.ZipFile(path) as archive, unfinished.open("wb") as file:
-            shutil.copyfileobj(archive.open(member), file)
-        unfinished.replace(copy)
-    return _map(copy, 0)
+def _on_first_use(unpack: Callable[[], Callable[[], np.ndarray]]) -> np.ndarray:
+    return unpack()()
+
+
+def _view(
+    file: IO[bytes],
+    start: int,
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    fortran_order: bool = False,
+) -> np.ndarray:
+    if 0 in shape:  # an empty range cannot be mapped
+        return np.empty(shape, dtype)
+    return np.memmap(file, dtype, "r", start, shape, "F" if fortran_order else "C")

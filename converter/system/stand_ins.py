@@ -7,11 +7,10 @@ from pathlib import Path
 from schemas.diagnostics import InputError
 
 STAND_INS = {
-    rb"version https://git-lfs": (
-        "a Git LFS pointer, not the file itself. Fetch that with `git lfs pull`"
-    ),
+    rb"version https://git-lfs": ("a Git LFS pointer", "with `git lfs pull`"),
     rb"(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml|!--)": (
-        "a web page, not the file itself. Fetch that from the page's raw or download link"
+        "a web page",
+        "from the page's raw or download link",
     ),
 }
 HEAD_BYTES = 256
@@ -22,6 +21,7 @@ def refuse_stand_in(path: Path) -> None:
     head = b""
     with suppress(OSError), path.open("rb") as file:
         head = file.read(HEAD_BYTES)
-    for pattern, what in STAND_INS.items():
+    for pattern, (what, how) in STAND_INS.items():
         if re.match(pattern, head, re.IGNORECASE):
-            raise InputError(f"{path} is {what}.")
+            cause = f"{path} is {what}, not the file itself"
+            raise InputError(f"{cause}. Fetch that {how}.") from ValueError(cause)

@@ -84,6 +84,7 @@ GROUPS = {
     },
     "Budgets": {
         "min-agreement": Entry("Top-1 agreement is below --min-agreement", BETTER),
+        "min-metric": Entry("The caller's `metric` is below `min_metric`", BETTER),
         "max-size": Entry("The file is larger than --max-size", "Quantize it to fewer bits."),
         "max-arena": Entry("The arena is larger than --max-arena",
                            "Quantize the activations, or make the inputs smaller."),

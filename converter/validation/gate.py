@@ -1,121 +1,137 @@
 """A validation from top to bottom: read, apply the rules, run, compare, check the limits."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import islice
 from os import PathLike
 from pathlib import Path
 
-from converter.comparison import Verification
+from converter.comparison.targets import run_on_target
 from converter.options.validation import ValidateOptions
 from converter.reports.report import count_ops, signatures_of
 from converter.reports.validation import FileReport, ValidationReport
-from converter.runtimes.targets import run_on_target
-from converter.samples import Samples
+from converter.reports.verification import Verification
+from converter.runtimes import WorkerProcess
+from converter.samples.replay import replayable
+from converter.samples.signatures import open_by_signature, specs_of
+from converter.samples.storage import Spool, open_spool
 from converter.tflite.reader import read_model
 from converter.tflite.versions import min_runtime_version
-from converter.validation.accuracy import Audit
+from converter.validation.accuracy import check_accuracy
 from converter.validation.baseline import check_baseline
 from converter.validation.budgets import FILE, check_budgets, check_flatbuffer_size
 from converter.validation.catalogue import finding
-from converter.validation.references import open_for, source_truth, stored_truth
+from converter.validation.references import source_outputs, stored_outputs
 from converter.validation.running import check_runs
 from converter.validation.static import check_model
-from schemas.diagnostics import Finding, InputError, UnsupportedError
+from graph_transforms.interface.signatures import distinct_signatures
+from schemas.diagnostics import Diagnostics, InputError, UnsupportedError
 from schemas.graph import Model
 from schemas.targets import check_target
 
+File = str | PathLike[str] | bytes
+TRIED_SAMPLES = 16  # where nothing is compared
 
-def check_files(
-    files: Sequence[str | PathLike[str] | bytes], gate: ValidateOptions
-) -> ValidationReport:
+
+def check_files(files: Sequence[File], options: ValidateOptions) -> ValidationReport:
     if not files:
         raise InputError("There is nothing to validate. Give at least one .tflite file.")
     for file in files:
         if not isinstance(file, bytes) and not Path(file).is_file():
             raise InputError(f"{file} is not a file. Check the path.")
-    if isinstance(samples := gate.data.samples, Iterator):  # each file reads them anew
-        kept = list(islice(samples, gate.data.max_samples))
-        gate = replace(gate, data=replace(gate.data, samples=kept))
     try:
-        baseline = None if gate.baseline is None else read_model(Path(gate.baseline))
-        return ValidationReport(tuple(_check(file, baseline, gate) for file in files))
+        with open_spool() as spool:  # each file reads the samples anew
+            data = replace(options.data, samples=replayable(options.data.samples, spool))
+            expected = replayable(options.accuracy.expected, spool)
+            options = replace(
+                options, data=data, accuracy=replace(options.accuracy, expected=expected)
+            )
+            baseline = None if options.baseline is None else read_model(Path(options.baseline))
+            return ValidationReport(tuple(_check(file, baseline, options) for file in files))
     except UnsupportedError as error:
         raise InputError(f"A file cannot be checked. {error}") from error
 
 
-def _check(
-    file: str | PathLike[str] | bytes, baseline: Model | None, gate: ValidateOptions
-) -> FileReport:
+def _check(file: File, baseline: Model | None, options: ValidateOptions) -> FileReport:
     if not isinstance(file, bytes):
-        return _check_file(Path(file), baseline, gate)
+        return _check_file(Path(file), baseline, options)
     with tempfile.TemporaryDirectory(prefix="toucan-") as folder:
-        (path := Path(folder, "model.tflite")).write_bytes(file)
-        return replace(_check_file(path, baseline, gate), path="in memory")
+        path = Path(folder, "model.tflite")
+        path.write_bytes(file)
+        return replace(_check_file(path, baseline, options), path="in memory")
 
 
-def _check_file(path: Path, baseline: Model | None, gate: ValidateOptions) -> FileReport:
-    size = path.stat().st_size
-    report = FileReport(path=str(path), file_bytes=size, target=gate.target, strict=gate.strict)
+def _check_file(path: Path, baseline: Model | None, options: ValidateOptions) -> FileReport:
+    size, target = path.stat().st_size, options.target
+    report = FileReport(path=str(path), file_bytes=size, target=target, strict=options.strict)
     try:
         model = read_model(path)
     except InputError as error:
         if isinstance(error.__cause__, OSError):
             raise
-        cause = str(error.__cause__ or str(error).rpartition(". ")[0])  # without its remedy
-        return replace(report, findings=(finding("container", FILE, cause),))
-
-    findings = [*check_model(model), *check_target(model, gate.target)]
-    findings += check_flatbuffer_size(size - len(model.archive), gate.target)
-    notes: list[str] = []
-    verification = _run(path, model, gate, findings, notes)
-    on_target = run_on_target(path, model, gate.target)
-    findings += on_target.findings
-    notes += on_target.notes
-    arena, has_failed = on_target.arena_bytes, any(each.severity == "error" for each in findings)
-    if gate.budgets.max_arena is not None and arena is None and not has_failed:
+        return replace(
+            report, findings=(finding("container", FILE, str(error.__cause__ or error)),)
+        )
+    log, on_target = Diagnostics(), Diagnostics("advice")
+    with WorkerProcess() as worker, open_spool() as spool:
+        log.add(*check_model(model), *check_target(model, target))
+        log.add(*check_flatbuffer_size(size - len(model.archive), target))
+        verification = _run(worker, path, model, options, spool, log)
+        arena = run_on_target(worker, path, model, target, on_target)
+    log.include(on_target)
+    if options.budgets.max_arena is not None and arena is None and not log.errors:
         raise InputError(" ".join(["`max_arena` cannot be checked.", *on_target.notes]))
-    findings += check_budgets(model, size, arena, gate.budgets)
-    findings += check_baseline(model, baseline) if baseline else ()
+    log.about("advice").add(*check_budgets(model, size, arena, options.budgets))
+    log.about("advice").add(*check_baseline(model, baseline) if baseline else ())
     return replace(
         report,
-        findings=tuple(sorted(dict.fromkeys(findings), key=lambda each: each.severity)),
+        findings=log.findings,
         min_runtime_version=min_runtime_version(model),
         signatures=signatures_of(model),
         op_counts=count_ops(model),
         arena_bytes=arena,
         verification=verification,
-        notes=tuple(dict.fromkeys(notes)),
+        notes=log.notes + log.remarks,
     )
 
 
 def _run(
-    path: Path, model: Model, gate: ValidateOptions, findings: list[Finding], notes: list[str]
+    worker: WorkerProcess,
+    path: Path,
+    model: Model,
+    options: ValidateOptions,
+    spool: Spool,
+    log: Diagnostics,
 ) -> Verification | None:
-    """Adds to the findings and the notes."""
-    accuracy, data = gate.accuracy, gate.data
-    with ExitStack() as stack:
-        samples: Samples | None = None
-        if data.samples is not None and accuracy.against is None:
-            ports = next(model.graphs()).named_inputs
-            samples = stack.enter_context(open_for(ports, data.samples, data, "samples"))
-        enough = islice(samples or (), 1 if accuracy.is_wanted else 16)
-        faults = check_runs(path, model, list(enough), notes)
-        notes += [*samples.notes, *samples.warnings] if samples else ()
-        is_broken = any(each.severity == "error" for each in faults)
-        if is_broken or not accuracy.is_wanted:
-            findings += faults
-            notes += ["Nothing was compared, as the file does not run."] * accuracy.is_wanted
-            return None
-        truth = stack.enter_context(
-            stored_truth(model, samples, accuracy, data)
-            if samples
-            else source_truth(model, accuracy, data)
+    accuracy, data, samples = options.accuracy, options.data, {}
+    if data.samples is not None and accuracy.against is None:
+        graphs = distinct_signatures(model).items()
+        specs = {key: specs_of(graph.named_inputs, as_reals=True) for key, graph in graphs}
+        samples = open_by_signature(
+            data.samples, model, specs, data, spool, log.about("samples", "samples")
         )
-        audit = Audit(model, truth, accuracy)
-        verification = audit.run(path)
-        findings += audit.findings if verification.verified else faults + audit.findings
-        notes += audit.notes
-        return verification
+    count = 1 if accuracy.is_wanted else TRIED_SAMPLES
+    runs = Diagnostics()
+    check_runs(
+        worker, path, model, {key: list(islice(samples[key], count)) for key in samples}, runs
+    )
+    if runs.errors or not accuracy.is_wanted:
+        log.include(runs)
+        if accuracy.is_wanted:
+            log.about("comparison").note("Nothing was compared, as the file does not run.")
+        return None
+    with (
+        nullcontext((model, stored_outputs(model, samples, options, spool, log)))
+        if samples
+        else source_outputs(worker, model, options, spool, log)
+    ) as (source, expected):
+        verification = check_accuracy(
+            worker, path, model, source, expected, accuracy, log.about("comparison")
+        )
+    for note in runs.notes:
+        log.note(note)
+    if not verification.verified:  # else it has run after all, on the source's inputs
+        log.add(*runs.findings)
+    return verification

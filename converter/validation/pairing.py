@@ -1,14 +1,86 @@
 """Finds the file's port for each of the source's. Other tools rename, reorder and transpose."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from schemas.graph import Array
+import numpy as np
+
+from converter.comparison.expected import Case
+from converter.comparison.runs import Runner
+from converter.validation.catalogue import finding
+from converter.validation.running import run_once
+from schemas.diagnostics import Diagnostics
+from schemas.graph import Array, Graph, Model, Values
+from schemas.metrics import Pair
 
 DECORATION = re.compile(r"^serving_default_|:0$|[^a-z0-9]")
 
 Shape = Sequence[Any]  # whatever is no int is open
+
+
+class Misfit(Exception):
+    """The file cannot be fed. The log has the findings."""
+
+
+class Pairing:
+    """Runs one signature of a file as if it were the source's."""
+
+    def __init__(self, runner: Runner, source: Graph, log: Diagnostics) -> None:
+        self.runner, self.source, self.log = runner, source, log
+        self.inputs = self._pair("input", source.named_inputs, runner.graph.named_inputs)
+        self.outputs = self._pair("output", source.named_outputs, runner.graph.named_outputs)
+        for name in runner.graph.input_names:
+            if name not in self.inputs.values():
+                log.add(
+                    finding("ports", f"input {name!r}", "the source has nothing to feed it with")
+                )
+
+    def run(self, cases: Iterable[Case]) -> Iterator[Pair]:
+        """Real values, with the source's names and in its layout."""
+        given, taken = self.source.named_inputs, self.runner.graph.named_inputs
+        wanted, made = self.source.named_outputs, self.runner.graph.named_outputs
+        if not len(self.inputs) == len(given) == len(taken):
+            raise Misfit
+        for read_sample, read_expected in cases:
+            sample, fed, is_nhwc = read_sample(), {}, False
+            for name, twin in self.inputs.items():
+                x = _real(sample[name], given[name])
+                if is_channels_last(x.shape, taken[twin].shape):
+                    x, is_nhwc = np.moveaxis(x, 1, -1), True
+                    self.log.note(f"Input {twin!r} has its channels last, unlike the source.")
+                if not fits(x.shape, taken[twin].shape):
+                    message = f"{list(x.shape)} does not fit {taken[twin]}"
+                    self.log.add(finding("ports", f"input {name!r}", message))
+                    raise Misfit
+                fed[twin] = x
+            results, actual = run_once(self.runner, fed), {}
+            expected = {name: _real(y, wanted[name]) for name, y in read_expected().items()}
+            for name, twin in self.outputs.items():
+                y, right = results[twin], expected[name]
+                if right.dtype.kind == "f":
+                    y = _real(y, made[twin])
+                if is_channels_last(right.shape, y.shape, if_both=is_nhwc and right.ndim > 3):
+                    y = np.moveaxis(y, -1, 1)
+                actual[name] = y
+            yield actual, expected
+
+    def _pair(self, side: str, source: dict[str, Array], file: dict[str, Array]) -> dict[str, str]:
+        pairs = pair(source, file)
+        for name in source:
+            if name not in pairs:
+                message = f"none of the file's {list(file)} fits it"
+                self.log.add(finding("ports", f"{side} {name!r}", message))
+            elif pairs[name] != name:
+                self.log.note(f"The source's {side} {name!r} was taken to be {pairs[name]!r}.")
+        return pairs
+
+
+def paired_signatures(source: Model, file: Model) -> dict[str, str | None]:
+    """By name. Tools name a main graph as they like, so those two make a pair otherwise."""
+    pairs = {key: key if key in file.signatures else None for key in source.signatures}
+    ours, theirs = next(iter(source.signatures)), next(iter(file.signatures))
+    return pairs | {ours: pairs[ours] or theirs}
 
 
 def fits(one: Shape, other: Shape) -> bool:
@@ -52,3 +124,8 @@ def pair(source: Mapping[str, Array], file: Mapping[str, Array]) -> dict[str, st
 
 def _holds_reals(array: Array) -> bool:
     return array.dtype.kind == "f" or array.quantization is not None
+
+
+def _real(values: Values, port: Array) -> Values:
+    grid = port.quantization
+    return grid.dequantize(values) if grid and values.dtype.kind != "f" else values

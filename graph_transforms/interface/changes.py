@@ -1,76 +1,83 @@
 """Works out which inputs and outputs the I/O options mean, and what each becomes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
-from graph_transforms.settings import Interface, PerPort
+from graph_transforms.context import Context, InterfaceChanges
+from graph_transforms.settings import PerPort
 from schemas.diagnostics import InputError, choose, unknown_name
 from schemas.graph import FLOAT32, INT32, INT64, Array, DType, Model
 from schemas.ops.detection import DETECTION_POSTPROCESS
 
 GRID_TYPES = ("int8", "uint8", "int16")
+Ports = Mapping[tuple[str, str], Array]  # by signature and name
 
 
-@dataclass(frozen=True)
-class Ports:
-    """The changes, by name. A name means the same in every signature."""
-
-    input_types: Mapping[str, DType]
-    output_types: Mapping[str, DType]
-    nhwc: frozenset[str]
-
-
-def resolve_ports(model: Model, wanted: Interface) -> Ports:
-    graphs = model.signatures.values()
-    inputs = {name: x for g in graphs for name, x in g.named_inputs.items()}
-    outputs = {name: y for g in graphs for name, y in g.named_outputs.items()}
+def choose_interface(model: Model, context: Context) -> None:
+    """A name means the same in every signature."""
+    wanted, graphs = context.interface, model.signatures.items()
+    inputs = {(key, name): x for key, graph in graphs for name, x in graph.named_inputs.items()}
+    outputs = {(key, name): y for key, graph in graphs for name, y in graph.named_outputs.items()}
     if wanted.io_type is not None:
         choose("io_type", wanted.io_type, (*GRID_TYPES, "float32"))
-    return Ports(
-        _types("input_type", wanted.input_type, wanted.io_type, inputs),
-        _types("output_type", wanted.output_type, wanted.io_type, outputs),
-        _channels_last(wanted.layout, inputs | outputs),
-    )
+    changes = context.changes = {key: InterfaceChanges() for key in model.signatures}
+    for (key, name), dtype in _types("input_type", wanted.input_type, inputs, context).items():
+        changes[key].input_types[name] = dtype
+    for (key, name), dtype in _types("output_type", wanted.output_type, outputs, context).items():
+        changes[key].output_types[name] = dtype
+    layouts = _spread("io_layout", wanted.layout, inputs | outputs, _takes_layout)
+    for (key, name), layout in layouts.items():
+        if layout == "nhwc":
+            changes[key].nhwc |= {name}
 
 
 def _types(
-    option: str, given: PerPort, default: str | None, ports: Mapping[str, Array]
-) -> dict[str, DType]:
+    option: str, given: PerPort, ports: Ports, context: Context
+) -> dict[tuple[str, str], DType]:
     def fits(array: Array, wanted: str) -> bool:
         choose(option, wanted, (*GRID_TYPES, "float32", "int32"))
         if array.producer and array.producer.spec is DETECTION_POSTPROCESS:
             return array.dtype == wanted  # its results are float in every file, as apps expect
         return array.dtype in (wanted, INT64 if wanted == INT32 else FLOAT32)
 
-    types = _spread("io_type", default, ports, fits) | _spread(option, given, ports, fits)
-    return {name: np.dtype(new) for name, new in types.items() if ports[name].dtype != new}
+    asked = _spread("io_type", context.interface.io_type, ports, fits)
+    asked |= _spread(option, given, ports, fits)
+    types = {port: np.dtype(new) for port, new in asked.items() if ports[port].dtype != new}
+    target = context.deployment.profile
+    for (key, name), array in ports.items():
+        if target.types is not None and array.dtype == INT64 and not array.file_table:
+            if (key, name) not in types:
+                context.log.note(f"{name!r} is int32, as {target.name} lacks int64.")
+            types[key, name] = INT32
+    return types
 
 
-def _channels_last(given: PerPort, ports: Mapping[str, Array]) -> frozenset[str]:
-    def fits(array: Array, wanted: str) -> bool:
-        return choose("io_layout", wanted, ("nhwc", "nchw")) == "nchw" or array.rank == 4
-
-    layouts = _spread("io_layout", given, ports, fits)
-    return frozenset(name for name, layout in layouts.items() if layout == "nhwc")
+def _takes_layout(array: Array, wanted: str) -> bool:
+    return choose("io_layout", wanted, ("nhwc", "nchw")) == "nchw" or array.rank == 4
 
 
 def _spread(
-    option: str, given: PerPort, ports: Mapping[str, Array], fits: Callable[[Array, str], bool]
-) -> dict[str, str]:
-    """One value goes to every port that it fits. A value for a named port has to fit."""
+    option: str, given: PerPort, ports: Ports, fits: Callable[[Array, str], bool]
+) -> dict[tuple[str, str], str]:
+    """One value goes to every port that it fits. A value for a name has to fit one of its ports."""
     if given is None:
         return {}
     if not isinstance(given, Mapping):
-        return {name: given for name, array in ports.items() if fits(array, given)}
+        return {port: given for port, array in ports.items() if fits(array, given)}
+    spread: dict[tuple[str, str], str] = {}
     for name, value in given.items():
-        if name not in ports:
-            raise unknown_name(option, name, "input or output", ports)
-        if not fits(array := ports[name], value):
+        named = [port for port in ports if port[1] == name]
+        if not named:
+            names = dict.fromkeys(port[1] for port in ports)
+            raise unknown_name(option, name, "input or output", names)
+        fitting = {port: value for port in named if fits(ports[port], value)}
+        if not fitting:
+            array = ports[named[0]]
             raise InputError(
                 f"{option}: {name!r} is {array.dtype} of rank {array.rank}, and cannot become "
                 f"{value}. Integer types replace float32, int32 replaces int64, and nhwc needs "
                 "rank 4. Detections stay float."
             )
-    return dict(given)
+        spread |= fitting
+    return spread

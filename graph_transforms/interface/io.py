@@ -2,9 +2,21 @@
 
 from collections.abc import Callable, Collection
 
+from graph_transforms.context import Context
+from graph_transforms.interface.signatures import distinct_signatures
 from schemas import builder as b
 from schemas.dims import Shape
-from schemas.graph import INT32, Array, DType, Graph
+from schemas.graph import INT32, Array, DType, Graph, Model
+
+
+def change_interface(model: Model, context: Context) -> None:
+    """Integer types with a grid are left for Quantize."""
+    for key, graph in distinct_signatures(model).items():
+        changes = context.changes[key]
+        use_channels_last(graph, changes.nhwc)
+        inputs = [name for name, dtype in changes.input_types.items() if dtype == INT32]
+        outputs = [name for name, dtype in changes.output_types.items() if dtype == INT32]
+        use_int32(graph, inputs, outputs)
 
 
 def use_channels_last(graph: Graph, names: Collection[str]) -> None:
@@ -34,5 +46,4 @@ def _swap_input(
 
 def _adapt_outputs(graph: Graph, names: Collection[str], adapt: Callable[[Array], Array]) -> None:
     ports = graph.named_outputs.items()
-    graph.outputs = [adapt(array) if name in names else array for name, array in ports]
-    graph.relink()
+    graph.set_outputs([adapt(array) if name in names else array for name, array in ports])

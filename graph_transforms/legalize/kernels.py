@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from graph_transforms.context import Context
 from graph_transforms.legalize.unsigned import (
     UINT32,
     UINT64,
@@ -12,24 +13,22 @@ from graph_transforms.legalize.unsigned import (
 from graph_transforms.rewrite import substitute
 from schemas import builder as b
 from schemas import ops
-from schemas.diagnostics import Finding
-from schemas.graph import FLOAT32, INT32, INT64, Array, DType, Graph, Operator
+from schemas.diagnostics import Finding, UnsupportedError
+from schemas.graph import FLOAT32, INT32, INT64, Array, DType, Graph, Model, Operator
 from schemas.ops.spec import DATA, type_code
 
 
-def fit_kernels(graph: Graph) -> list[Finding]:
-    findings = []
-    for op in graph.operators():
-        if op.is_verbatim:
-            continue
-        if op.rank > op.spec.max_rank:
-            message = (
-                f"{op.spec.name} takes at most {op.spec.max_rank} axes, and would get {op.rank}"
-            )
-            findings.append(Finding("rank", op.place, message, "Merge axes before this node."))
-        elif missing := _missing_type(op):
-            findings += _retype(graph, op, missing)
-    return findings
+def fit_kernels(model: Model, context: Context) -> None:
+    for graph in model.graphs():
+        for op in graph.operators():
+            if op.is_verbatim:
+                continue
+            if op.rank > (most := op.spec.max_rank):
+                message = f"{op.spec.name} takes at most {most} axes, and would get {op.rank}"
+                context.log.add(Finding("rank", op.place, message, "Merge axes before this node."))
+            elif missing := _missing_type(op):
+                context.log.add(*_retype(graph, op, missing))
+    context.log.raise_errors(UnsupportedError, "TFLite has no kernels for parts of this model:")
 
 
 def _missing_type(op: Operator) -> DType | None:

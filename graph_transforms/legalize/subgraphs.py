@@ -1,11 +1,18 @@
 """WHILE and IF hand buffers on in place, so a result that is not freshly computed can be wrong."""
 
+from graph_transforms.context import Context
 from schemas import builder as b
 from schemas import dims, ops
-from schemas.graph import INT32, Array, Graph, Operator
+from schemas.graph import INT32, Array, Graph, Model, Operator
 
 
-def copy_borrowed_results(graph: Graph) -> None:
+def copy_borrowed_results(model: Model, context: Context) -> None:
+    for graph in model.graphs():
+        if graph not in model.signatures.values():
+            _copy_results(graph)
+
+
+def _copy_results(graph: Graph) -> None:
     """Only a loop's value that stays in its own place may pass through untouched."""
     fresh: set[Array] = set()
     varying = set(graph.inputs)  # LiteRT works out the others once, into a buffer of its own

@@ -1,1 +1,1 @@
-"""Full-integer quantization: decide which ops and grids, then rewrite."""
+"""Quantization: decide which ops and grids, then rewrite. driver.py is the whole story."""

@@ -47,13 +47,14 @@ def compress_weights(graph: Graph, modes: Mapping[Operator, str]) -> None:
 def _compress(graph: Graph, operators: list[Operator], bits: Mapping[Array, int]) -> None:
     coded, halved, widened = cache(_coded), cache(_halved), cache(ops.DEQUANTIZE)
     rebuilt: dict[Operator, Callable[[Operator], Array]] = {}
+    operands = {op: list(op.inputs) for op in operators}
     for op in operators:
         for index, array in float_constants(op).items():
             axis = channel_axis(op, index)
             width = 16 if axis is None else bits[array]
             codes = coded(array, axis, width)
             if codes and width in CODES and reads_codes(op) and _has_symmetric_axis(codes, axis):
-                op.inputs[index] = codes
+                operands[op][index] = codes
                 if op.spec is ops.FULLY_CONNECTED:
                     op.options["asymmetric_quantize_inputs"] = True
                 elif op.spec is ops.GATHER:
@@ -61,9 +62,8 @@ def _compress(graph: Graph, operators: list[Operator], bits: Mapping[Array, int]
                 elif _is_pointwise_int4(op, codes):
                     rebuilt[op] = _as_dense
             elif stored := codes or halved(array, axis is not None or _is_tolerant(array)):
-                op.inputs[index] = widened(stored)
-        record_origin(op.inputs, *op.origins)
-    graph.relink()
+                operands[op][index] = widened(stored)
+    graph.set_inputs(operands)
     for op, build in rebuilt.items():
         result = build(op)
         record_origin([result], *op.origins)

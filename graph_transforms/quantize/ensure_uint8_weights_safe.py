@@ -28,9 +28,7 @@ def ensure_uint8_weights_safe(graph: Graph, *, nudge: bool) -> int:
             (Finding("uint8-zeros", op.place, describe(op, found)) for op, found in faults.items()),
         )
     nudged = {op.inputs[1]: _nudged(op.inputs[1], found) for op, found in faults.items()}
-    for op in faults:
-        op.inputs[1] = nudged[op.inputs[1]]
-    graph.relink()
+    graph.set_inputs({op: [nudged.get(x, x) for x in op.inputs] for op in faults})
     return sum({op.inputs[1]: len(found) for op, found in faults.items()}.values())
 
 

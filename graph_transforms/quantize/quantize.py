@@ -1,13 +1,15 @@
 """Quantize: rewrites a float graph to the decided precisions and grids."""
 
 from collections.abc import Container, Mapping
+from functools import cache
 
 import numpy as np
 
+from graph_transforms.modes import Scheme
 from graph_transforms.quantize.bounds import clamp_to_bounds
 from graph_transforms.quantize.compress import SMALLEST_STORED, compress_weights
 from graph_transforms.quantize.plan.grids import Grids
-from graph_transforms.quantize.plan.precision import Plan, Scheme, plan_precision, real_operands
+from graph_transforms.quantize.plan.precision import Plan, plan_precision, real_operands
 from graph_transforms.quantize.plan.weights import (
     bias_grid,
     bias_of,
@@ -19,7 +21,8 @@ from graph_transforms.quantize.plan.weights import (
 from graph_transforms.rewrite import Rules
 from graph_transforms.simplify.movement import drop_idle_move
 from schemas import ops
-from schemas.graph import FLOAT32, Array, Graph, Operator, record_origin
+from schemas.diagnostics import Diagnostics
+from schemas.graph import FLOAT32, Array, DType, Graph, Operator
 from schemas.quantization import MinMax, QuantizedType
 
 TIDYING = Rules()
@@ -35,14 +38,10 @@ def quantize(
     """
     plan = plan_precision(graph, measured, scheme)
     grids = Grids(graph, plan, measured, scheme)
-    wanted = {
-        op: {index: grids.read_by(op, array) for index, array in real_operands(op).items()}
-        for op in plan.integer
-    }
+    wanted = {op: _operand_grids(op, grids, scheme) for op in plan.integer}
+    _report_departures({op: wanted[op] for op in wanted if op not in tuned}, plan.log)
     output_grids = [
-        scheme.output_grids.get(name) or grids.at_port(array, scheme.output_types[name])
-        if name in scheme.output_types
-        else None
+        _port_grid(name, array, scheme.output_types, scheme.output_grids, grids)
         for name, array in graph.named_outputs.items()
     ]
     written = {
@@ -52,46 +51,56 @@ def quantize(
         if y.dtype == FLOAT32
     }
     for name, array in graph.named_inputs.items():
-        if name in scheme.input_types:
-            own = grids.at_port(array, scheme.input_types[name])
-            written[array] = scheme.input_grids.get(name, own)
+        if grid := _port_grid(name, array, scheme.input_types, scheme.input_grids, grids):
+            written[array] = grid
     for array, grid in written.items():
         array.dtype, array.quantization = grid.dtype, grid
 
-    converted: dict[tuple[Array, QuantizedType | None], Array] = {}
-
+    @cache
     def read(array: Array, grid: QuantizedType | None) -> Array:
-        if (array, grid) not in converted:
-            own = None if array in written else _own_grid(array, scheme)
-            source = (
-                read(array, own)
-                if own and own != grid and (grid is None or array.data is None)
-                else array
-            )
-            is_untouched = grid is None and source is array and array not in written
-            converted[array, grid] = array if is_untouched else _converted(source, grid)
-        return converted[array, grid]
+        """The array on this grid, or as real values."""
+        if array in written:
+            return _converted(array, grid)
+        own = _own_grid(array, scheme)
+        if own and own != grid and (grid is None or array.data is None):
+            return _converted(read(array, own), grid)
+        return array if grid is None else _converted(array, grid)
 
-    weights: dict[tuple[Array, QuantizedType], Operator] = {}
-    for op in graph.operators():
-        needs = wanted.get(op, {})
-        if needs and is_layer(op):
-            (x,) = needs.values()
-            needs[1] = weight_grid(op, x, op.spec in scheme.per_tensor)
-            weights.setdefault((op.inputs[1], needs[1]), op)
-            if bias_of(op):
-                needs[len(op.inputs) - 1] = bias_grid(x, needs[1])
-        op.inputs = [read(array, needs.get(index)) for index, array in enumerate(op.inputs)]
-        record_origin(op.inputs, *op.origins)
-    graph.outputs = list(map(read, graph.outputs, output_grids))
-    graph.relink()
-    compress_weights(
-        graph, {op: scheme.mode_of(op) for op in graph.operators() if op not in plan.integer}
-    )
+    operands = {
+        op: [read(array, wanted.get(op, {}).get(index)) for index, array in enumerate(op.inputs)]
+        for op in graph.operators()
+    }
+    outputs = list(map(read, graph.outputs, output_grids))
+    graph.set_inputs(operands)
+    graph.set_outputs(outputs)
+    floating = [op for op in graph.operators() if op not in plan.integer]
+    compress_weights(graph, {op: scheme.mode_of(op) for op in floating})
     TIDYING.apply(graph)
     clamp_to_bounds(graph)
-    _report_departures({use: op for use, op in weights.items() if op not in tuned}, plan)
     return plan
+
+
+def _operand_grids(op: Operator, grids: Grids, scheme: Scheme) -> dict[int, QuantizedType]:
+    """By position."""
+    needs = {index: grids.read_by(op, array) for index, array in real_operands(op).items()}
+    if is_layer(op):
+        (x,) = needs.values()
+        needs[1] = weight_grid(op, x, op.spec in scheme.per_tensor)
+        if bias_of(op):
+            needs[len(op.inputs) - 1] = bias_grid(x, needs[1])
+    return needs
+
+
+def _port_grid(
+    name: str,
+    array: Array,
+    types: Mapping[str, DType],
+    given: Mapping[str, QuantizedType],
+    grids: Grids,
+) -> QuantizedType | None:
+    if name not in types:
+        return None
+    return given.get(name) or grids.at_port(array, types[name])
 
 
 def _own_grid(array: Array, scheme: Scheme) -> QuantizedType | None:
@@ -106,17 +115,22 @@ def _own_grid(array: Array, scheme: Scheme) -> QuantizedType | None:
     return trained.stored_as(np.uint8 if scheme.mode == "uint8" and array.data is None else np.int8)
 
 
-def _report_departures(weights: Mapping[tuple[Array, QuantizedType], Operator], plan: Plan) -> None:
-    results = {op: departures(*use) for use, op in weights.items()}
+def _report_departures(
+    wanted: Mapping[Operator, Mapping[int, QuantizedType]], log: Diagnostics
+) -> None:
+    uses: dict[tuple[Array, QuantizedType], Operator] = {}
+    for op in filter(is_layer, wanted):
+        uses.setdefault((op.inputs[1], wanted[op][1]), op)
+    results = {op: departures(*use) for use, op in uses.items()}
     if moved := sum(count for count, _ in results.values()):
-        plan.notes.append(f"{moved} trained weights moved from -128 to -127, as the spec demands.")
+        log.note(f"{moved} trained weights moved from -128 to -127, as the spec demands.")
     if changed := [op for op, (_, is_requantized) in results.items() if is_requantized]:
         exact_way = (
             'Per-channel grids are kept by quantize="int8".'
-            if changed[0].inputs[1].dtype == np.uint8
+            if wanted[changed[0]][1].dtype == np.uint8
             else 'Asymmetric per-tensor grids are kept exactly by quantize="uint8".'
         )
-        plan.warnings.append(
+        log.warn(
             f"The trained weights of {len(changed)} layers, first {changed[0].place}, have a grid "
             f"that this scheme lacks, and were quantized again. {exact_way}"
         )

@@ -27,12 +27,12 @@ def fold_and_merge(graph: Graph) -> None:
             substitute(graph, op, twin.outputs)
 
 
-def merge_equal_weights(graph: Graph) -> None:
+def merge_equal_weights(graph: Graph, larger_than: int = LARGE_WEIGHTS) -> None:
     """Tied weights become one Array, also where the source has a transposed copy of them."""
     first: dict[Hashable, Array] = {}
     for array in graph.arrays():
         data = array.data
-        if data is None or data.size <= LARGE_WEIGHTS or array.is_root:
+        if data is None or data.size <= larger_than or array.is_root:
             continue
         if array.quantization or array.minmax or array.file_table:
             continue
@@ -45,7 +45,7 @@ def merge_equal_weights(graph: Graph) -> None:
 def is_large_and_shared(weights: Array) -> bool:
     """Changing them for one reader would store them twice."""
     size = 0 if weights.data is None else weights.data.size
-    return size > LARGE_WEIGHTS and len(weights.consumers) > 1
+    return size > LARGE_WEIGHTS and (weights.is_shared or len(weights.consumers) > 1)
 
 
 def _identity(array: Array) -> Hashable:

@@ -15,7 +15,10 @@ from schemas.ops.traits import NUMBERS, same_shape
 from schemas.traits import Move
 
 MOST_EVALUATED_STEPS = 100_000
-ENDLESS = "a loop has not ended"
+
+
+class EndlessLoop(ValueError):
+    """The numpy evaluator has given up on a loop."""
 
 
 def _common(ours: list[Array], theirs: list[Array]) -> list[tuple[Dim | None, ...]]:
@@ -29,7 +32,7 @@ def _loop(*state: Values, cond_subgraph_index: Graph, body_subgraph_index: Graph
     values, steps, deadline = list(state), 0, time.monotonic() + limits.MOST_RUN_SECONDS
     while run_graph(cond_subgraph_index, values)[0]:
         if steps == MOST_EVALUATED_STEPS or time.monotonic() > deadline:
-            raise ValueError(f"{ENDLESS} after {steps} steps")
+            raise EndlessLoop(f"a loop has not ended after {steps} steps")
         values, steps = run_graph(body_subgraph_index, values), steps + 1
     return values
 

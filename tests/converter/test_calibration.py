@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from converter.runtimes import WorkerProcess
-from converter.runtimes.calibrator import LiteRtCalibrator
+from converter.runtimes.calibrator import open_calibrator
+from converter.samples import Samples
+from graph_transforms.interface.signatures import join
 from graph_transforms.quantize.tune.extremes import measure_extremes, ranges_of
 from schemas import dims, ops
 from schemas.diagnostics import InputError
@@ -10,9 +11,9 @@ from schemas.graph import FLOAT32, INT32, Array, Graph, Model, constant
 
 
 def calibrate(model, samples, progress):
-    with WorkerProcess() as child:
-        probe = LiteRtCalibrator(child, samples, progress)
-        return ranges_of(measure_extremes(next(model.graphs()), probe, by_channel=True))
+    readers = [sample.copy for sample in samples]
+    with open_calibrator({"main": Samples(readers)}, progress) as calibrator:
+        return ranges_of(measure_extremes(join(model.signatures), calibrator, by_channel=True))
 
 
 def test_measures_every_activation_over_samples_of_varying_size(capfd):

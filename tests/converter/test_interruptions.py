@@ -28,7 +28,7 @@ from converter import pipeline
 signal.signal(signal.SIGINT, signal.default_int_handler)
 popen = subprocess.Popen
 subprocess.Popen = lambda *words, **pipes: popen(*words, **{**pipes, "stderr": None})
-pipeline.require_sqnr = lambda *_: (print("written", flush=True), time.sleep(60))
+pipeline.try_on_target = lambda *_: (print("written", flush=True), time.sleep(60))
 """
 
 
@@ -95,11 +95,9 @@ def test_a_full_disk_leaves_the_old_file(room, flags, message):
 @posix
 def test_a_targets_tool_ends_with_a_killed_parent():
     Path("tool.py").write_text("import time; print('started', flush=True); time.sleep(60)")
-    process = start(
-        "import subprocess; from converter.runtimes import targets; run = subprocess.run;"
-        "subprocess.run = lambda command, **_: run(command); targets._python('tool.py')"
-    )
-    assert process.stdout.readline() == "started\n"
+    tool = "from converter.runtimes import WorkerProcess; WorkerProcess().load('tool.py', 'run')"
+    process = start(PAUSE_ONCE_WRITTEN + tool)
+    assert "started\n" in process.stderr
     process.kill()
     process.communicate(timeout=30)  # the tool holds the pipes open while it lives
     assert process.returncode == -signal.SIGKILL

@@ -200,7 +200,7 @@ def test_a_pool_of_constants_that_would_take_long_stays_in_the_file():
 
 
 def test_a_lack_of_memory_is_named(monkeypatch):
-    monkeypatch.setattr("converter.pipeline.simplify", lambda graph: np.empty(2**50))
+    monkeypatch.setattr("converter.pipeline.write_model", lambda *_: np.empty(2**50))
     with pytest.raises(InputError, match="more memory"):
         converter.convert(one_op("y = Neg(x)"), verify=False)
 

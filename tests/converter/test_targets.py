@@ -7,8 +7,10 @@ import pytest
 import tflite
 
 from converter import InputError, UnsupportedError, convert
-from converter.runtimes.targets import run_on_target
+from converter.comparison.targets import run_on_target
+from converter.runtimes import WorkerProcess
 from converter.tflite.reader import read_model
+from schemas.diagnostics import Diagnostics
 from schemas.targets import check_target
 from tests.onnx_models import model, run_litert, run_onnxruntime, seeded_inputs
 
@@ -58,6 +60,12 @@ REWRITES = {
 }
 
 
+def findings_on(target, path):
+    with WorkerProcess() as worker:
+        run_on_target(worker, path, read_model(path), target, log := Diagnostics())
+    return log.findings
+
+
 @pytest.mark.parametrize("name", REWRITES)
 def test_what_a_target_lacks_is_rewritten(name, tmp_path):
     (target, proto), path = REWRITES[name], tmp_path / "m.tflite"
@@ -65,7 +73,7 @@ def test_what_a_target_lacks_is_rewritten(name, tmp_path):
     assert check_target(read_model(path), target)
     result = convert(proto, path, target=target, verify=False)
     assert not check_target(read_model(path), target)
-    assert not run_on_target(path, read_model(path), target).findings
+    assert not findings_on(target, path)
     inputs = seeded_inputs(proto)
     narrow = {key: x.astype("int32") if x.dtype == "int64" else x for key, x in inputs.items()}
     wanted = run_onnxruntime(proto, inputs)["y"]
@@ -87,7 +95,7 @@ def test_a_missing_op_is_refused_with_the_findings_of_the_check(tmp_path):
 @needs_micro
 def test_tflite_micro_refuses_what_it_lacks(tmp_path):
     convert(GELU, path := tmp_path / "m.tflite", verify=False)
-    (finding,) = run_on_target(path, read_model(path), "micro").findings
+    (finding,) = findings_on("micro", path)
     assert finding.rule == "target-run"
     assert "GELU" in finding.message
 

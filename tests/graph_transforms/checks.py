@@ -4,8 +4,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from graph_transforms.legalize import legalize
+from graph_transforms.context import Context
+from graph_transforms.passes import LEGALIZE, run_passes
 from schemas import dims
+from schemas.check import check_graph, check_graphs
 from tests.graphs import OPEN_SIZE, model_of, op_names, placeholder, random_inputs, run_litert
 
 ROUNDER = 1.5 * 2**23  # adding it leaves no bits for a fraction
@@ -40,13 +42,11 @@ def evaluate(graph, values):
     return [read(array) for array in graph.outputs]
 
 
-def assert_linked(graph):
-    operators = graph.operators()
-    assert graph.live == set(operators)
-    for array in graph.arrays():
-        assert set(array.consumers) == {op for op in operators if array in op.inputs}, array
-        assert array.is_root == (array in graph.outputs + graph.anchors), array
-        assert array.producer or array.value is not None or array in graph.inputs, array
+def legalize(model):
+    """Returns the warnings."""
+    context = Context(after_pass=check_graphs)
+    run_passes(LEGALIZE, model, context)
+    return list(context.log.warnings)
 
 
 def run_legalized(model, values, kernels="xnnpack"):
@@ -67,7 +67,7 @@ def rewritten(transform, model, values=None):
     expected = run_legalized(model, values)
     graph = next(model.graphs())
     transform(graph)
-    assert_linked(graph)
+    check_graph(graph)
     evaluate(graph, values)
     for kernels in ("xnnpack", "builtin"):
         assert_close(run_legalized(model, values, kernels), expected)

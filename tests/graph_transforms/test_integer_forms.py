@@ -3,11 +3,11 @@ from functools import partial
 import numpy as np
 import pytest
 
-from graph_transforms.quantize.forms import use_integer_forms
+from graph_transforms.modes import Scheme
+from graph_transforms.quantize.forms import respell
 from graph_transforms.quantize.forms.masks import clamp_masks
 from graph_transforms.quantize.forms.norms import cap_inverse_roots
 from graph_transforms.quantize.plan.positions import position_arithmetic
-from graph_transforms.quantize.plan.precision import Scheme
 from graph_transforms.quantize.quantize import quantize
 from graph_transforms.simplify import simplify
 from schemas import builder as b
@@ -21,7 +21,7 @@ from tests.quantized import sqnr
 X, ROWS, K = [(1, 6, 6, 4)], [(2, 5, 4)], noise(4)
 WINDOW = {"filter_height": 3, "filter_width": 3}
 LOWEST = float(np.finfo("f").min)
-in_int8 = partial(use_integer_forms, mode_of=lambda op: "int8")
+in_int8 = partial(respell, mode_of=lambda op: "int8")
 
 
 def measured(graph, values):
@@ -100,7 +100,7 @@ CASES = [
 @pytest.mark.parametrize(("function", "shapes", "expected"), CASES)
 def test_forms(function, shapes, expected):
     assert_rewrites(in_int8, function, shapes, expected)
-    assert_rewrites(partial(use_integer_forms, mode_of=lambda _: "float16"), function, shapes, None)
+    assert_rewrites(partial(respell, mode_of=lambda _: "float16"), function, shapes, None)
 
 
 @pytest.mark.parametrize(("function", "shapes"), [case[:2] for case in CASES if case[2]])
@@ -169,7 +169,7 @@ def test_zeros_among_the_samples_do_not_spoil_a_norm(norm, axes, mode):
     model, x = build(lambda x: norm(x, axes), [(4, 4, 32)]), noise(4, 4, 32)
     graph, x[0] = next(model.graphs()), 0
     (expected,) = evaluate(graph, [x])
-    use_integer_forms(graph, lambda op: mode)
+    respell(graph, lambda op: mode)
     ranges = measured(graph, [x])
     cap_inverse_roots(graph, ranges, lambda op: mode)
     assert not quantize(graph, ranges, Scheme(mode)).floating

@@ -12,6 +12,7 @@ from graph_transforms.layout.orders import without_units
 from graph_transforms.layout.problem import OP_OVERHEAD
 from schemas import builder as b
 from schemas import dims, ops
+from schemas.check import check_graph
 from schemas.graph import constant
 from schemas.quantization import QuantizedType
 from tests.graph_transforms import checks
@@ -40,7 +41,7 @@ def check_random_graph(seed, sizes):
     for transform in (optimize_layout, fuse):
         before = moved_elements(graph)
         transform(graph)
-        checks.assert_linked(graph)
+        check_graph(graph)
         assert moved_elements(graph) <= before
         checks.assert_close(checks.evaluate(graph, values), expected)
         checks.assert_close(checks.run_legalized(model, values), expected)
@@ -84,7 +85,7 @@ def test_channels_last_applies_to_the_named_ports_only():
     model = checks.build(lambda x, y: [ops.SUB(x, y)] * 2, [CUBE, CUBE])
     x, y = random_inputs(model)
     use_channels_last(graph := next(model.graphs()), {"x0", "y1"})
-    checks.assert_linked(graph)
+    check_graph(graph)
     got = run_litert(model, [x.transpose(0, 2, 3, 1).copy(), y])
     checks.assert_close(got, [x - y, (x - y).transpose(0, 2, 3, 1)])
 

@@ -53,8 +53,9 @@ def graph_of(*builders):
     return Graph({"x": x}, {f"y{i}": build(x) for i, build in enumerate(builders)})
 
 
-def rounded(graph, mode="int8"):
-    round_weights(graph, Samples(), dict.fromkeys(graph.operators(), mode))
+def rounded(graph, mode="int8", layers=None):
+    found = round_weights(graph, Samples(), dict.fromkeys(layers or graph.operators(), mode))
+    graph.set_inputs({op: [found[op].get(i, x) for i, x in enumerate(op.inputs)] for op in found})
     return graph
 
 
@@ -127,5 +128,5 @@ def test_tables_make_room_for_8_bit_layers_even_if_only_layers_are_listed():
         lambda x: ops.GATHER(normal(256, 32), ops.CAST(ops.ABS(x), dtype=np.dtype("int32"))),
     )
     layer = graph.outputs[0].producer
-    round_weights(graph, Samples(), {layer: "dynamic-int4"})
+    rounded(graph, "dynamic-int4", [layer])
     assert layer.inputs[1].num_bits == 8

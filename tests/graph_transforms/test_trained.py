@@ -3,23 +3,20 @@
 import numpy as np
 import pytest
 
-from converter import quantizing
-from converter.importers.frontend import Imported
-from converter.pipeline import rewrite
-from graph_transforms.interface.changes import Ports
+from graph_transforms import passes
+from graph_transforms.context import Context
 from graph_transforms.quantize.drop_fake_quant import drop_fake_quant
 from graph_transforms.quantize.ensure_uint8_weights_safe import unsafe_zeros
 from graph_transforms.settings import Quantization
 from schemas import builder as b
 from schemas import ops
+from schemas.check import check_graphs
 from schemas.diagnostics import InputError, VerificationError
 from schemas.graph import constant
 from schemas.interpreter import run_graph
 from schemas.quantization import TrainedGrid
 from tests.graphs import RESOLVERS, model_of, op_names, placeholder, run_litert
 from tests.quantized import normal
-
-NO_PORTS = Ports({}, {}, frozenset())
 
 
 def fake(x, step, zero=128, low=0, high=255, axis=None):
@@ -37,19 +34,17 @@ def convert(x, y, mode="int8", steps=0.0, tensors=None, **options):
     model = model_of([x], [y])
     values = [normal(*x.shape) * 2]
     (expected,) = run_graph(next(model.copy().graphs()), values)
-    imported = Imported(
-        model, dict.fromkeys(model.signatures, tensors or {}), 0, keeps_grids=mode is None
+    context = Context(
+        quantization=Quantization(mode, **options),
+        tensors=dict.fromkeys(model.signatures, tensors or {}),
+        keeps_grids=mode is None,
+        after_pass=check_graphs,
     )
-    wanted = Quantization(mode, **options)
-    scheme = quantizing.scheme_for(imported, wanted, NO_PORTS)
-    quantizing.mark_given_ranges(imported, wanted)
-    warnings = quantizing.prepare(imported, wanted, scheme)
-    rewrite(model, NO_PORTS)
-    outcome = quantizing.finish(model, wanted, scheme, None, False)
-    outcome.warnings += warnings
+    for stage in (passes.PREPARE, passes.OPTIMIZE, passes.LEGALIZE, passes.QUANTIZE):
+        passes.run_passes(stage, model, context)
     for kernels in RESOLVERS:
         np.testing.assert_allclose(run_litert(model, values, kernels)[0], expected, 0, steps + 1e-5)
-    return model, outcome
+    return model, context
 
 
 def only(model, spec):
@@ -101,12 +96,12 @@ def test_batch_norm_folds_into_the_scales_and_leaves_the_codes():
     x, gains = placeholder(2, 16), np.float32([0.5, -2, 0])
     weights = b.transpose(fake(constant(normal(16, 3)), [0.02, 0.03, 0.04], low=1, axis=1), (1, 0))
     y = fake(ops.ADD(ops.MUL(dense(fake(x, 0.05), weights), gains), 1.0), 0.2)
-    model, outcome = convert(x, y, steps=0.2)
+    model, context = convert(x, y, steps=0.2)
     stored = only(model, ops.FULLY_CONNECTED).inputs[1]
     np.testing.assert_allclose(stored.quantization.scales[:2], [0.01, 0.06], 1e-6)
     codes = np.rint(weights.data[:2] / [[0.02], [-0.03]])
     np.testing.assert_array_equal(stored.data[:2], codes)
-    assert not outcome.warnings
+    assert not context.log.warnings
 
 
 def asymmetric_layer():
@@ -116,19 +111,19 @@ def asymmetric_layer():
 
 
 def test_asymmetric_weights_are_exact_only_in_uint8():
-    assert 'quantize="uint8"' in convert(*asymmetric_layer(), steps=0.4)[1].warnings[0]
+    assert 'quantize="uint8"' in convert(*asymmetric_layer(), steps=0.4)[1].log.warnings[0]
     for mode in ("uint8", None):
-        model, outcome = convert(*asymmetric_layer(), mode, steps=0.2)
-        assert (outcome.mode, outcome.warnings) == ("uint8", [])
+        model, context = convert(*asymmetric_layer(), mode, steps=0.2)
+        assert (context.mode, context.log.warnings) == ("uint8", ())
         assert only(model, ops.FULLY_CONNECTED).inputs[1].quantization.zero_point == 30
 
 
 def test_weights_at_minus_128_are_counted():
     x = placeholder(1, 3)
     weights = fake(constant([[-1.28, -1.28, 0.5]]), 0.01)
-    model, outcome = convert(x, fake(dense(fake(x, 0.05), weights), 0.1), steps=0.1)
+    model, context = convert(x, fake(dense(fake(x, 0.05), weights), 0.1), steps=0.1)
     assert only(model, ops.FULLY_CONNECTED).inputs[1].data.tolist() == [[-127, -127, 50]]
-    assert outcome.notes[0].startswith("2 trained weights moved")
+    assert context.log.notes[0].startswith("2 trained weights moved")
 
 
 @pytest.mark.parametrize(
@@ -174,8 +169,8 @@ def test_a_given_range_replaces_a_trained_one():
 def test_by_default_only_what_the_source_quantized_is_integer():
     x, weights = placeholder(2, 32), fake(constant(normal(16, 32)), 0.02)
     y = dense(fake(ops.SIN(fake(ops.ADD(fake(x, 0.05), fake(x, 0.1)), 0.1)), 0.25), weights)
-    model, outcome = convert(x, y, None, steps=1.5)
-    assert [op.op for op in outcome.float_ops] == ["SIN", "FULLY_CONNECTED"]
+    model, context = convert(x, y, None, steps=1.5)
+    assert [op.spec.name for op in context.float_ops] == ["SIN", "FULLY_CONNECTED"]
     operands = only(model, ops.FULLY_CONNECTED).inputs[:2]
     assert [array.producer.inputs[0].dtype for array in operands] == [np.int8] * 2
 

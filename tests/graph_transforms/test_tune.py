@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from converter import convert
-from graph_transforms.quantize.plan.precision import Scheme
+from graph_transforms.modes import Scheme
 from graph_transforms.quantize.tune.candidate import Candidate
 from graph_transforms.quantize.tune.clip import clipped, saturated
 from graph_transforms.quantize.tune.equalize import Recipe, equalized

@@ -1,16 +1,17 @@
 import numpy as np
 import pytest
 
+from graph_transforms.context import Context
 from graph_transforms.fuse import fuse
 from graph_transforms.interface.signatures import merge_twin_signatures
 from graph_transforms.layout import optimize_layout
-from graph_transforms.legalize import legalize
 from graph_transforms.simplify import simplify
 from schemas import builder as b
 from schemas import dims, ops
 from schemas.diagnostics import UnsupportedNode
 from schemas.graph import INT32, Model, constant
 from schemas.interpreter import run_graph
+from tests.graph_transforms.checks import legalize
 from tests.graphs import RESOLVERS, model_of, op_names, placeholder, run_litert
 
 ZERO = constant(0, INT32)
@@ -121,7 +122,7 @@ def test_only_equal_signatures_share_a_graph():
         return next(model_of([x], [ops.MUL(x, factor)]).graphs())
 
     model = Model({"a": scaled(2), "b": scaled(3), "c": scaled(2)})
-    merge_twin_signatures(model)
+    merge_twin_signatures(model, Context())
     assert model.signatures["a"] is model.signatures["c"] is not model.signatures["b"]
 
 

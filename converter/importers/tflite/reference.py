@@ -7,46 +7,37 @@ import numpy as np
 
 from converter.options.groups import Selection
 from converter.runtimes import Crashed, RuntimeFailure, WorkerProcess
-from converter.runtimes.reference import Unavailable
+from converter.runtimes.litert import load_litert
+from converter.runtimes.reference import Reference, Unavailable, or_unavailable
 from converter.samples import Sample
 from schemas.graph import Model
 
 MISSING_KERNEL = re.compile(r"unresolved custom op: \S*\w|Select TensorFlow op\(s\)|Didn't find op")
 
 
-def may_have_state(model: Model) -> bool:
-    return model.has_state
-
-
-class TfliteReference:
+class TfliteReference(Reference):
     name = "LiteRT"
 
-    def __init__(self, source: Path) -> None:
-        self._source = source.absolute()
+    def __init__(self, file: Path | bytes) -> None:
+        self._file = file
 
     @classmethod
     def unless_cut(cls, source: Path, selection: Selection) -> "TfliteReference | None":
-        return None if selection.inputs or selection.outputs else cls(source)
+        return None if selection.inputs or selection.outputs else cls(source.absolute())
 
-    def prepare(self, child: WorkerProcess, model: Model | None, rounds: bool = False) -> None:
-        if model is None:
-            return
+    def prepare(self, worker: WorkerProcess, model: Model, rounds: bool) -> None:
         for graph in model.entries():
             if any(array.dtype.kind not in "biuf" for array in graph.inputs + graph.outputs):
                 raise Unavailable("only real numbers are compared, and a port has another type")
-        self._may_vary = any(graph.effects for graph in model.graphs())
-        try:
-            child.call("load_litert", self._content(model), True, model.has_state)
-            for key, graph in model.signatures.items():
-                child.call("name_ports", key, graph.input_names, graph.output_names)
-        except RuntimeFailure as error:
-            raise Unavailable(error) from None
+        self._may_vary = any(op.effects for op in model.operators())
+        with or_unavailable():
+            load_litert(worker, self._file, model)
 
-    def run(self, child: WorkerProcess, signature: str, sample: Sample) -> Sample:
+    def run(self, worker: WorkerProcess, signature: str, sample: Sample) -> Sample:
         inputs = {name: np.asarray(values, order="C") for name, values in sample.items()}
         try:
-            outputs = dict(child.call("run", signature, inputs))
-            again = child.call("run", signature, inputs) if self._may_vary else outputs
+            outputs = dict(worker.call("run", signature, inputs))
+            again = worker.call("run", signature, inputs) if self._may_vary else outputs
         except RuntimeFailure as error:
             if missing := MISSING_KERNEL.search(str(error)):
                 raise Unavailable(f"it lacks a kernel: {missing[0]}") from None
@@ -56,6 +47,3 @@ class TfliteReference:
         if any(again[name].tobytes() != values.tobytes() for name, values in outputs.items()):
             raise Unavailable("they are random")
         return outputs
-
-    def _content(self, model: Model) -> str | bytes:
-        return str(self._source)

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Container
 from functools import partial
 
+from graph_transforms.context import Context
 from graph_transforms.float_error import is_rounded_soon
 from graph_transforms.modes import INTEGER_MODES
 from graph_transforms.quantize.forms import delegated, hard_swish, norms, offsets
 from graph_transforms.rewrite import Rule, Rules
 from schemas import ops
-from schemas.graph import FLOAT32, Array, Graph, Operator
+from schemas.graph import FLOAT32, Array, Graph, Model, Operator
 
 EIGHT_BIT_MODES = ("int8", "uint8")  # XNNPACK takes no int16 op, however it is spelled
 SIGNED_MODES = ("int8", "int16x8")  # uint8 has no RSQRT, BATCH_MATMUL or scales by channel
@@ -22,9 +23,16 @@ RULES_AND_MODES = (
 FOR_FIRMWARE = (*RULES_AND_MODES[:2], (hard_swish.RULES, ("int16x8",)))
 
 
-def use_integer_forms(
-    graph: Graph, mode_of: Callable[[Operator], str], is_firmware: bool = False
-) -> None:
+def use_integer_forms(model: Model, context: Context) -> None:
+    """Only where there are samples, as the new arrays need ranges."""
+    if context.scheme and context.calibrator:
+        for key in context.calibrator.signatures:
+            respell(
+                model.signatures[key], context.scheme.mode_of, context.scheme.target.is_firmware
+            )
+
+
+def respell(graph: Graph, mode_of: Callable[[Operator], str], is_firmware: bool = False) -> None:
     """Only ops in an integer mode are rewritten, and none whose result has a given range."""
 
     def guarded(rule: Rule, modes: Container[str], op: Operator) -> Array | list[Array] | None:

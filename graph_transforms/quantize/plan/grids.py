@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from graph_transforms.modes import INTEGER_MODES
-from graph_transforms.quantize.plan.precision import Plan, Scheme, range_of, real_operands
+from graph_transforms.modes import INTEGER_MODES, Scheme
+from graph_transforms.quantize.plan.precision import Plan, range_of, real_operands
 from graph_transforms.quantize.plan.weights import is_layer, weight_grid
 from schemas import ops
 from schemas.diagnostics import Finding, InputError

@@ -2,63 +2,40 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from graph_transforms.modes import INTEGER_MODES, mode_of
+from graph_transforms.modes import INTEGER_MODES, Scheme
 from graph_transforms.quantize.plan.positions import position_arithmetic
 from graph_transforms.quantize.plan.weights import has_exact_form, is_layer
 from schemas import ops
-from schemas.graph import FLOAT32, Array, DType, Graph, Operator
-from schemas.ops.spec import DATA, SAME_SCALE, OpSpec, type_code
-from schemas.quantization import MinMax, QuantizedType
-from schemas.targets import LITERT, Target
+from schemas.diagnostics import Diagnostics
+from schemas.graph import FLOAT32, Array, DType, Graph, Operator, upstream
+from schemas.ops.spec import DATA, SAME_SCALE, type_code
+from schemas.quantization import MinMax
 
 UNLIKE_SPANS = 8  # sharing a grid would cost the narrower part three of its eight bits
-
-
-@dataclass(frozen=True)
-class Scheme:
-    mode: str = "int8"
-    # The float inputs and outputs that are to be integers, by name.
-    input_types: Mapping[str, DType] = field(default_factory=dict)
-    output_types: Mapping[str, DType] = field(default_factory=dict)
-    # Those of them that hold the source's own codes, and so must have its grids.
-    input_grids: Mapping[str, QuantizedType] = field(default_factory=dict)
-    output_grids: Mapping[str, QuantizedType] = field(default_factory=dict)
-    # Which ops become integer: all that can, those whose grids are all trained, or none.
-    coverage: Literal["all", "trained", "none"] = "all"
-    precision: Mapping[str, str] = field(default_factory=dict)  # other modes, by glob
-    default_range: MinMax | None = None
-    target: Target = LITERT
-    per_tensor: tuple[OpSpec, ...] = ()  # layers whose weights get a single scale
-
-    def with_float_inputs(self) -> "Scheme":
-        """For measuring on real values. A QUANTIZE then gives the codes that the app would."""
-        return replace(self, input_types={}, input_grids={})
-
-    def mode_of(self, op: Operator) -> str:
-        return mode_of(op, self.mode, self.precision)
 
 
 @dataclass
 class Plan:
     integer: dict[Operator, DType] = field(default_factory=dict)  # in running order
     floating: dict[Operator, str] = field(default_factory=dict)  # with the reason
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    log: Diagnostics = field(default_factory=lambda: Diagnostics("quantization"))
 
 
 def plan_precision(graph: Graph, measured: Mapping[Array, MinMax], scheme: Scheme) -> Plan:
     plan = Plan()
     final = _final_moves(graph, scheme)
     positions = position_arithmetic(graph) if scheme.coverage == "all" else {}
+    unmeasured = set(upstream(graph.named_outputs[name] for name in scheme.float_outputs))
     for op in graph.operators():
         if not real_operands(op):
             if any(array.dtype == FLOAT32 for array in op.outputs):
                 plan.floating[op] = "it has no integer kernel"
+        elif op in unmeasured:
+            plan.floating[op] = "its signature has no samples"
         elif reason := _obstacle(op, measured, scheme) or _drawback(op, plan, final, measured):
             plan.floating[op] = reason
         elif op in positions:

@@ -4,68 +4,73 @@ An input or output that holds 8-bit codes becomes a float one with a given grid,
 joins it to the integer ops directly. Everywhere else, codes are computed by plain ops.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from graph_transforms.quantize.plan.precision import Scheme
+from graph_transforms.context import Context
+from graph_transforms.interface.signatures import distinct_signatures, joined_name
+from graph_transforms.modes import Scheme
 from graph_transforms.quantize.plan.weights import has_exact_form, is_layer
 from graph_transforms.rewrite import substitute
 from schemas import builder as b
 from schemas import ops
-from schemas.graph import FLOAT32, Array, Graph, Operator, constant, record_origin
+from schemas.graph import FLOAT32, Array, Graph, Model, Operator, constant, record_origin
 from schemas.quantization import QuantizedType, storage_bounds
 
 INT8 = np.dtype(np.int8)
 
 
-def lower_encode_decode(graph: Graph, scheme: Scheme | None) -> Scheme | None:
+def lower_encode_decode(model: Model, context: Context) -> None:
+    keys = {graph: key for key, graph in distinct_signatures(model).items()}
+    for graph in model.graphs():
+        if graph in keys and context.scheme and context.scheme.coverage != "none":
+            context.scheme = _open_ports(graph, keys[graph], context.scheme)
+        _spell_out_encodings(graph, set())
+        for op in graph.operators():
+            if op.spec is ops.DECODE:
+                substitute(graph, op, [b.to_real(op.inputs[0], *_parameters(op))])
+
+
+def _open_ports(graph: Graph, key: str, scheme: Scheme) -> Scheme:
     """Returns the scheme with the grids of those inputs and outputs."""
-    from_kernels: set[Operator] = set()
-    if scheme and scheme.coverage != "none":
-        encodings = [op for op in graph.operators() if op.spec is ops.ENCODE and _is_8_bit(op)]
-        from_kernels = {op for op in encodings if scheme.coverage == "all" or _has_kernel(op)}
-        outputs = _open_outputs(graph, from_kernels)
-        _spell_out_encodings(graph, from_kernels)
-        inputs = _open_inputs(graph)
-        scheme = replace(
-            scheme,
-            input_types={**scheme.input_types, **{k: grid.dtype for k, grid in inputs.items()}},
-            output_types={**scheme.output_types, **{k: grid.dtype for k, grid in outputs.items()}},
-            input_grids=inputs,
-            output_grids=outputs,
-        )
+    encodings = [op for op in graph.operators() if op.spec is ops.ENCODE and _is_8_bit(op)]
+    from_kernels = {op for op in encodings if scheme.coverage == "all" or _has_kernel(op)}
+    outputs = {joined_name(key, name): grid for name, grid in _open_outputs(graph, from_kernels)}
     _spell_out_encodings(graph, from_kernels)
-    for op in graph.operators():
-        if op.spec is ops.DECODE:
-            substitute(graph, op, [b.to_real(op.inputs[0], *_parameters(op))])
-    return scheme
+    inputs = {joined_name(key, name): grid for name, grid in _open_inputs(graph)}
+    return replace(
+        scheme,
+        input_types={**scheme.input_types, **{k: grid.dtype for k, grid in inputs.items()}},
+        output_types={**scheme.output_types, **{k: grid.dtype for k, grid in outputs.items()}},
+        input_grids={**scheme.input_grids, **inputs},
+        output_grids={**scheme.output_grids, **outputs},
+    )
 
 
-def _open_outputs(graph: Graph, from_kernels: set[Operator]) -> dict[str, QuantizedType]:
-    grids = {}
-    for index, (name, codes) in enumerate(graph.named_outputs.items()):
-        moves = b.moves_behind(codes)
-        makers = [x.producer for x in moves.sources if x.data is None]
+def _open_outputs(graph: Graph, from_kernels: set[Operator]) -> Iterator[tuple[str, QuantizedType]]:
+    outputs = graph.named_outputs
+    for name, codes in graph.named_outputs.items():
+        makers = [x.producer for x in b.moves_behind(codes).sources if x.data is None]
         found = {op.options["grid"] if op and op in from_kernels else None for op in makers}
         if len(found) == 1 and (grid := found.pop()):
-            grids[name], graph.outputs[index] = grid, b.real_values(codes, grid)
-            record_origin(graph.outputs, *(codes.producer.origins if codes.producer else ()))
-    graph.relink()
-    return grids
+            outputs[name] = b.real_values(codes, grid)
+            record_origin([outputs[name]], *(codes.producer.origins if codes.producer else ()))
+            yield name, grid
+    graph.set_outputs(outputs.values())
 
 
-def _open_inputs(graph: Graph) -> dict[str, QuantizedType]:
-    grids = {}
+def _open_inputs(graph: Graph) -> Iterator[tuple[str, QuantizedType]]:
     for index, (name, codes) in enumerate(graph.named_inputs.items()):
         readers = list(codes.consumers)
         found = {op.options["grid"] if op.spec is ops.DECODE else None for op in readers}
         grid = found.pop() if len(found) == 1 and not codes.is_root else None
         if grid and _is_8_bit(readers[0]):
-            grids[name], graph.inputs[index] = grid, Array(FLOAT32, codes.shape, codes.name)
+            graph.inputs[index] = Array(FLOAT32, codes.shape, codes.name)
             for op in readers:
                 graph.replace(op.output, graph.inputs[index])
-    return grids
+            yield name, grid
 
 
 def _spell_out_encodings(graph: Graph, from_kernels: set[Operator]) -> None:

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from graph_transforms.calibrator import Calibrator
 from graph_transforms.quantize.plan.precision import real_operands
 from graph_transforms.quantize.plan.weights import is_layer
-from graph_transforms.quantize.tune.calibrator import Calibrator
 from graph_transforms.quantize.tune.candidate import Candidate
 from graph_transforms.quantize.tune.gates import EVERYTHING, SIGMOID_REACH, useful_ranges
 from graph_transforms.quantize.tune.heads import heads_of

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graph_transforms.fuse.affine import AffineOp
-from graph_transforms.modes import INTEGER_MODES
-from graph_transforms.quantize.plan.precision import Scheme
+from graph_transforms.modes import INTEGER_MODES, Scheme
 from graph_transforms.quantize.tune.candidate import Candidate
 from graph_transforms.quantize.tune.channels import PINNED, Channels
 from graph_transforms.quantize.tune.extremes import Extremes, ranges_of

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from graph_transforms.quantize.tune.calibrator import Calibrator
+from graph_transforms.calibrator import Calibrator
 from schemas import ops
 from schemas.graph import FLOAT32, Array, Graph, Values
 from schemas.quantization import MinMax
@@ -15,13 +15,13 @@ Extremes: TypeAlias = dict[
 ]  # a row of minima and one of maxima; see Calibrator.extremes
 
 
-def measure_extremes(graph: Graph, probe: Calibrator, *, by_channel: bool = False) -> Extremes:
+def measure_extremes(graph: Graph, calibrator: Calibrator, *, by_channel: bool = False) -> Extremes:
     """NaN and infinite extremes are returned as they are."""
     known = _widened_constants(graph)
     computed = [*graph.inputs, *(array for op in graph.operators() for array in op.outputs)]
     arrays = [array for array in computed if array.dtype == FLOAT32 and array not in known]
     found: Extremes = {}
-    for rows in probe.extremes(graph, arrays, by_channel):
+    for rows in calibrator.extremes(graph, arrays, by_channel):
         for array, ends in zip(arrays, rows, strict=True):
             ends = ends if array.rank and isinstance(array.shape[-1], int) else _overall(ends)
             low, high = found.get(array, ends)

@@ -4,14 +4,14 @@ One graph holds the float operators and their quantized twins, and sums the squa
 """
 
 from collections import Counter
-from typing import NamedTuple
 
 import numpy as np
 
-from graph_transforms.modes import WEIGHT_MODES
-from graph_transforms.quantize.plan.precision import Plan, Scheme, real_operands
+from graph_transforms.calibrator import Calibrator
+from graph_transforms.context import LayerError
+from graph_transforms.modes import WEIGHT_MODES, Scheme
+from graph_transforms.quantize.plan.precision import Plan, real_operands
 from graph_transforms.quantize.plan.widths import float_constants
-from graph_transforms.quantize.tune.calibrator import Calibrator
 from graph_transforms.quantize.tune.candidate import Candidate
 from schemas import ops
 from schemas.graph import FLOAT32, Array, Graph, Operator, Origin, Values
@@ -21,17 +21,13 @@ LARGEST_RANK = 5  # that every op of the comparison takes
 MARK = "\0"  # starts the names by which arrays find their twins
 
 
-class LayerError(NamedTuple):
-    mode: str
-    noise: float  # as a share of the signal's energy, summed over the node's operators
-    weight_bytes: int
-
-
 def node_of(op: Operator) -> Origin:
     return op.origins[0] if op.origins else Origin("", op.spec.name)
 
 
-def blame(candidate: Candidate, scheme: Scheme, probe: Calibrator) -> dict[Origin, LayerError]:
+def layer_errors(
+    candidate: Candidate, scheme: Scheme, calibrator: Calibrator
+) -> dict[Origin, LayerError]:
     """In running order, for the nodes that compute real numbers."""
     marked = candidate.copy()
     exact = {f"{MARK}{index}": array for index, array in enumerate(marked.graph.arrays())}
@@ -41,7 +37,7 @@ def blame(candidate: Candidate, scheme: Scheme, probe: Calibrator) -> dict[Origi
     modes, sizes = _modes(graph, plan, scheme), _weight_bytes(graph)
     twins = {x.name: x for x in graph.arrays() if x.name in exact and x.value is None}
     fed = {twin: _rounded_like(twin, exact[name]) for name, twin in twins.items()}
-    for op in graph.operators():
+    for op in graph.operators():  # only its operators are used from here on, not the graph
         op.inputs = [fed.get(array, array) for array in op.inputs]
     compared = [
         (node_of(op), y)
@@ -51,7 +47,7 @@ def blame(candidate: Candidate, scheme: Scheme, probe: Calibrator) -> dict[Origi
         if y.name in twins and y.dtype == FLOAT32 and y.rank <= LARGEST_RANK
     ]
     sums = [each for _, y in compared for each in _energies(y, twins[y.name])]
-    rows = [np.array(row, float) for row in probe.observe(marked.graph, sums, SAMPLES)]
+    rows = [np.array(row, float) for row in calibrator.observe(marked.graph, sums, SAMPLES)]
     totals: Values = np.reshape(np.sum(rows, 0) if rows else [], (-1, 2))
     noise = dict.fromkeys(modes, 0.0)
     for (node, _), (signal, error) in zip(compared, totals, strict=True):

@@ -7,9 +7,9 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from graph_transforms.calibrator import Calibrator
 from graph_transforms.quantize.plan.weights import bias_of
 from graph_transforms.quantize.plan.widths import BITS, CODES, best_steps, code_bits
-from graph_transforms.quantize.tune.calibrator import Calibrator
 from schemas import ops
 from schemas.graph import FLOAT32, Array, Graph, Operator, Values, constant
 from schemas.ops.spatial import padded_windows
@@ -34,28 +34,27 @@ DOUBT = 0.5  # more damping, in proportion to the columns for each row
 
 def round_weights(
     graph: Graph,
-    probe: Calibrator,
+    calibrator: Calibrator,
     modes: Mapping[Operator, str],
     per_tensor: Container[OpSpec] = (),
-) -> None:
-    """Weights become float constants that lie on their `trained` grid, and biases make up for it.
+) -> dict[Operator, dict[int, Array]]:
+    """New constants for the layers, by position. The graph stays as it is.
 
-    Operands are replaced in place, once every layer has been measured in the graph as it was.
+    The weights are floats that lie on their `trained` grid, and the biases make up for that.
     """
     # Tables are not rounded here, but they count when the bits are shared out.
     usual = statistics.mode(modes.values()) if modes else ""
     others = {op: usual for op in graph.operators() if op.spec not in MATRIX_ORDERS}
-    bits, samples = code_bits({**others, **modes}), min(len(probe), MOST_SAMPLES)
-    operands: dict[tuple[Operator, int], Array] = {}
+    bits = code_bits({**others, **modes})
+    samples = min(len(calibrator), MOST_SAMPLES)
+    operands: dict[Operator, dict[int, Array]] = {}
     for batch in _batches([w for w in _roundable(modes) if samples and bits[w] in CODES]):
-        seen = _sample_rows(graph, probe, [op for w in batch for op in w.consumers], samples)
+        seen = _sample_rows(graph, calibrator, [op for w in batch for op in w.consumers], samples)
         for weights in batch:
             rows = {op: np.concatenate(seen.pop(op)) for op in weights.consumers}
             if all(len(x) and np.isfinite(x).all() for x in rows.values()):
                 operands |= _rounded_operands(weights, rows, bits[weights], per_tensor)
-    for (op, index), array in operands.items():
-        op.inputs[index] = array
-    graph.relink()
+    return operands
 
 
 def _roundable(modes: Mapping[Operator, str]) -> list[Array]:
@@ -112,12 +111,12 @@ def _batches(weights: Sequence[Array]) -> Iterator[list[Array]]:
 
 
 def _sample_rows(
-    graph: Graph, probe: Calibrator, layers: Sequence[Operator], samples: int
+    graph: Graph, calibrator: Calibrator, layers: Sequence[Operator], samples: int
 ) -> dict[Operator, list[Values]]:
     """For each sample, what some of each layer's sums take: rows, groups, width."""
     inputs, random = list(dict.fromkeys(map(_input, layers))), np.random.default_rng(0)
     rows = defaultdict(list)
-    for values in probe.observe(graph, inputs, samples):
+    for values in calibrator.observe(graph, inputs, samples):
         seen = dict(zip(inputs, values, strict=True))
         for op in layers:
             x, (groups, width) = seen[_input(op)], _row_shape(op)
@@ -133,7 +132,7 @@ def _sample_rows(
 
 def _rounded_operands(
     weights: Array, rows: Mapping[Operator, Values], bits: int, per_tensor: Container[OpSpec]
-) -> dict[tuple[Operator, int], Array]:
+) -> dict[Operator, dict[int, Array]]:
     assert weights.data is not None
     spec, (groups, width) = next(iter(rows)).spec, _row_shape(next(iter(rows)))
     arranged = weights.data.transpose(MATRIX_ORDERS[spec])
@@ -159,10 +158,10 @@ def _rounded_operands(
     restored = snapped.reshape(arranged.shape).transpose(np.argsort(MATRIX_ORDERS[spec]))
     rounded = constant(np.ascontiguousarray(restored), FLOAT32, weights.name)
     rounded.trained = TrainedGrid.of(steps, 0, *CODES[bits], spec.operand(1).channel_axis)
-    operands = {(op, 1): rounded for op in rows}
+    operands = {op: {1: rounded} for op in rows}
     for op, bias in biases.items():
         lost = np.einsum("gow,gw->go", matrix - snapped, means[op]).ravel()
-        operands[op, 2] = constant(bias + lost, FLOAT32, op.inputs[2].name)
+        operands[op][2] = constant(bias + lost, FLOAT32, op.inputs[2].name)
     return operands
 
 

@@ -1,50 +1,40 @@
 """How close a candidate comes to the float graph, on samples that did not shape it."""
 
 from collections.abc import Iterator
-from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
 
-from graph_transforms.quantize.plan.precision import Scheme
-from graph_transforms.quantize.tune.calibrator import Calibrator
+from graph_transforms.calibrator import Calibrator
+from graph_transforms.modes import Scheme
 from graph_transforms.quantize.tune.candidate import Candidate
 from schemas import ops
 from schemas.diagnostics import ConversionError
 from schemas.graph import FLOAT32, Array, Graph, Operator, Values
-from schemas.sqnr import HUGE, decibels, seams_of
+from schemas.metrics import Difference, Metric, Outputs, compare, decibels, seams_of
+from schemas.ops.spec import Move, moving
 
 BEST_DB = 100.0  # beyond it, differences are float32's own noise
 # Probabilities show an error only on the rare doubtful sample. Logits show it on every one.
-LOGITS_WEIGHT, SOFTMAX_DEPTH, SIGMOID_DEPTH = 4, 20.0, 6.0
-WHOLE: tuple[int, list[int]] = 0, []  # an axis with no seams
-MOVES = (ops.DEQUANTIZE, ops.QUANTIZE, ops.RESHAPE, ops.TRANSPOSE, ops.CONCATENATION)
+LOGITS_WEIGHT = 4
+SOFTMAX_DEPTH, SIGMOID_DEPTH = 20.0, 6.0
 
 
 class Score(NamedTuple):
-    outputs: dict[str, float]  # SQNR in dB
+    worst_db: float  # the lowest SQNR of an output
     mean_db: float  # over the outputs, with the parts of a final concatenation counted apart
+    metric: float | None = None
 
 
-FAILED = Score({}, -np.inf)
+FAILED = Score(-np.inf, -np.inf)
 
 
 class Scorer:
-    def __init__(self, graph: Graph, probe: Calibrator) -> None:
-        self.probe = probe
-        self.positions = [i for i, y in enumerate(graph.outputs) if y.dtype == FLOAT32]
-        self.names = [graph.output_names[i] for i in self.positions]
-        self.seams = [next(iter(seams_of(graph.outputs[i]).items()), WHOLE) for i in self.positions]
+    def __init__(self, graph: Graph, calibrator: Calibrator, metric: Metric | None = None) -> None:
+        self.calibrator, self.metric = calibrator, metric
+        outputs = graph.named_outputs
+        self.seams = {name: seams_of(y) for name, y in outputs.items() if y.dtype == FLOAT32}
         self.expected = self._results(graph)
-
-    def _results(self, graph: Graph) -> list[list[Values]]:
-        """For each sample the outputs, and then the logits of those that are probabilities."""
-        outputs = [graph.outputs[i] for i in self.positions]
-        squashes = [op for output in outputs for op in _squashes(output)]
-        return [
-            [*row[: len(outputs)], *map(_telling, squashes, row[len(outputs) :])]
-            for row in self.probe.observe(graph, outputs + [op.inputs[0] for op in squashes])
-        ]
 
     def score(self, candidate: Candidate, scheme: Scheme) -> Score:
         """A candidate that does not run has failed. Inputs stay float, which changes no result."""
@@ -53,24 +43,42 @@ class Scorer:
             results = self._results(graph)
         except ConversionError:
             return FAILED
-        columns = zip(zip(*results, strict=True), zip(*self.expected, strict=True), strict=False)
-        totals, parts = [], []
-        for (got, want), seams in zip(columns, chain(self.seams, repeat(WHOLE)), strict=False):
-            energies = np.sum([_energies(*pair, *seams) for pair in zip(got, want, strict=True)], 0)
-            totals.append(_decibels(*energies.sum(0)))
-            found = [_decibels(signal, noise) for signal, noise in energies if signal]
-            parts += found * (1 if len(totals) <= len(self.names) else LOGITS_WEIGHT)
-        return Score(dict(zip(self.names, totals, strict=False)), float(np.mean(parts or [0.0])))
+        logits = [name for name in self.expected[0] if name.isdigit() and name in results[0]]
+        differences = {
+            name: Difference(axes=self.seams.get(name, ())) for name in [*self.seams, *logits]
+        }
+        pairs = zip(map(_fitted, results, self.expected), self.expected, strict=True)
+        figure = compare(pairs, differences, self.metric)
+        totals = [
+            _decibels(differences[name].signal, differences[name].noise) for name in self.seams
+        ]
+        parts = []
+        for name, difference in differences.items():
+            weight = LOGITS_WEIGHT if name in logits else 1
+            parts += weight * _part_decibels(difference, self.seams.get(name, {}))
+        return Score(min(totals, default=-np.inf), float(np.mean(parts or [0.0])), figure)
+
+    def _results(self, graph: Graph) -> list[Outputs]:
+        """For each sample the outputs, and by number the logits of those that are probabilities."""
+        outputs = graph.named_outputs
+        names = list(outputs if self.metric else self.seams)
+        squashes = [op for name in self.seams for op in _squashes(outputs[name])]
+        arrays = [outputs[name] for name in names] + [op.inputs[0] for op in squashes]
+        results: list[Outputs] = []
+        for row in self.calibrator.observe(graph, arrays):
+            logits = enumerate(map(_telling, squashes, row[len(names) :]))
+            results.append(dict(zip(names, row, strict=False)) | {str(i): x for i, x in logits})
+        return results or [{}]
 
 
 def _squashes(output: Array) -> Iterator[Operator]:
     """The softmaxes and sigmoids whose results are only moved into the output."""
     pending = [output]
     for array in pending:
-        if op := array.made_by(*MOVES):
-            pending += op.spec.data_operands(op.inputs)
-        elif op := array.made_by(ops.SOFTMAX, ops.LOGISTIC):
+        if op := array.made_by(ops.SOFTMAX, ops.LOGISTIC):
             yield op
+        elif op := array.made_by(*moving(Move.REARRANGES, Move.CONVERTS)):
+            pending += op.spec.data_operands(op.inputs)
 
 
 def _telling(squash: Operator, logits: Values) -> Values:
@@ -80,14 +88,20 @@ def _telling(squash: Operator, logits: Values) -> Values:
     return np.asarray(np.maximum(logits - logits.max(-1, keepdims=True), -SOFTMAX_DEPTH))
 
 
-def _energies(got: Values, want: Values, axis: int, seams: list[int]) -> Values:
-    """Signal and noise for each part. A result of another length is all noise."""
-    got = got if got.shape == want.shape else np.zeros_like(want)
-    is_real = np.abs(want) < HUGE
-    signal = np.where(is_real, want, 0).astype(float)
-    error = np.where(is_real, np.nan_to_num(got, nan=HUGE).clip(-HUGE, HUGE), 0) - signal
-    parts = (np.split(np.atleast_1d(values), seams, axis) for values in (signal, error))
-    return np.array([[np.square(part).sum() for part in row] for row in parts]).T
+def _fitted(results: Outputs, expected: Outputs) -> Outputs:
+    """A result of another length is all noise."""
+    return {
+        name: values if values.shape == expected[name].shape else np.zeros_like(expected[name])
+        for name, values in results.items()
+        if name in expected
+    }
+
+
+def _part_decibels(difference: Difference, seams: dict[int, list[int]]) -> list[float]:
+    energies = [(difference.signal, difference.noise)]
+    for axis, sums in difference.by_axis.items():
+        energies = [tuple(part.sum(1)) for part in np.split(sums, seams[axis], 1)]
+    return [_decibels(signal, noise) for signal, noise in energies if signal]
 
 
 def _decibels(signal: float, noise: float) -> float:

@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from graph_transforms.quantize.plan.precision import Scheme
-from graph_transforms.quantize.plan.weights import is_layer
-from graph_transforms.quantize.tune.calibrator import Calibrator
-from graph_transforms.quantize.tune.candidate import Candidate
+from graph_transforms.calibrator import Calibrator
+from graph_transforms.modes import Scheme
+from graph_transforms.quantize.tune.candidate import Candidate, Rounded
 from graph_transforms.quantize.tune.clip import clipped, coarsest, halved, histograms, saturated
 from graph_transforms.quantize.tune.equalize import Recipe, equalized
 from graph_transforms.quantize.tune.extremes import Extremes
@@ -19,15 +18,15 @@ EXTRA_OP_DB = 0.5  # what a recipe has to gain before it may cost time
 
 
 def tune(
-    plain: Candidate, extremes: Extremes, scheme: Scheme, fit: Calibrator, judge: Scorer
+    plain: Candidate, extremes: Extremes, scheme: Scheme, fit: Calibrator, scorer: Scorer
 ) -> Candidate:
-    """Never worse than `plain` on the judge's samples. `extremes` are by channel."""
+    """Never worse than `plain` on the scorer's samples. `extremes` are by channel."""
     scores: list[tuple[float, Candidate]] = []
 
     def best_of(candidates: Iterable[Candidate]) -> Candidate:
         for candidate in candidates:
             handicap = EXTRA_OP_DB * (len(candidate.graph.live) > len(plain.graph.live))
-            scores.append((judge.score(candidate, scheme).mean_db - handicap, candidate))
+            scores.append((scorer.score(candidate, scheme).mean_db - handicap, candidate))
             scores[:] = [max(scores, key=lambda entry: entry[0])]
         return scores[0][1]
 
@@ -39,7 +38,9 @@ def tune(
         best = best_of(clipped(best, counts))
         for arrays in suspects:
             for _ in range(MOST_HALVINGS):
-                if (best := best_of([trial := halved(best, arrays)])) is not trial:
+                trial = halved(best, arrays)
+                best = best_of([trial])
+                if best is not trial:
                     break
     elif scheme.mode == "int16x8":  # only the weights are short of bits
         recipes = (Recipe(0.25), Recipe(0.5))
@@ -56,14 +57,10 @@ def _rescaled(plain: Candidate, extremes: Extremes, scheme: Scheme) -> Iterator[
             yield saturated(candidate)
 
 
-def _rounded(candidate: Candidate, probe: Calibrator, scheme: Scheme) -> Candidate:
+def _rounded(candidate: Candidate, calibrator: Calibrator, scheme: Scheme) -> Candidate:
     """The rounded constants are kept aside, as a layer that is widened later needs its own."""
-    twin = candidate.copy("weights rounded against their inputs")
-    layers = {op: list(op.inputs) for op in twin.graph.operators() if is_layer(op)}
-    modes = {op: scheme.mode_of(op) for op in twin.graph.operators()}
-    round_weights(twin.graph, probe, modes, scheme.per_tensor)
-    for op, before in layers.items():
-        if changed := {i: new for i, new in enumerate(op.inputs) if new not in before}:
-            twin.rounded[op], op.inputs = (scheme.mode_of(op), changed), before
-    twin.graph.relink()
-    return twin
+    modes = {op: scheme.mode_of(op) for op in candidate.graph.operators()}
+    constants = round_weights(candidate.graph, calibrator, modes, scheme.per_tensor)
+    rounded = {op: Rounded(modes[op], constants[op]) for op in constants}
+    steps = (*candidate.steps, "weights rounded against their inputs")
+    return replace(candidate, steps=steps, rounded=rounded)

@@ -1,24 +1,26 @@
-"""Finds the cheapest layers to widen, so that every output reaches an SQNR.
+"""Finds the cheapest layers to widen, so that the outputs reach an SQNR or a metric.
 
-An estimate of each node's noise at the outputs orders the choices, and the judge decides.
+An estimate of each node's noise at the outputs orders the choices, and the scorer decides.
 """
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
-from graph_transforms.modes import INTEGER_MODES, is_match
-from graph_transforms.quantize.plan.precision import Scheme
+from graph_transforms.modes import INTEGER_MODES, Scheme, is_match
 from graph_transforms.quantize.tune import costs
 from graph_transforms.quantize.tune.candidate import Candidate
-from graph_transforms.quantize.tune.layer_errors import blame, node_of
+from graph_transforms.quantize.tune.layer_errors import layer_errors, node_of
 from graph_transforms.quantize.tune.overrides import shortest_overrides
-from graph_transforms.quantize.tune.scoring import Score, Scorer
-from schemas.diagnostics import ConversionError
+from graph_transforms.quantize.tune.scoring import BEST_DB, FAILED, Score, Scorer
+from graph_transforms.settings import Quantization
+from schemas.diagnostics import ConversionError, InputError, VerificationError
 from schemas.graph import FLOAT32, Operator, Origin, Values
+from schemas.metrics import Metric
 
 LADDERS = {  # for targets that have float kernels
     "int8": ("int8", "dynamic-int8", "float32"),
@@ -29,39 +31,60 @@ LADDERS = {  # for targets that have float kernels
     "float16": ("float16", "float32"),
 }
 FIRMWARE_LADDERS = LADDERS | {"int8": ("int8", "int16x8"), "int16x8": ("int16x8",)}
+MARGIN_DB = 1.0  # for unseen samples; tuning afresh may lose half of it
+METRIC_GUESS_DB = 10.0  # the gain that a metric is taken to need; it only centres the search
 STRETCHES, RETREATS = 10, 6  # each takes one score, and the bisection at most nine
 NOISE_PRICES = np.logspace(-3, 6, 250)  # of the allowed noise, in sizes and times of the model
 STEP_COST, BORDER_COST = 0.05, 0.5  # in average nodes; they keep the choice small and in one piece
 
 
-def worst_db(score: Score) -> float:
-    return min(score.outputs.values(), default=-np.inf)
+class Goal(NamedTuple):
+    min_sqnr: float = -np.inf
+    metric: Metric | None = None
+
+    def is_met(self, score: Score, margin_db: float = 0.0) -> bool:
+        is_close = score.worst_db >= self.min_sqnr + margin_db
+        return is_close and (self.metric is None or self.metric.is_met(score.metric))
 
 
-def widen(
-    candidate: Candidate,
-    scheme: Scheme,
-    judge: Scorer,
-    goal: float,
-    ladder: Sequence[str],
-    fixed: Mapping[str, str],
-) -> tuple[dict[str, str], Score]:
-    """A `precision` that reaches the goal, or else the widest one, with its score.
+def wider_precision(
+    candidate: Candidate, scheme: Scheme, wanted: Quantization, scorer: Scorer
+) -> Mapping[str, str] | None:
+    """None if the candidate is good enough. No node gets narrower, and the user's globs stay."""
+    goal = Goal(-np.inf if wanted.min_sqnr is None else wanted.min_sqnr, scorer.metric)
+    if wanted.min_sqnr is not None and not scorer.seams:
+        raise InputError(
+            "`min_sqnr` needs a float output. End the model before its selection, with `outputs`."
+        )
+    reached = scorer.score(candidate, scheme)
+    if goal.is_met(reached, MARGIN_DB / 2):
+        return None
+    ladders = FIRMWARE_LADDERS if scheme.target.is_firmware else LADDERS
+    search = _Search(candidate, scheme, scorer, ladders[scheme.mode], wanted.precision)
+    aim_db = goal.min_sqnr
+    if goal.metric and not goal.metric.is_met(reached.metric):
+        # A metric has no unit in which to leave a margin, so the SQNR that meets it gets one.
+        guess_db = np.clip(reached.worst_db, 0, BEST_DB) + METRIC_GUESS_DB
+        aim_db = max(aim_db, search.score(search.cheapest(goal, guess_db)).worst_db)
+    choice = search.cheapest(Goal(aim_db + MARGIN_DB, goal.metric), aim_db + MARGIN_DB)
+    score = search.score(choice)
+    if goal.is_met(reached) and not (goal.is_met(score) and score.worst_db > reached.worst_db):
+        return None
+    if not goal.is_met(score):
+        raise VerificationError(
+            f"No mix of precisions reaches {wanted.goals}: {_best(goal, score, reached)}. "
+            "Ask for less, or loosen `precision`, `ranges` or the types of the outputs."
+        )
+    return search.precision(choice)
 
-    The ladder starts at the scheme's mode. No node gets narrower than the scheme has it, and the
-    `fixed` pins stay.
-    """
-    search = _Search(candidate, scheme, judge, ladder, fixed)
-    best = search.top
-    if search.nodes and worst_db(search.score(best)) >= goal:
-        choices = search.choices(10 ** (-goal / 10))
-        first = bisect_left(choices, True, key=lambda each: worst_db(search.score(each)) >= goal)
-        best = choices[first] if first < len(choices) else best
-        for run in search.dearest_runs(best)[:RETREATS]:
-            narrower = best.copy()
-            narrower[run] -= 1
-            best = narrower if worst_db(search.score(narrower)) >= goal else best
-    return search.precision(best), search.score(best)
+
+def _best(goal: Goal, *scores: Score) -> str:
+    best = max(scores, key=lambda score: score.worst_db)
+    if best is FAILED:
+        return "none of them runs"
+    if best.worst_db < goal.min_sqnr:
+        return f"the best is {best.worst_db:.1f} dB"
+    return f"the best is {best.metric:g}"
 
 
 class _Search:
@@ -71,11 +94,11 @@ class _Search:
         self,
         candidate: Candidate,
         scheme: Scheme,
-        judge: Scorer,
+        scorer: Scorer,
         ladder: Sequence[str],
         fixed: Mapping[str, str],
     ) -> None:
-        self.candidate, self.scheme, self.judge = candidate, scheme, judge
+        self.candidate, self.scheme, self.scorer = candidate, scheme, scorer
         self.ladder, self.fixed = ladder, fixed
         self.scores: dict[tuple[tuple[str, str], ...], Score] = {}
         self.nodes: dict[Origin, list[Operator]] = {}
@@ -99,6 +122,20 @@ class _Search:
             costs.conversion_time(each[-1].output) / time + BORDER_COST / count for each in groups
         ]
 
+    def cheapest(self, goal: Goal, near_db: float) -> Values:
+        """The choice that meets the goal at the least cost, or else the widest one."""
+        if not (self.nodes and goal.is_met(self.score(self.top))):
+            return self.top
+        choices = self.choices(10 ** (-np.clip(near_db, -BEST_DB, BEST_DB) / 10))
+        first = bisect_left(choices, True, key=lambda each: goal.is_met(self.score(each)))
+        best = choices[first] if first < len(choices) else self.top
+        for run in self.dearest_runs(best)[:RETREATS]:
+            narrower = best.copy()
+            narrower[run] -= 1
+            if goal.is_met(self.score(narrower)):
+                best = narrower
+        return best
+
     def precision(self, choice: Values) -> dict[str, str]:
         floats = [mode for mode in self.ladder if mode not in INTEGER_MODES]
         allowed = {}
@@ -108,14 +145,16 @@ class _Search:
                 has_constants = any(x.data is not None and x.dtype == FLOAT32 for x in op.inputs)
                 is_affected = has_constants if mode == "float32" else bool(costs.weights_of(op))
                 allowed[op] = [mode] if mode in INTEGER_MODES or is_affected else floats
-        pins = shortest_overrides(allowed, self.ladder)
-        return {key: mode for key, mode in pins.items() if key not in self.fixed} | {**self.fixed}
+        overrides = shortest_overrides(allowed, self.ladder)
+        return {key: mode for key, mode in overrides.items() if key not in self.fixed} | {
+            **self.fixed
+        }
 
     def score(self, choice: Values) -> Score:
         precision = self.precision(choice)
         if (key := tuple(precision.items())) not in self.scores:
             scheme = replace(self.scheme, precision=precision)
-            self.scores[key] = self.judge.score(self.candidate, scheme)
+            self.scores[key] = self.scorer.score(self.candidate, scheme)
         return self.scores[key]
 
     def choices(self, allowed_noise: float) -> list[Values]:
@@ -161,7 +200,7 @@ class _Search:
             return [0.0] * len(self.nodes)
         scheme = replace(self.scheme, precision=self.precision(np.full_like(self.top, rung)))
         try:
-            found = blame(self.candidate, scheme, self.judge.probe)
+            found = layer_errors(self.candidate, scheme, self.scorer.calibrator)
         except ConversionError:  # then all nodes count alike
             return [10.0**-rung] * len(self.nodes)
         return [found[node].noise if node in found else 0.0 for node in self.nodes]
@@ -169,4 +208,4 @@ class _Search:
 
 def _noise(score: Score) -> float:
     """A model that does not run counts as far worse than one that gives zeros."""
-    return float(10 ** (-max(worst_db(score), -20) / 10))
+    return float(10 ** (-max(score.worst_db, -20) / 10))

@@ -5,9 +5,14 @@ import numpy as np
 import onnx
 import pytest
 
-from converter.comparison import How, OnnxReference, Verifier, seeded_samples
+from converter.comparison import verifier
+from converter.comparison.expected import ReferenceRun
+from converter.comparison.seeds import seeded_samples
+from converter.importers.onnx.reference import OnnxReference
 from converter.options.groups import Selection
+from converter.runtimes import WorkerProcess
 from converter.tflite.writer import write_model
+from graph_transforms.context import Context, InterfaceChanges
 from schemas import dims, ops
 from schemas.diagnostics import InputError, VerificationError
 from schemas.graph import FLOAT32, INT32, INT64, Array, Graph, Model
@@ -26,13 +31,15 @@ def onnx_of(body, opset=17):
 
 @pytest.fixture
 def verify(tmp_path):
-    def run(source, written=None, reference=None, samples=None, **how):
-        path = tmp_path / "model.tflite"
-        with Verifier(reference) as verifier:
-            verifier.expect(source, samples)
+    def run(source, written=None, reference=None, samples=None, nhwc=(), rounds=False):
+        path, written = tmp_path / "model.tflite", written or source
+        changes = dict.fromkeys(source.signatures, InterfaceChanges(nhwc=frozenset(nhwc)))
+        given = {"serving_default": samples} if samples else {}
+        with WorkerProcess() as worker, ReferenceRun(reference, worker) as running:
+            expected = running.expect(source, given, "given samples", rounds).result()
             with path.open("wb") as file:
-                write_model(written or source, file)
-            return verifier.verify(path, written or source, How(**how))
+                write_model(written, file)
+            return verifier.verify(worker, path, written, Context(changes=changes), expected)
 
     return run
 
@@ -124,9 +131,12 @@ def test_not_verified_where_no_seed_suits_the_source(verify):
     assert result.warnings[0].startswith("Not verified")
 
 
-def test_a_file_that_does_not_load_fails(tmp_path):
-    model, path = model_of(ops.ABS), tmp_path / "junk.tflite"
-    path.write_bytes(bytes(64))
-    with Verifier() as verifier, pytest.raises(VerificationError, match="cannot load"):
-        verifier.expect(model)
-        verifier.verify(path, model, How(rounds=True))
+def test_a_file_that_does_not_load_fails(verify):
+    with pytest.raises(VerificationError, match="cannot load"):
+        verify(model_of(ops.ABS), model_of(ops.SIN, dtype=INT32))
+
+
+def test_masks_are_tried_with_zeros():
+    x, mask = Array(FLOAT32, (1, 8)), Array(FLOAT32, (1, 8))
+    first, second = seeded_samples(Graph({"x": x, "mask": mask}, {"y": ops.MUL(x, mask)}))
+    assert first["mask"].all() and set(second["mask"].flat) == {0, 1}

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from converter.runtimes import Crashed, RuntimeFailure, WorkerProcess
+from converter.runtimes.litert import load_litert
 from converter.tflite.writer import write_model
 from schemas import ops
 from schemas.graph import FLOAT32, Array, Graph, Model
@@ -14,8 +15,8 @@ from schemas.graph import FLOAT32, Array, Graph, Model
 
 def written(path, x, y):
     with path.open("wb") as file:
-        write_model(Model({"main": Graph({"self": x}, {"y": y})}), file)
-    return str(path)
+        write_model(model := Model({"main": Graph({"self": x}, {"y": y})}), file)
+    return path, model
 
 
 def test_runs_quietly_from_a_thread_beside_shadowing_files(tmp_path, monkeypatch, capfd):
@@ -23,11 +24,11 @@ def test_runs_quietly_from_a_thread_beside_shadowing_files(tmp_path, monkeypatch
         (tmp_path / f"{name}.py").write_text("raise SystemExit")
     monkeypatch.chdir(tmp_path)
     x = Array(FLOAT32, (2,))
-    path = written(tmp_path / "m.tflite", x, ops.MUL(x, 2.0))
+    file = written(tmp_path / "m.tflite", x, ops.MUL(x, 2.0))
 
     def run():
         with WorkerProcess() as child:
-            child.call("load_litert", path, True)
+            load_litert(child, *file)
             return child.call("run", "main", {"self": np.float32([1, 2])}), child
 
     with ThreadPoolExecutor(1) as pool:
@@ -41,18 +42,18 @@ def test_a_refusal_leaves_the_child_alive_and_a_crash_quotes_it(tmp_path):
     x = Array(FLOAT32, (2,))
     with WorkerProcess() as child:
         with pytest.raises(RuntimeFailure, match="missing"):
-            child.call("load_litert", str(tmp_path / "missing"), True)
+            load_litert(child, tmp_path / "missing", Model({}))
         assert child.alive
         child.kill()
         with pytest.raises(Crashed, match="died with signal 9"):
-            child.call("load_litert", written(tmp_path / "m.tflite", x, ops.ABS(x)), True)
+            load_litert(child, *written(tmp_path / "m.tflite", x, ops.ABS(x)))
 
 
 def test_the_child_ends_with_its_parent():
     # The child is given this test's pipe as its log, so the pipe closes only when both are gone.
     script = (
         "import os, sys, tempfile; from converter.runtimes import WorkerProcess;"
-        "tempfile.TemporaryFile = lambda: sys.stdout;"
+        "tempfile.TemporaryFile = lambda mode: sys.stdout;"
         "child = WorkerProcess(); child.call('unload'); os._exit(7)"
     )
     root = Path(__file__).parents[3]

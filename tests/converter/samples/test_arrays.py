@@ -5,9 +5,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from converter.options.groups import Pictures
-from converter.samples import InputSpec, open_samples
+from converter.samples import InputSpec
 from schemas.diagnostics import InputError
+from tests.samples import opened
 
 
 def port(*shape, name="x", dtype="float32"):
@@ -19,7 +19,7 @@ def ramp(*shape):
 
 
 def read(source, *ports, limit=500):
-    with open_samples(source, ports, Pictures(), limit, what="calibration") as samples:
+    with opened(source, ports, limit) as (samples, log):
         found = list(samples)
         for index in reversed(range(len(samples))):
             np.testing.assert_equal(samples[index], found[index])
@@ -28,7 +28,7 @@ def read(source, *ports, limit=500):
             (p.name, np.ndarray, p.dtype) for p in ports
         ]
         assert all(x.flags.c_contiguous for x in sample.values())
-    return found, "\n".join(samples.notes + samples.warnings)
+    return found, "\n".join(log.notes + log.warnings)
 
 
 def stacked(found, name="x"):
@@ -166,7 +166,7 @@ def test_an_archive_is_never_loaded_whole(save, tmp_path):
     data = np.zeros((200, 1, 10_000), np.float32)
     save(tmp_path / "a.npz", x=data)
     tracemalloc.start()
-    with open_samples(tmp_path / "a.npz", [port(1, 10_000)], Pictures(), 500, what="") as samples:
+    with opened(tmp_path / "a.npz", [port(1, 10_000)]) as (samples, _):
         assert sum(1 for _ in samples) == 200
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
@@ -218,6 +218,6 @@ def test_objects_are_not_unpickled(tmp_path):
 
 
 def test_pixel_options_leave_arrays_alone():
-    with open_samples(ramp(1, 2), [port(1, 2)], Pictures(std=255), 5, what="samples") as samples:
+    with opened(ramp(1, 2), [port(1, 2)], std=255) as (samples, log):
         np.testing.assert_array_equal(samples[0]["x"], ramp(1, 2))
-        assert "picture files only" in samples.warnings[0]
+        assert "picture files only" in log.warnings[0]

@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from converter.options.groups import Pictures
-from converter.samples import InputSpec, open_samples
+from converter.samples import InputSpec
+from tests.samples import opened
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
@@ -13,7 +13,7 @@ def test_the_example_model_classifies_its_samples():
     model, data = EXAMPLES / "shapes.onnx", EXAMPLES / "shapes_samples.npz"
     session = onnxruntime.InferenceSession(model)
     ports = [InputSpec("image", tuple(session.get_inputs()[0].shape), np.dtype("float32"))]
-    with open_samples(data, ports, Pictures(), 500, what="samples") as samples:
+    with opened(data, ports) as (samples, _):
         answers = [session.run(["probabilities"], sample)[0].argmax() for sample in samples]
     with np.load(data) as arrays:
         assert np.mean(answers == arrays["label"]) > 0.9

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from converter.options.groups import Pictures
-from converter.samples import InputSpec, open_samples
+from converter.samples import InputSpec
 from schemas.diagnostics import InputError
+from tests.samples import opened
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype=np.uint8)
 
@@ -17,10 +17,10 @@ def folder(tmp_path):
 
 def read(source, shape, dtype="float32", limit=500, **options):
     ports = [InputSpec("x", shape, np.dtype(dtype))]
-    with open_samples(source, ports, Pictures(**options), limit, what="calibration") as samples:
+    with opened(source, ports, limit, **options) as (samples, log):
         values = np.stack([sample["x"] for sample in samples])
     assert values.dtype == dtype
-    return values, "\n".join(samples.notes + samples.warnings)
+    return values, "\n".join(log.notes + log.warnings)
 
 
 @pytest.mark.parametrize("shape", [(1, 3, 6, 8), (None, 6, 8, 3), (3, 6, 8), (6, 8, 3)])
@@ -95,7 +95,6 @@ def test_a_std_under_one_warns_with_the_figures_for_255(folder):
         ((1, 3, 6, 8), {}, "need pixel_std"),
         ((1, 3, 6, 8), {"std": 0}, "above 0"),
         ((1, 3, 6, 8), {"std": (1, 2)}, "each of the 3 channels"),
-        ((1, 3, 6, 8), {"std": 1, "resize": "zoom"}, "stretch, crop, letterbox"),
         ((1, 3, None, None), {"std": 1}, "size of the pictures open.*--input-shape"),
         ((1, 3, 8, 3), {"std": 1}, "first or last"),
         ((1, 10), {"std": 1}, "no axis of 1, 3 or 4"),

@@ -3,7 +3,7 @@ import pytest
 
 from converter.importers.sources import Source
 from converter.options.groups import Selection
-from graph_transforms.legalize import legalize
+from tests.graph_transforms.checks import legalize
 from tests.graphs import to_bytes
 from tests.tflite_files import File, answers, normal
 

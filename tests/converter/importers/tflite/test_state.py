@@ -35,8 +35,8 @@ def test_validate_starts_afresh_only_where_there_is_state(make, has_state, tmp_p
     loads, call = [], WorkerProcess.call
 
     def watched(self, method, *arguments, **keywords):
-        if method == "load_litert":
-            loads.append(arguments[-1])
+        if method == "load":
+            loads.append(arguments[-2])
         return call(self, method, *arguments, **keywords)
 
     monkeypatch.setattr(WorkerProcess, "call", watched)

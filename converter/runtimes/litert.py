@@ -1,0 +1,18 @@
+"""Loads a file into LiteRT, in the worker process."""
+
+from pathlib import Path
+
+from converter.runtimes.process import WorkerProcess
+from schemas.graph import Model
+
+SESSION = Path(__file__).with_name("litert_session.py"), "LiteRtSession"
+XNNPACK, BUILTIN = "XNNPACK", "builtin kernels"
+
+
+def load_litert(
+    worker: WorkerProcess, file: Path | bytes, model: Model, kernels: str = XNNPACK
+) -> None:
+    """The model is the file's."""
+    content = str(file.absolute()) if isinstance(file, Path) else file
+    names = {key: (each.input_names, each.output_names) for key, each in model.signatures.items()}
+    worker.load(*SESSION, content, kernels == XNNPACK, model.has_state, names)

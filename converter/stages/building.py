@@ -1,0 +1,84 @@
+"""Imports a source, and runs the lists of passes on it."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+
+from converter.importers.frontend import Imported
+from converter.importers.sources import Source
+from converter.options.groups import Options
+from graph_transforms.calibrator import Calibrator
+from graph_transforms.context import Context
+from graph_transforms.passes import FINALIZE, LEGALIZE, OPTIMIZE, PREPARE, QUANTIZE, run_passes
+from graph_transforms.quantize.driver import search_precision
+from graph_transforms.quantize.source.fake_quant import has_roundings
+from schemas.check import check_graphs
+from schemas.graph import Model
+from schemas.text import model_text
+
+
+@dataclass(frozen=True)
+class Build:
+    imported: Imported
+    context: Context
+
+    @property
+    def model(self) -> Model:
+        return self.imported.model
+
+    @property
+    def source_rounds(self) -> bool:
+        """To be asked before the model is compiled."""
+        return self.imported.rounds or has_roundings(self.model)
+
+
+def prepare(source: Source, options: Options) -> Build:
+    context = Context(
+        quantization=options.quantization,
+        interface=options.interface,
+        deployment=options.deployment,
+        after_pass=_watcher(),
+    )
+    imported = source.load(context.log)
+    context.tensors = imported.tensors
+    context.keeps_grids = imported.keeps_grids
+    context.has_float16_weights = imported.has_float16_weights
+    context.after_pass(imported.model, "import")
+    run_passes(PREPARE, imported.model, context)
+    return Build(imported, context)
+
+
+def compile_model(
+    first: Build, source: Source, options: Options, calibrator: Calibrator | None
+) -> Build:
+    """Passes change the model, so each further try of the search imports it again."""
+    unused = [first]
+
+    def build(precision: Mapping[str, str]) -> Build:
+        built = unused.pop() if unused else prepare(source, options)
+        context = built.context
+        context.calibrator = calibrator
+        context.scheme = context.scheme and replace(context.scheme, precision=precision)
+        run_passes(OPTIMIZE + LEGALIZE, built.model, context)
+        built.imported.release()
+        run_passes(QUANTIZE + FINALIZE, built.model, context)
+        return built
+
+    return search_precision(build, options.quantization)
+
+
+def _watcher() -> Callable[[Model, str], None]:
+    """Two switches for those who work on Toucan. Both act after the import and after each pass."""
+    folder, numbers = os.environ.get("TOUCAN_DUMP_IR"), count()
+    checks = os.environ.get("TOUCAN_CHECK_IR")
+
+    def after_pass(model: Model, name: str) -> None:
+        if folder:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            Path(folder, f"{next(numbers):02}-{name}.txt").write_text(model_text(model), "utf-8")
+        if checks:
+            check_graphs(model, name)
+
+    return after_pass

@@ -1,0 +1,86 @@
+"""Gathers the report of a conversion."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+from converter.options.groups import Options
+from converter.reports.report import FloatOp, Layer, Report, count_ops, signatures_of
+from converter.reports.verification import Verification
+from converter.stages.building import Build
+from converter.stages.targeting import TargetRun
+from converter.tflite.versions import min_runtime_version
+from graph_transforms.context import LayerError
+from schemas import dims, ops
+from schemas.diagnostics import Diagnostics
+from schemas.graph import Model, Origin
+
+
+def report_on(
+    build: Build,
+    options: Options,
+    paths: tuple[Path | None, Path | None, Path],
+    verification: Verification | None,
+    on_target: TargetRun,
+    log: Diagnostics,
+) -> Report:
+    """`paths` are those of the source, the destination and the file as it now lies."""
+    model, context, wanted = build.model, build.context, options.quantization
+    source, destination, file = paths
+    has_ranges = options.data.calibration is not None or wanted.ranges or wanted.default_range
+    if has_ranges and not context.scheme:
+        context.log.warn("The file is float: `calibration` and ranges need `quantize`.")
+    log.include(context.log)
+    _advise_on_shapes(model, log.about("advice"))
+    return Report(
+        source=str(source) if source else None,
+        destination=str(destination) if destination else None,
+        quantize=context.mode,
+        source_bytes=build.imported.source_bytes,
+        file_bytes=file.stat().st_size,
+        min_runtime_version=min_runtime_version(model),
+        signatures=signatures_of(model),
+        op_counts=count_ops(model),
+        float_ops=tuple(
+            FloatOp(op.spec.name, op.place, why) for op, why in context.float_ops.items()
+        ),
+        calibration_samples=len(context.calibrator or ()),
+        layers=_ranked(context.layer_errors),
+        precision=dict(context.scheme.precision if context.scheme else {}),
+        target=options.deployment.target,
+        arena_bytes=on_target.arena_bytes,
+        cpu_fallback=on_target.cpu_fallback,
+        verification=verification,
+        notes=log.notes,
+        warnings=log.warnings,
+    )
+
+
+def _ranked(errors: Mapping[Origin, LayerError]) -> tuple[Layer, ...]:
+    total = sum(each.noise for each in errors.values())
+    layers = (
+        Layer(
+            *node,
+            position=position,
+            mode=mode,
+            sqnr_db=-10 * math.log10(noise) if noise else None,
+            error_share=noise / total if noise else 0.0,
+            weight_bytes=weight_bytes,
+        )
+        for position, (node, (mode, noise, weight_bytes)) in enumerate(errors.items())
+    )
+    return tuple(sorted(layers, key=lambda layer: -layer.error_share))
+
+
+def _advise_on_shapes(model: Model, log: Diagnostics) -> None:
+    if not any(op.spec is ops.SHAPE for op in model.operators()):
+        return
+    for graph in model.entries():
+        for name, array in graph.named_inputs.items():
+            if not dims.is_static(array.shape):
+                sizes = ",".join(map(str, dims.open_as("SIZE", array.shape)))
+                log.note(
+                    f"Open dimensions of {name!r} leave shape arithmetic in the file, which GPU "
+                    "and NPU delegates refuse. Pin them with `input_shapes`, or "
+                    f"--input-shape {name}={sizes}"
+                )

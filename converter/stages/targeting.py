@@ -1,0 +1,91 @@
+"""Holds a conversion to `target` and `max_runtime_version`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from converter.comparison.targets import run_on_target
+from converter.importers.common.shapes import batch_pins
+from converter.importers.sources import Source
+from converter.runtimes import WorkerProcess
+from converter.tflite.versions import min_runtime_version
+from graph_transforms.legalize.targets import is_too_new
+from graph_transforms.settings import Deployment
+from schemas.diagnostics import Diagnostics, Finding, UnsupportedError, VerificationError
+from schemas.graph import Model
+from schemas.ops.versions import parse_runtime
+from schemas.targets import check_target
+
+
+class TargetRun(NamedTuple):
+    arena_bytes: int | None
+    cpu_fallback: tuple[Finding, ...]
+
+
+def pin_batch(source: Source, wanted: Deployment, log: Diagnostics) -> Source:
+    """With a batch of 1, if the target needs static shapes."""
+    if not wanted.profile.is_static:
+        return source
+    graphs = source.load().model.entries()
+    pins = {name: shape for graph in graphs for name, shape in batch_pins(graph).items()}
+    for name in pins:
+        log.note(
+            f"The open batch of {name!r} is pinned to 1, as {wanted.target} needs static shapes."
+        )
+    shapes = {**source.selection.input_shapes, **pins}
+    return replace(source, selection=replace(source.selection, input_shapes=shapes))
+
+
+def require_support(model: Model, wanted: Deployment) -> list[Finding]:
+    """Returns what leaves the accelerator, if `fallback` allows that."""
+    needed, most = min_runtime_version(model), wanted.max_runtime_version
+    if wanted.runtime and parse_runtime(needed) > wanted.runtime:
+        remedy = "Raise `max_runtime_version`, or give the node another `precision`."
+        late = (op for op in model.operators() if is_too_new(op, wanted))
+        raise UnsupportedError(
+            f"The file would need runtime {needed}, which is newer than {most}.",
+            (
+                Finding(
+                    "max-runtime-version", op.place, f"{op.spec.name} is too new for {most}", remedy
+                )
+                for op in late
+            ),
+        )
+    findings = check_target(model, wanted.target)
+    if findings and not wanted.fallback:
+        raise _unsupported(wanted, findings)
+    if findings and wanted.profile.host:
+        places = {finding.where for finding in findings}
+        if stuck := [f for f in check_target(model, wanted.profile.host) if f.where in places]:
+            raise UnsupportedError(f"Neither {wanted.target} nor its CPU can run these:", stuck)
+    return findings
+
+
+def try_on_target(
+    worker: WorkerProcess | None,
+    path: Path,
+    model: Model,
+    wanted: Deployment,
+    left: list[Finding],
+    log: Diagnostics,
+) -> TargetRun:
+    """`left` is what the rules expect to leave the accelerator. Without a worker, they decide."""
+    trial = Diagnostics()
+    arena = run_on_target(worker, path, model, wanted.target, trial) if worker else None
+    errors = [f for f in trial.errors if not (wanted.fallback and f.rule == "target-cpu")]
+    if any(finding.rule == "target-mismatch" for finding in errors):
+        raise VerificationError(f"The file gives other results on {wanted.target}:", errors)
+    if errors:
+        raise _unsupported(wanted, errors)
+    left = list(trial.errors) or left  # the target's own compiler knows better than the rules
+    for note in [*trial.notes, *(f"Left to the CPU: {f.where}: {f.message}." for f in left)]:
+        log.note(note)
+    for warning in trial.warnings:
+        log.warn(warning)
+    return TargetRun(arena, tuple(left))
+
+
+def _unsupported(wanted: Deployment, findings: list[Finding]) -> UnsupportedError:
+    offers_cpu = wanted.profile.host and not wanted.fallback
+    way_out = ' (`fallback="cpu"` leaves them to the CPU)' if offers_cpu else ""
+    return UnsupportedError(f"{wanted.target} cannot run parts of this model{way_out}:", findings)

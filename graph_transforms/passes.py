@@ -1,0 +1,105 @@
+"""Every pass, in the order in which it runs. A pass takes a whole model, and changes it."""
+
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import NamedTuple
+
+from graph_transforms.context import Context
+from graph_transforms.fuse import fuse, speed_up_float
+from graph_transforms.interface.changes import choose_interface
+from graph_transforms.interface.io import change_interface
+from graph_transforms.interface.signatures import mark_shared_weights, merge_twin_signatures
+from graph_transforms.layout import optimize_layout
+from graph_transforms.legalize.empties import remove_empties
+from graph_transforms.legalize.erf import expand_erf
+from graph_transforms.legalize.kernels import fit_kernels
+from graph_transforms.legalize.overwrites import copy_shared_views
+from graph_transforms.legalize.ranks import merge_axes
+from graph_transforms.legalize.sizes import compute_sizes
+from graph_transforms.legalize.subgraphs import copy_borrowed_results
+from graph_transforms.legalize.targets import fit_target
+from graph_transforms.quantize.driver import quantize_model
+from graph_transforms.quantize.drop_fake_quant import drop_fake_quant
+from graph_transforms.quantize.forms import use_integer_forms
+from graph_transforms.quantize.scheme import choose_scheme
+from graph_transforms.quantize.source.codes import lower_encode_decode
+from graph_transforms.quantize.source.fake_quant import (
+    drop_source_grids,
+    mark_given_ranges,
+    resolve_fake_quant,
+)
+from graph_transforms.quantize.source.float16 import keep_float16, widen_float16_weights
+from graph_transforms.simplify import simplify
+from schemas.graph import Graph, Model
+from schemas.targets import LITERT
+
+Condition = Callable[[Context], object]
+FLOAT_SPEED_RUNTIME = (1, 14, 0)  # the first that has every op of `speed_up_float`
+
+
+class Pass(NamedTuple):
+    run: Callable[[Model, Context], None]
+    when: Condition = lambda context: True
+
+
+def each_graph(transform: Callable[[Graph], None]) -> Callable[[Model, Context], None]:
+    """For a transform that takes signatures, loop bodies and branches one at a time."""
+
+    @wraps(transform)
+    def run(model: Model, context: Context) -> None:
+        for graph in model.graphs():
+            transform(graph)
+
+    return run
+
+
+def is_float_for_cpu(context: Context) -> bool:
+    runtime = context.deployment.runtime
+    is_recent = runtime is None or runtime >= FLOAT_SPEED_RUNTIME
+    return not context.scheme and context.deployment.profile is LITERT and is_recent
+
+
+# What the options mean for this model. The reference is taken from the model after these.
+PREPARE = (
+    Pass(merge_twin_signatures),
+    Pass(drop_source_grids, when=lambda context: context.quantization.drop_fake_quant),
+    Pass(choose_interface),
+    Pass(choose_scheme),
+    Pass(mark_given_ranges, when=lambda context: context.scheme),
+)
+OPTIMIZE = (
+    Pass(lower_encode_decode),
+    Pass(resolve_fake_quant),
+    Pass(widen_float16_weights, when=lambda context: context.quantization.mode),
+    Pass(change_interface),
+    Pass(mark_shared_weights),
+    Pass(each_graph(simplify)),
+    Pass(each_graph(optimize_layout)),
+    Pass(mark_shared_weights),
+    Pass(each_graph(fuse)),
+    Pass(each_graph(speed_up_float), when=is_float_for_cpu),
+    Pass(use_integer_forms),
+    Pass(each_graph(drop_fake_quant)),
+)
+LEGALIZE = (
+    Pass(fit_target),
+    Pass(each_graph(expand_erf)),
+    Pass(each_graph(remove_empties)),
+    Pass(each_graph(merge_axes)),
+    Pass(each_graph(compute_sizes)),
+    Pass(fit_kernels),
+    Pass(copy_borrowed_results),
+)
+QUANTIZE = (
+    Pass(quantize_model, when=lambda context: context.scheme),
+    Pass(keep_float16, when=lambda context: context.has_float16_weights and not context.scheme),
+)
+# Also for the graphs that calibration runs.
+FINALIZE = (Pass(each_graph(copy_shared_views)),)
+
+
+def run_passes(passes: Iterable[Pass], model: Model, context: Context) -> None:
+    for run, when in passes:
+        if when(context):
+            run(model, context)
+            context.after_pass(model, run.__name__)

@@ -1,0 +1,97 @@
+"""Measures a graph's ranges on the samples, and has it tuned."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from graph_transforms.calibrator import Calibrator, Sample
+from graph_transforms.context import Context
+from graph_transforms.interface.signatures import joined_name
+from graph_transforms.modes import INTEGER_MODES, Scheme
+from graph_transforms.quantize.forms.masks import clamp_masks
+from graph_transforms.quantize.forms.norms import cap_inverse_roots
+from graph_transforms.quantize.tune.candidate import Candidate
+from graph_transforms.quantize.tune.extremes import Extremes, measure_extremes, ranges_of
+from graph_transforms.quantize.tune.scoring import Scorer
+from graph_transforms.quantize.tune.search import tune
+from schemas.builder.arrange import TO_NHWC
+from schemas.graph import Array, Graph, Values
+from schemas.metrics import Metric, Outputs
+from schemas.quantization import MinMax
+
+SLOW_SAMPLES = 4  # int16 kernels can be 100 times slower than XNNPACK
+
+
+def calibrate_and_tune(
+    graph: Graph, scheme: Scheme, calibrator: Calibrator, effort: str
+) -> Candidate:
+    modes = {scheme.mode, *scheme.precision.values()}
+    needs_ranges = INTEGER_MODES.keys() & modes or scheme.input_types or scheme.output_types
+
+    def measure(part: Calibrator, by_channel: bool = False) -> Extremes:
+        return measure_extremes(graph, part, by_channel=by_channel) if needs_ranges else {}
+
+    if effort == "fast" or scheme.mode == "float16":
+        seen = ranges_of(measure(calibrator))
+        return Candidate(graph, clamp_masks_and_roots(graph, seen, scheme))
+    fit, judged = calibrator.split()
+    extremes = measure(fit, by_channel=True)
+    others = measure(judged)
+    seen = ranges_of({array: np.hstack([extremes[array], others[array]]) for array in others})
+    plain = Candidate(graph, clamp_masks_and_roots(graph, seen, scheme))
+    extremes = {
+        array: extremes[array] if seen.get(array) is ends else np.reshape(ends, (2, 1))
+        for array, ends in plain.ranges.items()
+    }
+    if scheme.mode == "int16x8":
+        judged = judged.first(SLOW_SAMPLES)
+    return tune(plain, extremes, scheme, fit, Scorer(graph, judged))
+
+
+def clamp_masks_and_roots(
+    graph: Graph, seen: Mapping[Array, MinMax], scheme: Scheme
+) -> dict[Array, MinMax]:
+    """The ranges once masks and rows of zeros no longer set them. The graph changes to match."""
+    ranges = dict(seen)
+    clamp_masks(graph, ranges, lambda op: scheme.mode_of(op) in INTEGER_MODES)
+    cap_inverse_roots(graph, ranges, scheme.mode_of)
+    return ranges
+
+
+def for_graph(calibrator: Calibrator, context: Context) -> Calibrator:
+    """Samples are as the source takes them. The graph has other layouts, and no codes."""
+    grids = context.scheme.input_grids if context.scheme else {}
+
+    def adapted(key: str, sample: Sample) -> Sample:
+        inputs = {}
+        for name, x in sample.items():
+            grid = grids.get(joined_name(key, name))
+            x = x.transpose(TO_NHWC) if name in context.changes[key].nhwc else x
+            inputs[name] = grid.dequantize(x) if grid else x
+        return inputs
+
+    return calibrator.mapped(adapted)
+
+
+def for_source(graphs: Mapping[str, Graph], context: Context) -> Metric | None:
+    """The user's metric for the joined graph: the lowest figure of any signature."""
+    wanted = context.quantization
+    if wanted.metric is None or wanted.min_metric is None:
+        return None
+    function, grids = wanted.metric, context.scheme.output_grids if context.scheme else {}
+
+    def restored(key: str, name: str, stacks: Outputs) -> Values:
+        y, grid = stacks[joined_name(key, name)], grids.get(joined_name(key, name))
+        y = np.moveaxis(y, -1, 2) if name in context.changes[key].nhwc else y
+        return grid.quantize(y) if grid else y
+
+    def lowest(*sides: Outputs) -> float:
+        figures = []
+        for key, graph in graphs.items():
+            actual, expected = (
+                {name: restored(key, name, side) for name in graph.output_names} for side in sides
+            )
+            figures.append(Metric(function).figure(actual, expected))
+        return float(np.min(figures))
+
+    return Metric(lowest, wanted.min_metric)

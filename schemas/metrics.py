@@ -1,0 +1,168 @@
+"""The one way in which outputs are compared, be it in tuning, verification or validation."""
+
+import itertools
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from schemas import ops
+from schemas.diagnostics import InputError
+from schemas.graph import Array, Values
+
+HUGE = 1e30  # kernels clamp infinity to the largest float, so all beyond this count as equal
+EXTREME_DB = 150.0  # stands for infinity, which JSON lacks
+Outputs = Mapping[str, Values]
+Pair = tuple[Outputs, Outputs]  # what a model gave for one sample, and what was expected
+
+
+class Metric(NamedTuple):
+    """A figure for all outputs together, stacked over the samples. Higher is better."""
+
+    function: Callable[[Outputs, Outputs], float]
+    least: float | None = None
+
+    def measure(self, pairs: Sequence[Pair]) -> float:
+        actual, expected = zip(*pairs, strict=True)
+        return self.figure(_stacked(actual), _stacked(expected))
+
+    def figure(self, actual: Outputs, expected: Outputs) -> float:
+        figure = self.function(actual, expected)
+        if np.ndim(figure) or np.asarray(figure).dtype.kind not in "biuf":
+            raise InputError(f"`metric` returned {figure!r:.200}. Return one number.")
+        return float(figure)
+
+    def is_met(self, figure: float | None) -> bool:
+        """NaN meets no bound."""
+        return self.least is None or (figure is not None and figure >= self.least)
+
+
+@dataclass(kw_only=True)
+class Difference:
+    """How one output departs from what is expected. It is gathered a sample at a time."""
+
+    # What to gather.
+    peaks: list[tuple[float, float]] | None = None  # each sample's largest error and value
+    measures_noise: bool = True
+    axes: Collection[int] = ()  # along which the noise is kept for each index
+    top1: list[bool] | None = None
+    cosines: list[float] | None = None
+    has_codes: bool = False  # bytes are near or far, and not just unequal
+
+    entries: int = 0
+    undefined: int = 0  # entries that are NaN in what is expected
+    integers: int = 0
+    flips: int = 0  # integers that differ
+    other_shapes: list[tuple[list[int], list[int]]] = field(default_factory=list)  # not compared
+    measured: int = 0  # entries in the signal and the noise
+    signal: float = 0.0
+    noise: float = 0.0
+    by_axis: dict[int, Values] = field(default_factory=dict)  # a row of signal, and one of noise
+    are_probabilities: bool = True
+
+    @property
+    def sqnr_db(self) -> float | None:
+        return decibels(self.signal, self.noise) if self.measured else None
+
+    def add(self, actual: Values, expected: Values) -> None:
+        if actual.shape != expected.shape:
+            self.other_shapes.append((list(actual.shape), list(expected.shape)))
+            return
+        self.entries += expected.size
+        are_codes = self.has_codes and expected.dtype in (np.int8, np.uint8)
+        if expected.dtype.kind != "f" and not are_codes:
+            self.integers += expected.size
+            self.flips += int(np.count_nonzero(actual != expected))
+        elif expected.size:
+            self._add_reals(_clamped(actual), _clamped(expected))
+
+    def _add_reals(self, actual: Values, expected: Values) -> None:
+        undefined = np.isnan(expected)  # runtimes differ in how they pass NaN on
+        self.undefined += int(np.count_nonzero(undefined))
+        error = np.where(undefined, 0.0, actual - expected)
+        signal = np.where(np.abs(expected) < HUGE, expected, 0.0)
+        if self.peaks is not None:
+            self.peaks.append((float(np.abs(error).max()), float(np.abs(signal).max())))
+        if not self.measures_noise:
+            return
+        error[np.isnan(error)] = HUGE
+        self._add_energies(signal, error)
+        if self.top1 is not None:
+            self.top1 += (_top_class(actual) == _top_class(expected)).tolist()
+        if self.cosines is not None:
+            self.cosines += _cosines(signal + error, signal).tolist()
+
+    def _add_energies(self, signal: Values, error: Values) -> None:
+        squares = [np.square(values, order="C") for values in (signal, error)]
+        for axis in self.axes:
+            others = tuple(other for other in range(signal.ndim) if other != axis)
+            sums = np.array([each.sum(others) for each in squares])
+            before = self.by_axis.pop(axis, None)
+            if not self.measured:
+                self.by_axis[axis] = sums
+            elif before is not None and before.shape == sums.shape:
+                self.by_axis[axis] = before + sums
+        self.measured += signal.size
+        self.signal += float(squares[0].sum())
+        self.noise += float(squares[1].sum())
+        self.are_probabilities &= bool(signal.min() >= 0 and signal.max() <= 1 + 1e-5)
+
+
+def compare(
+    pairs: Iterable[Pair], differences: Mapping[str, Difference], metric: Metric | None = None
+) -> float | None:
+    """Fills in each output's difference, and returns the metric. Only that holds all samples."""
+    held = []
+    for actual, expected in pairs:
+        for name, difference in differences.items():
+            difference.add(actual[name], expected[name])
+        if metric:
+            held.append((actual, expected))
+    return metric.measure(held) if metric and held else None
+
+
+def decibels(signal: float, noise: float) -> float:
+    if not (signal and noise):
+        return -EXTREME_DB if noise else EXTREME_DB
+    return min(max(10 * (math.log10(signal) - math.log10(noise)), -EXTREME_DB), EXTREME_DB)
+
+
+def seams_of(array: Array) -> dict[int, list[int]]:
+    """By axis, the indices at which tensors were joined into it."""
+    axes = list(range(array.rank))
+    while (op := array.made_by(ops.TRANSPOSE)) and (order := op.inputs[1].data) is not None:
+        array, axes = op.inputs[0], [int(order[axis]) for axis in axes]
+    if not (op := array.made_by(ops.CONCATENATION)):
+        return {}
+    axis = op.options["axis"] % array.rank
+    lengths = [size for part in op.inputs if isinstance(size := part.shape[axis], int)]
+    if len(lengths) < len(op.inputs):
+        return {}
+    return {axes.index(axis): list(itertools.accumulate(lengths[:-1]))}
+
+
+def _stacked(samples: Sequence[Outputs]) -> Outputs:
+    for name in samples[0]:
+        if len({sample[name].shape for sample in samples}) > 1:
+            raise InputError(
+                f"`metric` takes outputs stacked over the samples, but the shape of {name!r} "
+                "varies. Give samples of one size, and end the model before any selection."
+            )
+    return {name: np.stack([sample[name] for sample in samples]) for name in samples[0]}
+
+
+def _clamped(values: Values) -> Values:
+    return np.asarray(np.clip(values.astype(np.float64), -HUGE, HUGE))
+
+
+def _top_class(scores: Values) -> Values:
+    return np.asarray(scores.reshape(len(scores), -1).argmax(1))
+
+
+def _cosines(actual: Values, expected: Values) -> Values:
+    """Along the last axis, for the vectors that have a direction in the source."""
+    ours, theirs = (np.linalg.norm(values, axis=-1) for values in (actual, expected))
+    cosines = (actual * expected).sum(-1) / np.maximum(ours * theirs, 1 / HUGE)
+    return np.asarray(cosines[theirs > 0])

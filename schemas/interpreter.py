@@ -31,9 +31,8 @@ def run_graph(graph: Graph, inputs: Sequence[Values]) -> list[Values]:
     operators = graph.operators()
     readers = Counter([*graph.outputs, *(array for op in operators for array in op.inputs)])
     for op in operators:
-        reals = [
-            a.quantization.dequantize(load(a)) if a.quantization else load(a) for a in op.inputs
-        ]
+        given = ((load(array), array.quantization) for array in op.inputs)
+        reals = [grid.dequantize(value) if grid else value for value, grid in given]
         for array, result in zip(op.outputs, op.spec.run(reals, op.options), strict=True):
             grid = array.quantization
             store(array, grid.quantize(result) if grid else result.astype(array.dtype, copy=False))

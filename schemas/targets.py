@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from schemas import dims
 from schemas.diagnostics import Finding, choose
-from schemas.graph import Array, Model, Operator
+from schemas.graph import INT32, Array, Model, Operator
 from schemas.ops.opaque import NUMPY_AXES, Opaque
 from schemas.ops.spec import type_code
 
@@ -15,7 +16,7 @@ Limit = tuple[str, str, Callable[[Operator], bool]]  # ops, what they need, whet
 @dataclass(frozen=True, kw_only=True)
 class Target:
     name: str
-    types: Mapping[str, list[str]] | None = None  # of each op's data; None takes all of LiteRT
+    kernels: Mapping[str, str] | None = None  # ops by their data's types; None takes all of LiteRT
     type_remedy: str = ""
     max_rank: int = NUMPY_AXES
     ranks: Mapping[str, int] = field(default_factory=dict)  # of the ops that take fewer axes
@@ -24,13 +25,14 @@ class Target:
     is_firmware: bool = False  # memory is scarce, and there is no XNNPACK
     host: str | None = None  # the target that runs what an accelerator leaves
 
+    @cached_property
+    def types(self) -> dict[str, list[str]] | None:
+        groups = (self.kernels or {}).items()
+        return {name: types.split() for types, names in groups for name in names.split()} or None
+
     def takes(self, name: str, *codes: str) -> bool:
         """Whether it has the op for one of these types."""
         return self.types is None or not {"any", *codes}.isdisjoint(self.types.get(name, ()))
-
-
-def _by_op(groups: Mapping[str, str]) -> dict[str, list[str]]:
-    return {name: types.split() for types, names in groups.items() for name in names.split()}
 
 
 def _has_constant_parameters(op: Operator) -> bool:
@@ -50,64 +52,61 @@ def _has_wide_bias(op: Operator) -> bool:
     return op.output.dtype.name != "int16" or all(x.dtype.name == "int64" for x in biases)
 
 
-def _has_short_strides(op: Operator) -> bool:
-    return bool(max(op.options["stride_h"], op.options["stride_w"]) <= 3)
-
-
 def _has_small_padded_window(op: Operator) -> bool:
-    window = max(op.options["filter_height"], op.options["filter_width"])
-    return bool(op.options["padding"] == "VALID" or window <= 8)
+    return op.options["padding"] == "VALID" or _largest(op, "filter_") <= 8
 
 
-def _has_int32_indices(op: Operator) -> bool:
-    return op.inputs[1].dtype.name == "int32"
+def _largest(op: Operator, prefix: str) -> int:
+    return int(max(value for name, value in op.options.items() if name.startswith(prefix)))
+
+
+def _has_plain_masks(op: Operator) -> bool:
+    return not any(op.options.get(f"{m}_mask") for m in ("ellipsis", "new_axis", "shrink_axis"))
 
 
 _LAYERS = "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV"
+_RESIZES = "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR"
+_PIN = "Pin the open dimensions with `input_shapes`."
+_CUT = "Replace it in the source, or end the model before it with `outputs`."
 _COMPARISONS = "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"
 
 MICRO = Target(
     name="micro",
-    types=_by_op(
-        {
-            "f32 qi8 qi16": f"""{_LAYERS} BATCH_MATMUL SUB MEAN SUM MAX_POOL_2D AVERAGE_POOL_2D
-                LOGISTIC TANH SOFTMAX RELU RELU6 LEAKY_RELU ABS RSQRT SELECT_V2 TRANSPOSE PADV2
-                RESIZE_NEAREST_NEIGHBOR SVDF UNIDIRECTIONAL_SEQUENCE_LSTM EMBEDDING_LOOKUP""",
-            "f32 qi8 qi16 i32": """ADD MUL SQUARED_DIFFERENCE UNPACK SPLIT SPLIT_V PAD FILL
-                DYNAMIC_UPDATE_SLICE""",
-            "f32 qi8 qi16 i32 i64": "MAXIMUM MINIMUM PACK ZEROS_LIKE",
-            "f32 qi8 qi16 i32 bool": "SLICE STRIDED_SLICE",
-            "f32 qi8 qi16 qu8 i32": "QUANTIZE",
-            "qi8 qi16 qu8": "DEQUANTIZE",
-            "f32 qi8": """PRELU ELU HARD_SWISH LOG_SOFTMAX L2_NORMALIZATION REDUCE_MAX REDUCE_MIN
-                ARG_MAX ARG_MIN GATHER GATHER_ND MIRROR_PAD RESIZE_BILINEAR SPACE_TO_DEPTH
-                DEPTH_TO_SPACE SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND""",
-            "f32 qi8 i32": "DIV",
-            "f32 qi8 i32 i64 bool": _COMPARISONS,
-            "f32": """EXP LOG SQRT SQUARE NEG SIN COS FLOOR CEIL ROUND FLOOR_DIV FLOOR_MOD
-                L2_POOL_2D ADD_N CUMSUM""",
-            "bool": "LOGICAL_AND LOGICAL_OR LOGICAL_NOT REDUCE_ALL",
-            "f32 i8 i16 i32 u32 bool": "CAST",
-            "any": """RESHAPE SQUEEZE EXPAND_DIMS CONCATENATION BROADCAST_TO REVERSE_V2 SHAPE
-                BROADCAST_ARGS IF WHILE CALL_ONCE VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE
-                TFLite_Detection_PostProcess""",
-        }
-    ),
+    kernels={
+        "f32 qi8 qi16": f"""{_LAYERS} BATCH_MATMUL SUB MEAN SUM MAX_POOL_2D AVERAGE_POOL_2D
+            LOGISTIC TANH SOFTMAX RELU RELU6 LEAKY_RELU ABS RSQRT SELECT_V2 TRANSPOSE PADV2
+            RESIZE_NEAREST_NEIGHBOR SVDF UNIDIRECTIONAL_SEQUENCE_LSTM EMBEDDING_LOOKUP""",
+        "f32 qi8 qi16 i32": """ADD MUL SQUARED_DIFFERENCE UNPACK SPLIT SPLIT_V PAD FILL
+            DYNAMIC_UPDATE_SLICE""",
+        "f32 qi8 qi16 i32 i64": "MAXIMUM MINIMUM PACK ZEROS_LIKE",
+        "f32 qi8 qi16 i32 bool": "SLICE STRIDED_SLICE",
+        "f32 qi8 qi16 qu8 i32": "QUANTIZE",
+        "qi8 qi16 qu8": "DEQUANTIZE",
+        "f32 qi8": """PRELU ELU HARD_SWISH LOG_SOFTMAX L2_NORMALIZATION REDUCE_MAX REDUCE_MIN
+            ARG_MAX ARG_MIN GATHER GATHER_ND MIRROR_PAD RESIZE_BILINEAR SPACE_TO_DEPTH
+            DEPTH_TO_SPACE SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND""",
+        "f32 qi8 i32": "DIV",
+        "f32 qi8 i32 i64 bool": _COMPARISONS,
+        "f32": """EXP LOG SQRT SQUARE NEG SIN COS FLOOR CEIL ROUND FLOOR_DIV FLOOR_MOD
+            L2_POOL_2D ADD_N CUMSUM""",
+        "bool": "LOGICAL_AND LOGICAL_OR LOGICAL_NOT REDUCE_ALL",
+        "f32 i8 i16 i32 u32 bool": "CAST",
+        "any": """RESHAPE SQUEEZE EXPAND_DIMS CONCATENATION BROADCAST_TO REVERSE_V2 SHAPE
+            BROADCAST_ARGS IF WHILE CALL_ONCE VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE
+            TFLite_Detection_PostProcess""",
+    },
     type_remedy='Use float32 or `quantize="int8"`, and int32 for `input_type` and `output_type`.',
     max_rank=6,
     ranks={"TRANSPOSE": 5, "SLICE": 5, "PAD": 5, "PADV2": 5, "BROADCAST_TO": 5, "STRIDED_SLICE": 4},
     limits=(
         ("CONCATENATION", "at most 10 inputs", lambda op: len(op.inputs) <= 10),
-        (
-            "PAD PADV2 TRANSPOSE STRIDED_SLICE RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR",
-            "constant parameters",
-            _has_constant_parameters,
-        ),
+        ("PAD PADV2 TRANSPOSE STRIDED_SLICE", "constant parameters", _has_constant_parameters),
+        (_RESIZES, "constant parameters", _has_constant_parameters),
         ("DEQUANTIZE BATCH_MATMUL MUL", "one scale for each operand", _has_single_scales),
         (f"{_LAYERS} BATCH_MATMUL", "float weights for float activations", _is_not_hybrid),
         ("DEPTHWISE_CONV_2D TRANSPOSE_CONV", "an int64 bias for int16", _has_wide_bias),
-        ("GATHER GATHER_ND", "int32 indices", _has_int32_indices),
-        ("ARG_MAX ARG_MIN", "an int32 result", lambda op: op.output.dtype.name == "int32"),
+        ("GATHER GATHER_ND", "int32 indices", lambda op: op.inputs[1].dtype == INT32),
+        ("ARG_MAX ARG_MIN", "an int32 result", lambda op: op.output.dtype == INT32),
     ),
     is_static=True,
     is_firmware=True,
@@ -115,33 +114,23 @@ MICRO = Target(
 
 GPU = Target(
     name="gpu",
-    types=_by_op(
-        {
-            "f32 f16 qi8 qu8": f"""{_LAYERS} BATCH_MATMUL MAX_POOL_2D AVERAGE_POOL_2D MEAN LOGISTIC
-                TANH SOFTMAX RELU RELU6 RELU_N1_TO_1 LEAKY_RELU PRELU ELU GELU HARD_SWISH EXP LOG
-                SQRT RSQRT SQUARE SIN COS FLOOR CEIL POW SQUARED_DIFFERENCE RESIZE_BILINEAR
-                RESIZE_NEAREST_NEIGHBOR QUANTIZE DEQUANTIZE DENSIFY ADD_N""",
-            "f32 f16 qi8 qu8 i32 bool": f"""{_COMPARISONS} ADD SUB MUL DIV FLOOR_DIV FLOOR_MOD ABS
-                NEG SIGN MAXIMUM MINIMUM SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD CUMSUM CAST SELECT
-                SELECT_V2 LOGICAL_AND LOGICAL_OR LOGICAL_NOT ONE_HOT RESHAPE TRANSPOSE PACK SPLIT
-                SPLIT_V CONCATENATION SLICE STRIDED_SLICE PAD PADV2 MIRROR_PAD TILE GATHER
-                REVERSE_V2 SPACE_TO_DEPTH DEPTH_TO_SPACE""",
-        }
-    ),
+    kernels={
+        "f32 f16 qi8 qu8": f"""{_LAYERS} BATCH_MATMUL MAX_POOL_2D AVERAGE_POOL_2D MEAN LOGISTIC
+            TANH SOFTMAX RELU RELU6 RELU_N1_TO_1 LEAKY_RELU PRELU ELU GELU HARD_SWISH EXP LOG
+            SQRT RSQRT SQUARE SIN COS FLOOR CEIL POW SQUARED_DIFFERENCE RESIZE_BILINEAR
+            RESIZE_NEAREST_NEIGHBOR QUANTIZE DEQUANTIZE DENSIFY ADD_N""",
+        "f32 f16 qi8 qu8 i32 bool": f"""{_COMPARISONS} ADD SUB MUL DIV FLOOR_DIV FLOOR_MOD ABS
+            NEG SIGN MAXIMUM MINIMUM SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD CUMSUM CAST SELECT
+            SELECT_V2 LOGICAL_AND LOGICAL_OR LOGICAL_NOT ONE_HOT RESHAPE TRANSPOSE PACK SPLIT
+            SPLIT_V CONCATENATION SLICE STRIDED_SLICE PAD PADV2 MIRROR_PAD TILE GATHER
+            REVERSE_V2 SPACE_TO_DEPTH DEPTH_TO_SPACE""",
+    },
     type_remedy="Use float32, float16 or int8, and int32 for `input_type` and `output_type`.",
     max_rank=4,
     limits=(
         ("SLICE STRIDED_SLICE", "3 or 4 axes", lambda op: op.inputs[0].rank >= 3),
-        (
-            "STRIDED_SLICE",
-            "no ellipsis, new-axis or shrink mask",
-            lambda op: (
-                not any(
-                    op.options.get(f"{m}_mask") for m in ("ellipsis", "new_axis", "shrink_axis")
-                )
-            ),
-        ),
-        ("GATHER", "int32 indices", _has_int32_indices),
+        ("STRIDED_SLICE", "no ellipsis, new-axis or shrink mask", _has_plain_masks),
+        ("GATHER", "int32 indices", lambda op: op.inputs[1].dtype == INT32),
         ("GATHER", "indices with one axis", lambda op: op.inputs[1].rank == 1),
         ("MIRROR_PAD", "the mode REFLECT", lambda op: op.options["mode"] == "REFLECT"),
         ("SOFTMAX", "a beta of 1", lambda op: op.options["beta"] == 1),
@@ -153,22 +142,20 @@ GPU = Target(
 
 ETHOS_U = Target(  # the U55 and U65; Vela knows their finer limits
     name="ethos-u",
-    types=_by_op(
-        {
-            "qi8 qu8 qi16": f"""{_LAYERS} BATCH_MATMUL MAX_POOL_2D AVERAGE_POOL_2D MEAN LOGISTIC
-                TANH SOFTMAX RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1 LEAKY_RELU PRELU HARD_SWISH ABS EXP
-                LOG GELU ELU NEG SUM REDUCE_MAX REDUCE_MIN RSQRT
-                MAXIMUM MINIMUM SQUARED_DIFFERENCE ARG_MAX QUANTIZE RESIZE_BILINEAR
-                RESIZE_NEAREST_NEIGHBOR UNIDIRECTIONAL_SEQUENCE_LSTM""",
-            "qi8 qu8 qi16 i32": """ADD SUB MUL RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE PACK UNPACK
-                SPLIT SPLIT_V CONCATENATION SLICE STRIDED_SLICE PAD PADV2 MIRROR_PAD TILE
-                REVERSE_V2""",
-        }
-    ),
+    kernels={
+        "qi8 qu8 qi16": f"""{_LAYERS} BATCH_MATMUL MAX_POOL_2D AVERAGE_POOL_2D MEAN LOGISTIC
+            TANH SOFTMAX RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1 LEAKY_RELU PRELU HARD_SWISH ABS EXP
+            LOG GELU ELU NEG SUM REDUCE_MAX REDUCE_MIN RSQRT
+            MAXIMUM MINIMUM SQUARED_DIFFERENCE ARG_MAX QUANTIZE RESIZE_BILINEAR
+            RESIZE_NEAREST_NEIGHBOR UNIDIRECTIONAL_SEQUENCE_LSTM""",
+        "qi8 qu8 qi16 i32": """ADD SUB MUL RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE PACK UNPACK
+            SPLIT SPLIT_V CONCATENATION SLICE STRIDED_SLICE PAD PADV2 MIRROR_PAD TILE
+            REVERSE_V2""",
+    },
     type_remedy='Convert with `quantize="int8"` and `io_type="int8"`.',
     max_rank=6,
     limits=(
-        ("DEPTHWISE_CONV_2D", "strides of at most 3", _has_short_strides),
+        ("DEPTHWISE_CONV_2D", "strides of at most 3", lambda op: _largest(op, "stride_") <= 3),
         ("AVERAGE_POOL_2D", "a window of at most 8x8 if it pads", _has_small_padded_window),
     ),
     is_static=True,
@@ -186,13 +173,9 @@ def target_named(name: str) -> Target:
 
 def check_target(model: Model, target: str) -> list[Finding]:
     profile = target_named(target)
+    need = f"{target} needs static shapes"
     findings = [
-        Finding(
-            "target-shape",
-            f"input {name!r}",
-            f"{target} needs static shapes",
-            "Pin the open dimensions with `input_shapes`.",
-        )
+        Finding("target-shape", f"input {name!r}", need, _PIN)
         for graph in model.entries()
         for name, array in graph.named_inputs.items()
         if profile.is_static and not dims.is_static(_allocated(array))
@@ -202,12 +185,9 @@ def check_target(model: Model, target: str) -> list[Finding]:
         findings += check_operator(op, profile)
         is_open = any(not dims.is_static(_allocated(y)) for y in op.outputs)
         if profile.is_static and is_open and not has_open_inputs:
-            message = f"{target} needs static shapes, and this one depends on the data"
+            message = f"{need}, and this one depends on the data"
             findings.append(Finding("target-shape", op.place, message, _CUT))
     return list(dict.fromkeys(findings))
-
-
-_CUT = "Replace it in the source, or end the model before it with `outputs`."
 
 
 def _allocated(array: Array) -> dims.Shape:

@@ -1,7 +1,7 @@
 """The terms in which the op table states facts about an op."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, Flag, auto
 from typing import Any, Literal, NamedTuple
@@ -10,7 +10,16 @@ import numpy as np
 
 from schemas.quantization import QuantizedType
 
+Function = Callable[..., Any]
+
 ACTIVATION_BOUNDS = {"RELU": (0.0, math.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0)}
+QUANTIZED = "qi8 qu8 qi16"
+NUMBERS = "f32 i32 i64"
+# Rows leave out the float16 kernels: only the newest runtimes have them, and float32 loses nothing.
+MOVABLE = f"{NUMBERS} i8 u8 i16 {QUANTIZED}"
+COPYABLE = f"{MOVABLE} bool f64 u16 u32 u64"
+XNNPACK_RANK = 6  # it claims some ops at higher ranks too, and then fails with no fallback
+FUSED = {"fused_activation_function": "NONE"}
 
 
 @dataclass(frozen=True)
@@ -62,3 +71,15 @@ class Effect(Flag):
     NONE = 0
     RANDOM = auto()
     STATE = auto()  # it keeps something between calls, or is unknown and so may
+
+
+def always(dtype: np.dtype[Any]) -> Function:
+    return lambda *_: dtype
+
+
+def from_option(name: str) -> Function:
+    return lambda spec, operands, options: options[name]
+
+
+def never(*_: Any, **__: Any) -> bool:
+    return False

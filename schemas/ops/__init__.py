@@ -1,6 +1,5 @@
 """The op table: one row for each TFLite builtin, and for the few ops that never reach a file."""
 
-from schemas.ops.blocks import *
 from schemas.ops.control import *
 from schemas.ops.elementwise import *
 from schemas.ops.grids import *

@@ -1,6 +1,7 @@
 """Loops and branches, whose options hold graphs, and the update that loops write results with."""
 
 import time
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,9 @@ from schemas import limits
 from schemas.dims import Dim
 from schemas.graph import Array, Graph, Values
 from schemas.interpreter import run_graph
-from schemas.ops.movement import mover
-from schemas.ops.spec import ANY_NUMBER, DATA, NOT_QUANTIZED, PARAMETER, SELECTOR, builtin
-from schemas.ops.traits import NUMBERS, same_shape
-from schemas.traits import Move
+from schemas.ops.spec import ANY_NUMBER, DATA, NOT_QUANTIZED, PARAMETER, SELECTOR, builtin, mover
+from schemas.ops.traits import same_shape
+from schemas.traits import NUMBERS, Move, never
 
 MOST_EVALUATED_STEPS = 100_000
 
@@ -50,25 +50,19 @@ def _update(x: Values, update: Values, starts: Values) -> Any:
     return result
 
 
-_CALLS: dict[str, Any] = {
-    "result": NOT_QUANTIZED,
-    "arity": ANY_NUMBER,
-    "types": "",
-    "versions": "1 1.15",
-    "foldable": lambda *_, **__: False,
-}
+_call = partial(builtin, result=NOT_QUANTIZED, arity=ANY_NUMBER, types="", foldable=never)
 
 # fmt: off
-WHILE = builtin(
-    "WHILE", SELECTOR, evaluate=_loop, table="WhileOptions", **_CALLS,
-    infer=lambda *state, body_subgraph_index, **_: _common([*state], body_subgraph_index.inputs),
-    dtype=lambda spec, operands, options: [array.dtype for array in operands],
-    fields={"cond_subgraph_index": None, "body_subgraph_index": None})
-IF = builtin(
-    "IF", SELECTOR, evaluate=_branch, table="IfOptions", **_CALLS,
-    infer=lambda *_, **branches: _common(*(graph.outputs for graph in branches.values())),
-    dtype=lambda spec, operands, options: [y.dtype for y in options["then_subgraph_index"].outputs],
-    fields={"then_subgraph_index": None, "else_subgraph_index": None})
+WHILE = _call(
+    "WHILE", [SELECTOR],
+    lambda *state, body_subgraph_index, **_: _common([*state], body_subgraph_index.inputs),
+    _loop, "1 1.15", dtype=lambda spec, operands, options: [array.dtype for array in operands],
+    table="WhileOptions", fields={"cond_subgraph_index": None, "body_subgraph_index": None})
+IF = _call(
+    "IF", [SELECTOR],
+    lambda *_, **branches: _common(*(graph.outputs for graph in branches.values())), _branch,
+    "1 1.15", table="IfOptions", fields={"then_subgraph_index": None, "else_subgraph_index": None},
+    dtype=lambda spec, operands, options: [y.dtype for y in options["then_subgraph_index"].outputs])
 DYNAMIC_UPDATE_SLICE = mover("DYNAMIC_UPDATE_SLICE", [DATA, DATA, PARAMETER], same_shape, _update,
                              "1 2.9", moves=Move.SELECTS, types=f"{NUMBERS} bool i8 qi8")
 # fmt: on

@@ -12,18 +12,19 @@ from schemas import dims
 from schemas.diagnostics import InvalidOperands
 from schemas.graph import BOOL, Array, DType, OpSpec, Values
 from schemas.ops.spec import DATA, FREE, NOT_QUANTIZED, SAME_SCALE, SELECTOR, builtin
-from schemas.ops.traits import (
+from schemas.ops.traits import aligned, broadcast
+from schemas.traits import (
     COPYABLE,
     FUSED,
     MOVABLE,
     NUMBERS,
     QUANTIZED,
-    aligned,
+    Function,
+    Move,
+    OutputGrid,
     always,
-    broadcast,
     from_option,
 )
-from schemas.traits import Move, OutputGrid
 
 UNIT_GRID = OutputGrid(
     "fixed", {"int8": (1 / 256, -128), "uint8": (1 / 256, 0), "int16": (2**-15, 0)}
@@ -34,28 +35,22 @@ SIGNED_GRID = OutputGrid(
 
 
 def _row(
-    name: str,
-    evaluate: Callable[..., Any],
-    result: OutputGrid,
-    types: str,
-    versions: str,
-    **rest: Any,
+    name: str, evaluate: Function, result: OutputGrid, types: str, versions: str, **rest: Any
 ) -> OpSpec:
-    operands = rest.pop("operands", [DATA])
-    traits = {"evaluate": evaluate, "result": result, "types": types, "versions": versions}
-    return builtin(name, *operands, infer=broadcast, axes=aligned, **traits, **rest)
+    traits: dict[str, Any] = {"axes": aligned, "result": result, "types": types, **rest}
+    return builtin(name, traits.pop("operands", [DATA]), broadcast, evaluate, versions, **traits)
 
 
 _pair = partial(_row, operands=[DATA, DATA])
 
 
-def _test(name: str, evaluate: Callable[..., Any], types: str, versions: str) -> OpSpec:
+def _test(name: str, evaluate: Function, types: str, versions: str) -> OpSpec:
     # The quantized kernels abort or misjudge on many scales, so they are not listed.
     traits = {"dtype": always(BOOL), "foldable": _holds_if_empty(evaluate)}
     return _pair(name, evaluate, NOT_QUANTIZED, types, versions, **traits)
 
 
-def _also_on_sizes(numeric: Callable[..., Any], symbolic: Callable[..., Any]) -> Callable[..., Any]:
+def _also_on_sizes(numeric: Function, symbolic: Function) -> Function:
     def evaluate(a: Values, b: Values) -> Any:
         if object in (a.dtype, b.dtype):
             return np.frompyfunc(symbolic, 2, 1)(a, b)
@@ -64,8 +59,8 @@ def _also_on_sizes(numeric: Callable[..., Any], symbolic: Callable[..., Any]) ->
     return evaluate
 
 
-def _holds_if_empty(evaluate: Callable[..., Any]) -> Callable[..., bool]:
-    """Open sizes count as 1 or more, but a model that asks may well get an empty cache."""
+def _holds_if_empty(evaluate: Function) -> Callable[..., bool]:
+    """Folds only if the result also holds where open sizes are 0, as for an empty cache."""
     emptied = np.vectorize(lambda dim: dims.resolve(dim, defaultdict(int)), [np.int64])
 
     def foldable(*operands: Array) -> bool:
@@ -163,6 +158,7 @@ LESS = _test("LESS", np.less, _ORDERED, "i16 3 2.13; i8 2 1.14; 1 1.14")
 LESS_EQUAL = _test("LESS_EQUAL", np.less_equal, _ORDERED, "i8 2 1.14; 1 1.14")
 GREATER = _test("GREATER", np.greater, _ORDERED, "i8 2 1.14; 1 1.14")
 GREATER_EQUAL = _test("GREATER_EQUAL", np.greater_equal, _ORDERED, "i16 3 2.13; i8 2 1.14; 1 1.14")
+COMPARISONS = (EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL)
 LOGICAL_AND = _test("LOGICAL_AND", np.logical_and, "bool", "1 1.11")
 LOGICAL_OR = _test("LOGICAL_OR", np.logical_or, "bool", "1 1.11")
 LOGICAL_NOT = _row("LOGICAL_NOT", np.logical_not, NOT_QUANTIZED, "bool", "1 1.11")
@@ -210,7 +206,7 @@ TANH = _row("TANH", np.tanh, SIGNED_GRID, f"f32 {QUANTIZED}", "i16 3 2.3; i8 2 1
 CAST = _row("CAST", _cast, FREE, f"{NUMBERS} f16 f64 i8 u8 i16 u16 u32 bool",
             "any_f16_f64 5 2.12; any_u16 4 2.9; any_i8 3 2.8; any_u32 2 2.7; 1 1.5",
             dtype=from_option("dtype"), foldable=_is_small_or_narrowed)
-BITCAST = builtin("BITCAST", DATA, infer=_reinterpreted, evaluate=_bitcast, result=NOT_QUANTIZED,
-                  types=f"{_WORDS} f32 i64 u64 bool", versions="1 2.13", dtype=from_option("dtype"),
+BITCAST = builtin("BITCAST", [DATA], _reinterpreted, _bitcast, "1 2.13", result=NOT_QUANTIZED,
+                  types=f"{_WORDS} f32 i64 u64 bool", dtype=from_option("dtype"),
                   foldable=lambda x, dtype: x.data is not None)
 # fmt: on

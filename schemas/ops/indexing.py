@@ -8,17 +8,9 @@ from schemas import dims
 from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.dims import Dim, Shape
 from schemas.graph import INT64, Array, Operator, Values
-from schemas.ops.movement import mover
-from schemas.ops.spec import DATA, NOT_QUANTIZED, PARAMETER, PER_AXIS, SELECTOR
-from schemas.ops.traits import (
-    COPYABLE,
-    NUMBERS,
-    aligned,
-    always,
-    entries,
-    normal_axis,
-)
-from schemas.traits import AxisMap, Move
+from schemas.ops.spec import DATA, NOT_QUANTIZED, PARAMETER, PER_AXIS, SELECTOR, mover
+from schemas.ops.traits import aligned, entries, normal_axis
+from schemas.traits import COPYABLE, NUMBERS, AxisMap, Move, always
 
 
 def _sliced(x: Array, begin: Array, size: Array) -> tuple[Dim | None, ...]:

@@ -1,6 +1,5 @@
-"""Ops that rearrange, join, pad or repeat elements."""
+"""Ops that rearrange, join, pad or repeat elements, or move blocks of a picture."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from schemas import dims
 from schemas.diagnostics import InvalidOperands
 from schemas.dims import Dim, Shape
-from schemas.graph import INT32, Array, Operator, OpSpec, Values
+from schemas.graph import INT32, Array, Operator, Values
 from schemas.ops.spec import (
     ANY_NUMBER,
     AXES,
@@ -16,35 +15,18 @@ from schemas.ops.spec import (
     NOT_QUANTIZED,
     PARAMETER,
     PER_AXIS,
-    SAME_SCALE,
-    builtin,
+    mover,
 )
-from schemas.ops.traits import (
+from schemas.ops.traits import agree, aligned, entries, known, normal_axis, same_shape, with_dim
+from schemas.traits import (
     COPYABLE,
     MOVABLE,
+    NUMBERS,
     XNNPACK_RANK,
-    agree,
-    aligned,
-    entries,
+    AxisMap,
+    Move,
     from_option,
-    known,
-    normal_axis,
-    same_shape,
-    with_dim,
 )
-from schemas.traits import AxisMap, Move, Operand
-
-
-def mover(
-    name: str,
-    operands: list[Operand],
-    infer: Callable[..., Any],
-    evaluate: Callable[..., Any],
-    versions: str,
-    **rest: Any,
-) -> OpSpec:
-    traits = {"result": SAME_SCALE, "types": f"{MOVABLE} bool", "versions": versions, **rest}
-    return builtin(name, *operands, infer=infer, evaluate=evaluate, **traits)
 
 
 def _reshaped(x: Array, target: Array) -> tuple[Dim | None, ...]:
@@ -88,9 +70,7 @@ def _split(axis: Array, x: Array, num_splits: int) -> list[Shape]:
 def _padded(x: Array, paddings: Array, *_: Array, **__: Any) -> tuple[Dim | None, ...]:
     amounts = entries(paddings)
     rows = zip(x.shape, amounts[::2], amounts[1::2], strict=True)
-    return tuple(
-        None if None in (before, after) else d + before + after for d, before, after in rows
-    )
+    return tuple(None if None in ends else size + sum(ends) for size, *ends in rows)
 
 
 def _pad(x: Values, paddings: Values, value: Any = 0) -> Any:
@@ -103,11 +83,60 @@ def _pad_axes(op: Operator) -> AxisMap:
 
 
 def _tiled(x: Array, repeats: Array) -> tuple[Dim | None, ...]:
-    return tuple(
-        None if n is None else d * n for d, n in zip(x.shape, entries(repeats), strict=True)
-    )
+    rows = zip(x.shape, entries(repeats), strict=True)
+    return tuple(None if count is None else size * count for size, count in rows)
 
 
+def _to_depth_shape(x: Array, block_size: int) -> Shape:
+    n, h, w, c = x.shape
+    return n, h // block_size, w // block_size, c * block_size**2
+
+
+def _to_depth(x: Values, block_size: int) -> Any:
+    n, h, w, _ = x.shape
+    blocks = x.reshape(n, h // block_size, block_size, w // block_size, -1)
+    return blocks.swapaxes(2, 3).reshape(n, h // block_size, w // block_size, -1)
+
+
+def _to_space_shape(x: Array, block_size: int) -> Shape:
+    n, h, w, c = x.shape
+    return n, h * block_size, w * block_size, c // block_size**2
+
+
+def _to_space(x: Values, block_size: int) -> Any:
+    n, h, w, _ = x.shape
+    blocks = x.reshape(n, h, w, block_size, -1)
+    return blocks.swapaxes(2, 3).reshape(n, h * block_size, w * block_size, -1)
+
+
+def _to_batch_shape(x: Array, block: Array, paddings: Array) -> tuple[Dim | None, ...]:
+    counts, amounts = known(block, "the block"), entries(paddings)
+    rows = zip(x.shape[1:3], counts, amounts[::2], amounts[1::2], strict=True)
+    sizes = [None if None in (p, q) else (size + p + q) // n for size, n, p, q in rows]
+    return (x.shape[0] * dims.product(counts), *sizes, x.shape[3])
+
+
+def _to_batch(x: Values, block: Values, paddings: Values) -> Any:
+    x = np.pad(x, [(0, 0), *paddings, (0, 0)])
+    return np.concatenate([x[:, i :: block[0], j :: block[1]] for i, j in np.ndindex(*block)])
+
+
+def _from_batch_shape(x: Array, block: Array, crops: Array) -> tuple[Dim | None, ...]:
+    counts, amounts = known(block, "the block"), entries(crops)
+    rows = zip(x.shape[1:3], counts, amounts[::2], amounts[1::2], strict=True)
+    sizes = [None if None in (p, q) else size * n - p - q for size, n, p, q in rows]
+    return (x.shape[0] // dims.product(counts), *sizes, x.shape[3])
+
+
+def _from_batch(x: Values, block: Values, crops: Values) -> Any:
+    (top, bottom), (left, right) = crops
+    height, width = x.shape[1:3] * block
+    whole = x.reshape(*block, -1, *x.shape[1:]).transpose(2, 3, 0, 4, 1, 5)
+    picture = whole.reshape(-1, height, width, x.shape[3])
+    return picture[:, top : height - bottom, left : width - right]
+
+
+_BLOCKS = f"{NUMBERS} i8 u8 qi8 qu8"
 _PAD_VERSIONS = "bool 5 2.20; rank5 4 2.6; i16 3 2.4; i8 2 1.14"
 
 # fmt: off
@@ -145,4 +174,16 @@ REVERSE_V2 = mover("REVERSE_V2", [DATA, AXES], same_shape, lambda x, axes: np.fl
 SHAPE = mover("SHAPE", [DATA], lambda x, out_type: (x.rank,), lambda x, out_type: np.array(x.shape),
               "1 1.10", result=NOT_QUANTIZED, types=f"{COPYABLE} f16",
               table="ShapeOptions", fields={"out_type": INT32}, dtype=from_option("out_type"))
+SPACE_TO_DEPTH = mover("SPACE_TO_DEPTH", [DATA], _to_depth_shape, _to_depth, "i8 2 1.14; 1 1.5",
+                       types=_BLOCKS, table="SpaceToDepthOptions", fields={"block_size": 1},
+                       moves=Move.REARRANGES, max_rank=4)
+DEPTH_TO_SPACE = mover("DEPTH_TO_SPACE", [DATA], _to_space_shape, _to_space, "i8 2 2.5; 1 2.1",
+                       types=_BLOCKS, table="DepthToSpaceOptions", fields={"block_size": 1},
+                       moves=Move.REARRANGES, max_rank=4)
+SPACE_TO_BATCH_ND = mover("SPACE_TO_BATCH_ND", [DATA, PARAMETER, PARAMETER], _to_batch_shape,
+                          _to_batch, "i16 4 2.12; i8 2 1.14; 1 1.6", types=MOVABLE, max_rank=4,
+                          moves=Move.PADS)
+BATCH_TO_SPACE_ND = mover("BATCH_TO_SPACE_ND", [DATA, PARAMETER, PARAMETER], _from_batch_shape,
+                          _from_batch, "i16 4 2.12; i8 2 1.14; 1 1.6", types=MOVABLE, max_rank=4,
+                          moves=Move.COPIES)
 # fmt: on

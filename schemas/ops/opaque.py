@@ -1,11 +1,11 @@
 """Operators of a .tflite file that no row expresses. They are carried along as they are stored."""
 
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 from schemas.diagnostics import UnsupportedNode
 from schemas.graph import OpSpec
 from schemas.ops.spec import ANY_NUMBER, NOT_QUANTIZED, SELECTOR
+from schemas.traits import Function, never
 
 NUMPY_AXES = 64  # the most that an ndarray has
 
@@ -17,7 +17,7 @@ def _unknown(*_: Any, **__: Any) -> NoReturn:
 class Opaque(OpSpec):
     """Not in the table, so no rule matches it, and none of its operands is ever quantized."""
 
-    def __init__(self, name: str, evaluate: Callable[..., Any] = _unknown) -> None:
+    def __init__(self, name: str, evaluate: Function = _unknown) -> None:
         super().__init__(
             name=name,
             operands=[SELECTOR],
@@ -28,5 +28,5 @@ class Opaque(OpSpec):
             types="",
             versions="",
             max_rank=NUMPY_AXES,
-            foldable=lambda *_, **__: False,
+            foldable=never,
         )

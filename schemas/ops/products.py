@@ -5,17 +5,10 @@ from typing import Any
 from schemas import dims
 from schemas.dims import Shape
 from schemas.graph import Array, Values
-from schemas.ops.spatial import BIAS
+from schemas.ops.spatial import BIAS, layer
 from schemas.ops.spec import DATA, FREE, builtin
-from schemas.ops.traits import (
-    ACCUMULATOR_LIMITS,
-    FUSED,
-    QUANTIZED,
-    XNNPACK_RANK,
-    agree,
-    broadcast_shapes,
-)
-from schemas.traits import Operand
+from schemas.ops.traits import agree, broadcast_shapes
+from schemas.traits import FUSED, XNNPACK_RANK, Operand
 
 
 def _dense_shape(x: Array, w: Array, *_: Array, keep_num_dims: bool, **__: Any) -> Shape:
@@ -42,20 +35,17 @@ def _matmul(a: Values, b: Values, adj_x: bool, adj_y: bool, **_: Any) -> Any:
 
 
 # fmt: off
-FULLY_CONNECTED = builtin(
-    "FULLY_CONNECTED", DATA, Operand("weight", channel_axis=0), BIAS,  # weights: out, in
-    infer=_dense_shape, evaluate=_dense, result=FREE, types=f"f32 {QUANTIZED}",
-    versions="hybrid per_axis 12 2.17; i16 7 2.3; two_operands 6 2.1; keep_num_dims 5 2.0;"
-             "i8 4 1.14; hybrid asymmetric_quantize_inputs 9 2.3; hybrid 3 1.14; 1 1.5",
-    table="FullyConnectedOptions", scale_ratio_limits=ACCUMULATOR_LIMITS,
+FULLY_CONNECTED = layer(  # weights: out, in
+    "FULLY_CONNECTED", [DATA, Operand("weight", channel_axis=0), BIAS], _dense_shape, _dense,
+    "hybrid per_axis 12 2.17; i16 7 2.3; two_operands 6 2.1; keep_num_dims 5 2.0; i8 4 1.14;"
+    "hybrid asymmetric_quantize_inputs 9 2.3; hybrid 3 1.14; 1 1.5",
+    table="FullyConnectedOptions", arity=range(2, 4), max_rank=XNNPACK_RANK,
     fields={**FUSED, "keep_num_dims": False, "asymmetric_quantize_inputs": False},
-    arity=range(2, 4), max_rank=XNNPACK_RANK,
     macs=lambda op: dims.product(op.output.shape + op.inputs[1].shape[1:]))
 BATCH_MATMUL = builtin(
-    "BATCH_MATMUL", DATA, DATA, infer=_matmul_shape, evaluate=_matmul, result=FREE,
-    types="f32 qi8 qi16",
-    versions="i16 3 2.4; i8 2 2.3; hybrid asymmetric_quantize_inputs 4 2.5; 1 2.3",
-    table="BatchMatMulOptions",
-    fields={"adj_x": False, "adj_y": False, "asymmetric_quantize_inputs": False}, max_rank=5,
+    "BATCH_MATMUL", [DATA, DATA], _matmul_shape, _matmul,
+    "i16 3 2.4; i8 2 2.3; hybrid asymmetric_quantize_inputs 4 2.5; 1 2.3",
+    result=FREE, types="f32 qi8 qi16", max_rank=5, table="BatchMatMulOptions",
+    fields={"adj_x": False, "adj_y": False, "asymmetric_quantize_inputs": False},
     macs=lambda op: dims.product(op.output.shape) * op.inputs[0].shape[-1 - op.options["adj_x"]])
 # fmt: on

@@ -4,35 +4,26 @@ They carry no seed. A seeded kernel starts over whenever it is prepared, and the
 unrolled loop would all draw the same numbers.
 """
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from schemas.graph import FLOAT32, INT64, OpSpec, Values
 from schemas.ops.spec import DATA, NOT_QUANTIZED, PARAMETER, builtin
-from schemas.ops.traits import always, entries
-from schemas.traits import Effect
-
-_row = partial(
-    builtin,
-    result=NOT_QUANTIZED,
-    types="f32",
-    versions="1 2.8",
-    table="RandomOptions",
-    effects=Effect.RANDOM,
-)
+from schemas.ops.traits import entries
+from schemas.traits import Effect, Function, Operand, always
 
 
-def _noise(name: str, draw: Callable[..., Any]) -> OpSpec:
-    return _row(
-        name,
-        PARAMETER,
-        infer=lambda shape: tuple(entries(shape)),
-        evaluate=lambda shape: draw(np.random.default_rng(), tuple(shape), FLOAT32),
-        dtype=always(FLOAT32),
-    )
+def _row(name: str, operands: list[Operand], infer: Function, run: Function, **rest: Any) -> OpSpec:
+    traits = {"result": NOT_QUANTIZED, "types": "f32", "table": "RandomOptions", **rest}
+    return builtin(name, operands, infer, run, "1 2.8", effects=Effect.RANDOM, **traits)
+
+
+def _noise(name: str, draw: Function) -> OpSpec:
+    def run(shape: Values) -> Any:
+        return draw(np.random.default_rng(), tuple(shape), FLOAT32)
+
+    return _row(name, [PARAMETER], lambda shape: tuple(entries(shape)), run, dtype=always(FLOAT32))
 
 
 def _classes(logits: Values, count: Values) -> Any:
@@ -43,11 +34,6 @@ def _classes(logits: Values, count: Values) -> Any:
 RANDOM_UNIFORM = _noise("RANDOM_UNIFORM", np.random.Generator.random)
 RANDOM_STANDARD_NORMAL = _noise("RANDOM_STANDARD_NORMAL", np.random.Generator.standard_normal)
 MULTINOMIAL = _row(
-    "MULTINOMIAL",
-    DATA,
-    PARAMETER,
-    infer=lambda logits, count: (logits.shape[0], *entries(count)),
-    evaluate=_classes,
-    dtype=always(INT64),
-    max_rank=2,
-)
+    "MULTINOMIAL", [DATA, PARAMETER], lambda logits, count: (logits.shape[0], *entries(count)),
+    _classes, dtype=always(INT64), max_rank=2,
+)  # fmt: skip

@@ -1,6 +1,5 @@
 """Ops that combine the elements along an axis."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,20 +8,18 @@ from schemas.dims import Shape
 from schemas.graph import INT32, INT64, Array, Operator, OpSpec, Values
 from schemas.ops.elementwise import SIGNED_GRID, UNIT_GRID
 from schemas.ops.spec import AXES, DATA, FREE, NOT_QUANTIZED, PARAMETER, SAME_SCALE, builtin
-from schemas.ops.traits import (
+from schemas.ops.traits import aligned, along_last, entries, known, normal_axis, same_shape
+from schemas.traits import (
     MOVABLE,
     NUMBERS,
     QUANTIZED,
     XNNPACK_RANK,
-    aligned,
-    along_last,
-    entries,
+    AxisMap,
+    Function,
+    Move,
+    OutputGrid,
     from_option,
-    known,
-    normal_axis,
-    same_shape,
 )
-from schemas.traits import AxisMap, Move, OutputGrid
 
 
 def reduced_axes(x: Array, axes: Array) -> set[int]:
@@ -42,29 +39,23 @@ def _kept_axes(op: Operator) -> AxisMap:
 
 
 def _reduction(
-    name: str,
-    function: Callable[..., Any],
-    result: OutputGrid,
-    types: str,
-    versions: str,
-    **rest: Any,
+    name: str, function: Function, result: OutputGrid, types: str, versions: str, **rest: Any
 ) -> OpSpec:
     def evaluate(x: Values, axes: Values, keep_dims: bool) -> Any:
         return function(x, axis=tuple({axis % x.ndim for axis in axes.flat}), keepdims=keep_dims)
 
     return builtin(
-        name, DATA, AXES, infer=_reduced, evaluate=evaluate, result=result, types=types,
-        versions=versions, table="ReducerOptions", fields={"keep_dims": False}, axes=_kept_axes,
-        **rest,
+        name, [DATA, AXES], _reduced, evaluate, versions, result=result, types=types,
+        table="ReducerOptions", fields={"keep_dims": False}, axes=_kept_axes, **rest,
     )  # fmt: skip
 
 
-def _position(name: str, function: Callable[..., Any], table: str) -> OpSpec:
+def _position(name: str, function: Function, table: str) -> OpSpec:
     return builtin(
-        name, DATA, AXES, infer=_reduced, evaluate=lambda x, axis, **_: function(x, axis.item()),
-        result=NOT_QUANTIZED, types="f32 i32 i8 u8 bool qi8 qu8",
-        versions="bool 3 2.9; i8 2 1.14; 1 1.9", table=table, fields={"output_type": INT64},
-        dtype=from_option("output_type"), axes=_kept_axes,
+        name, [DATA, AXES], _reduced, lambda x, axis, **_: function(x, axis.item()),
+        "bool 3 2.9; i8 2 1.14; 1 1.9", result=NOT_QUANTIZED, types="f32 i32 i8 u8 bool qi8 qu8",
+        table=table, fields={"output_type": INT64}, dtype=from_option("output_type"),
+        axes=_kept_axes,
     )  # fmt: skip
 
 
@@ -109,27 +100,24 @@ REDUCE_ALL = _reduction("REDUCE_ALL", np.all, NOT_QUANTIZED, "bool", "1 2.6")
 ARG_MAX = _position("ARG_MAX", np.argmax, "ArgMaxOptions")
 ARG_MIN = _position("ARG_MIN", np.argmin, "ArgMinOptions")
 CUMSUM = builtin(
-    "CUMSUM", DATA, AXES, infer=same_shape, evaluate=_cumsum, result=FREE, types=NUMBERS,
-    versions="1 2.4", table="CumsumOptions", fields={"exclusive": False, "reverse": False},
-    axes=aligned)
+    "CUMSUM", [DATA, AXES], same_shape, _cumsum, "1 2.4", result=FREE, types=NUMBERS,
+    table="CumsumOptions", fields={"exclusive": False, "reverse": False}, axes=aligned)
 TOPK_V2 = builtin(
-    "TOPK_V2", DATA, PARAMETER, infer=lambda x, k: [(*x.shape[:-1], *entries(k))] * 2,
-    evaluate=_top_k, result=SAME_SCALE, types=MOVABLE, versions="i16 3 2.13; i8 2 1.14; 1 1.7",
+    "TOPK_V2", [DATA, PARAMETER], lambda x, k: [(*x.shape[:-1], *entries(k))] * 2, _top_k,
+    "i16 3 2.13; i8 2 1.14; 1 1.7", result=SAME_SCALE, types=MOVABLE,
     dtype=lambda spec, operands, options: [operands[0].dtype, INT32])
 SOFTMAX = builtin(
-    "SOFTMAX", DATA, infer=same_shape, evaluate=lambda x, beta: np.exp(_log_softmax(x * beta)),
-    result=UNIT_GRID, types=f"f32 {QUANTIZED}", versions="i16 3 2.3; i8 2 1.14; 1 1.5",
+    "SOFTMAX", [DATA], same_shape, lambda x, beta: np.exp(_log_softmax(x * beta)),
+    "i16 3 2.3; i8 2 1.14; 1 1.5", result=UNIT_GRID, types=f"f32 {QUANTIZED}",
     table="SoftmaxOptions", fields={"beta": 1.0}, axes=along_last, max_rank=XNNPACK_RANK)
-LOG_SOFTMAX = builtin(
-    "LOG_SOFTMAX", DATA, infer=same_shape, evaluate=_log_softmax, result=_LOG_GRID,
-    types="f32 qi8 qu8", versions="i8 2 1.14; 1 1.14", axes=along_last)
+LOG_SOFTMAX = builtin("LOG_SOFTMAX", [DATA], same_shape, _log_softmax, "i8 2 1.14; 1 1.14",
+                      result=_LOG_GRID, types="f32 qi8 qu8", axes=along_last)
 L2_NORMALIZATION = builtin(
-    "L2_NORMALIZATION", DATA, infer=same_shape,
-    evaluate=lambda x: x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-6),
-    result=SIGNED_GRID, types="f32 qi8 qu8", versions="i8 2 1.14; 1 1.5", table="L2NormOptions",
-    axes=along_last)
+    "L2_NORMALIZATION", [DATA], same_shape,
+    lambda x: x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-6), "i8 2 1.14; 1 1.5",
+    result=SIGNED_GRID, types="f32 qi8 qu8", table="L2NormOptions", axes=along_last)
 LOCAL_RESPONSE_NORMALIZATION = builtin(
-    "LOCAL_RESPONSE_NORMALIZATION", DATA, infer=same_shape, evaluate=_response_normalization,
-    result=FREE, types="f32", versions="1 1.5", table="LocalResponseNormalizationOptions",
+    "LOCAL_RESPONSE_NORMALIZATION", [DATA], same_shape, _response_normalization, "1 1.5",
+    result=FREE, types="f32", table="LocalResponseNormalizationOptions",
     fields={"radius": 0, "bias": 1.0, "alpha": 1.0, "beta": 0.5}, max_rank=4)
 # fmt: on

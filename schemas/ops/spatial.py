@@ -1,6 +1,7 @@
 """Convolutions, pools and resizes. All take NHWC."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,10 @@ import numpy as np
 from schemas import dims, limits
 from schemas.diagnostics import InvalidOperands
 from schemas.dims import Dim, Shape
-from schemas.graph import Array, Operator, OpSpec, Values
+from schemas.graph import Array, Operator, Values
 from schemas.ops.spec import BLENDED, DATA, FREE, PARAMETER, SAME_SCALE, builtin
-from schemas.ops.traits import ACCUMULATOR_LIMITS, FUSED, QUANTIZED, agree, entries
-from schemas.traits import Move, Operand
+from schemas.ops.traits import agree, entries
+from schemas.traits import FUSED, QUANTIZED, Move, Operand
 
 
 def same_padding(size: Dim, window: int, stride: int) -> tuple[Dim, Dim]:
@@ -27,9 +28,11 @@ def geometry(kernel: Sequence[Any], options: Mapping[str, Any]) -> list[tuple[in
 
 
 def kernel_of(op: Operator) -> Shape:
-    if "filter_height" in op.options:
-        return op.options["filter_height"], op.options["filter_width"]
-    return op.inputs[1].shape[1:3]
+    return _window(op.options) if "filter_height" in op.options else op.inputs[1].shape[1:3]
+
+
+def _window(options: Mapping[str, Any]) -> tuple[int, int]:
+    return options["filter_height"], options["filter_width"]
 
 
 def _slid(shape: Shape, kernel: Sequence[Any], channels: Dim, options: Mapping[str, Any]) -> Shape:
@@ -45,14 +48,9 @@ def _slid(shape: Shape, kernel: Sequence[Any], channels: Dim, options: Mapping[s
 
 def _is_quick(x: Array, *weights: Array, **options: Any) -> bool:
     """The evaluators pass over the whole picture for each cell of the window."""
-    kernel = (
-        weights[0].shape[1:3] if weights else (options["filter_height"], options["filter_width"])
-    )
-    cells = dims.nominal_size(kernel)
-    return (
-        cells <= limits.MOST_PARTS
-        and cells * dims.nominal_size(x.shape) <= limits.MOST_FOLDED_STEPS
-    )
+    cells = dims.nominal_size(weights[0].shape[1:3] if weights else _window(options))
+    steps = cells * dims.nominal_size(x.shape)
+    return cells <= limits.MOST_PARTS and steps <= limits.MOST_FOLDED_STEPS
 
 
 def _conv_shape(x: Array, w: Array, bias: Array, **options: Any) -> Shape:
@@ -107,27 +105,17 @@ def _transpose_conv(shape: Values, w: Values, x: Values, bias: Any = 0, **option
     return full[:, top : top + height, left : left + width] + bias
 
 
-def _max_pool(x: Values, kernel: Sequence[int], options: Mapping[str, Any]) -> Any:
-    return np.max([tap for *_, tap in _taps(x, kernel, options, -np.inf)], 0)
+def _pool_shape(x: Array, **options: Any) -> Shape:
+    return _slid(x.shape, _window(options), x.shape[-1], options)
 
 
-def _average_pool(x: Values, kernel: Sequence[int], options: Mapping[str, Any]) -> Any:
-    cells_inside = sum(tap for *_, tap in _taps(np.ones_like(x), kernel, options))
-    return sum(tap for *_, tap in _taps(x, kernel, options)) / cells_inside
+def _max_pool(x: Values, **options: Any) -> Any:
+    return np.max([tap for *_, tap in _taps(x, _window(options), options, -np.inf)], 0)
 
 
-def _pool(name: str, function: Callable[..., Any], **rest: Any) -> OpSpec:
-    def infer(x: Array, filter_height: int, filter_width: int, **options: Any) -> Shape:
-        return _slid(x.shape, (filter_height, filter_width), x.shape[-1], options)
-
-    def evaluate(x: Values, filter_height: int, filter_width: int, **options: Any) -> Any:
-        return function(x, (filter_height, filter_width), options)
-
-    return builtin(
-        name, DATA, infer=infer, evaluate=evaluate, types=f"f32 {QUANTIZED}", **rest,
-        versions="i16 3 2.3; i8 2 1.14; 1 1.5", table="Pool2DOptions",
-        fields={**_WINDOW, "filter_height": 1, "filter_width": 1}, max_rank=4, foldable=_is_quick,
-    )  # fmt: skip
+def _average_pool(x: Values, **options: Any) -> Any:
+    cells_inside = sum(tap for *_, tap in _taps(np.ones_like(x), _window(options), options))
+    return sum(tap for *_, tap in _taps(x, _window(options), options)) / cells_inside
 
 
 def nearest_indices(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Values:
@@ -157,50 +145,51 @@ def _bilinear(x: Values, size: Values, **flags: bool) -> Any:
     return x
 
 
-def _resize(name: str, evaluate: Callable[..., Any], **rest: Any) -> OpSpec:
-    return builtin(
-        name, DATA, PARAMETER, infer=lambda x, size, **_: (x.shape[0], *entries(size), x.shape[3]),
-        evaluate=evaluate, fields={"align_corners": False, "half_pixel_centers": False}, max_rank=4,
-        **rest,
-    )  # fmt: skip
+def _resized(x: Array, size: Array, **_: bool) -> Shape:
+    return x.shape[0], *entries(size), x.shape[3]
 
 
 _WINDOW = {**FUSED, "padding": "VALID", "stride_h": 1, "stride_w": 1}
 _DILATED = {**_WINDOW, "dilation_h_factor": 1, "dilation_w_factor": 1}
+_RESIZE_FLAGS = {"align_corners": False, "half_pixel_centers": False}
 BIAS = Operand("bias", accumulates=(0, 1))
 
 # fmt: off
-CONV_2D = builtin(
-    "CONV_2D", DATA, Operand("weight", channel_axis=0), BIAS,  # filters: out, h, w, in / groups
-    infer=_conv_shape, evaluate=_conv, result=FREE, types=f"f32 {QUANTIZED}",
-    versions="int4 7 2.11; grouped 6 2.9; i16 4 2.3; i8 3 1.14; hybrid per_axis 5 2.4;"
-             "hybrid 2 1.14; 1 1.5",
-    table="Conv2DOptions", fields=_DILATED, scale_ratio_limits=ACCUMULATOR_LIMITS, max_rank=4,
-    foldable=_is_quick, macs=lambda op: dims.product(op.output.shape + op.inputs[1].shape[1:]))
-DEPTHWISE_CONV_2D = builtin(
-    "DEPTHWISE_CONV_2D", DATA, Operand("weight", channel_axis=3), BIAS,  # filters: 1, h, w, out
-    infer=lambda x, w, bias, **options: _slid(x.shape, w.shape[1:3], w.shape[3], options),
-    evaluate=_depthwise, result=FREE, types=f"f32 {QUANTIZED}",
-    versions="i16 5 2.3; hybrid per_axis 6 2.3; hybrid 4 2.2; i8 3 1.14; dilated 2 1.12; 1 1.5",
-    table="DepthwiseConv2DOptions", fields={**_DILATED, "depth_multiplier": 1},
-    scale_ratio_limits=ACCUMULATOR_LIMITS, max_rank=4,
-    foldable=_is_quick, macs=lambda op: dims.product(op.output.shape + op.inputs[1].shape[1:3]))
-TRANSPOSE_CONV = builtin(
-    "TRANSPOSE_CONV", PARAMETER, Operand("weight", channel_axis=0), DATA,  # filters: out, h, w, in
-    Operand("bias", accumulates=(2, 1)), arity=range(3, 5),
-    infer=lambda shape, *_, **__: tuple(entries(shape)), evaluate=_transpose_conv, result=FREE,
-    types=f"f32 {QUANTIZED}",
-    versions="fused 4 2.13; four_operands 3 2.3; i8 2 2.2; i16 2 2.2; hybrid 2 2.2; 1 1.9",
-    table="TransposeConvOptions", fields=_WINDOW, scale_ratio_limits=ACCUMULATOR_LIMITS, max_rank=4,
+layer = partial(builtin, result=FREE, types=f"f32 {QUANTIZED}", max_rank=4,
+                scale_ratio_limits={"qi8": 256, "qu8": 256, "qi16": 256})
+_pool = partial(builtin, versions="i16 3 2.3; i8 2 1.14; 1 1.5", types=f"f32 {QUANTIZED}",
+                table="Pool2DOptions", fields={**_WINDOW, "filter_height": 1, "filter_width": 1},
+                max_rank=4, foldable=_is_quick)
+
+CONV_2D = layer(  # filters: out, h, w, in / groups
+    "CONV_2D", [DATA, Operand("weight", channel_axis=0), BIAS], _conv_shape, _conv,
+    "int4 7 2.11; grouped 6 2.9; i16 4 2.3; i8 3 1.14; hybrid per_axis 5 2.4; hybrid 2 1.14; 1 1.5",
+    table="Conv2DOptions", fields=_DILATED, foldable=_is_quick,
+    macs=lambda op: dims.product(op.output.shape + op.inputs[1].shape[1:]))
+DEPTHWISE_CONV_2D = layer(  # filters: 1, h, w, out
+    "DEPTHWISE_CONV_2D", [DATA, Operand("weight", channel_axis=3), BIAS],
+    lambda x, w, bias, **options: _slid(x.shape, w.shape[1:3], w.shape[3], options), _depthwise,
+    "i16 5 2.3; hybrid per_axis 6 2.3; hybrid 4 2.2; i8 3 1.14; dilated 2 1.12; 1 1.5",
+    table="DepthwiseConv2DOptions", fields={**_DILATED, "depth_multiplier": 1}, foldable=_is_quick,
+    macs=lambda op: dims.product(op.output.shape + op.inputs[1].shape[1:3]))
+TRANSPOSE_CONV = layer(  # filters: out, h, w, in
+    "TRANSPOSE_CONV",
+    [PARAMETER, Operand("weight", channel_axis=0), DATA, Operand("bias", accumulates=(2, 1))],
+    lambda shape, *_, **__: tuple(entries(shape)), _transpose_conv,
+    "fused 4 2.13; four_operands 3 2.3; i8 2 2.2; i16 2 2.2; hybrid 2 2.2; 1 1.9",
+    table="TransposeConvOptions", fields=_WINDOW, arity=range(3, 5),
     foldable=lambda shape, w, x, *_, **__: _is_quick(x, w),
     macs=lambda op: dims.product(op.inputs[2].shape + op.inputs[1].shape[:3]))
-MAX_POOL_2D = _pool("MAX_POOL_2D", _max_pool, result=SAME_SCALE, moves=Move.COMPARES)
-AVERAGE_POOL_2D = _pool("AVERAGE_POOL_2D", _average_pool, result=BLENDED)
-RESIZE_BILINEAR = _resize(
-    "RESIZE_BILINEAR", _bilinear, result=BLENDED, table="ResizeBilinearOptions",
-    types=f"f32 {QUANTIZED}", versions="i16 4 2.5; half_pixel_centers 3 2.2; i8 2 1.14; 1 1.7")
-RESIZE_NEAREST_NEIGHBOR = _resize(
-    "RESIZE_NEAREST_NEIGHBOR", _nearest, result=SAME_SCALE, table="ResizeNearestNeighborOptions",
-    moves=Move.COPIES, types=f"f32 i8 u8 i16 u16 i32 u32 bool {QUANTIZED}",
-    versions="i16 4 2.4; align_corners 3 2.3; half_pixel_centers 3 2.3; i8 2 1.14; 1 1.13.1")
+MAX_POOL_2D = _pool("MAX_POOL_2D", [DATA], _pool_shape, _max_pool, result=SAME_SCALE,
+                    moves=Move.COMPARES)
+AVERAGE_POOL_2D = _pool("AVERAGE_POOL_2D", [DATA], _pool_shape, _average_pool, result=BLENDED)
+RESIZE_BILINEAR = builtin(
+    "RESIZE_BILINEAR", [DATA, PARAMETER], _resized, _bilinear,
+    "i16 4 2.5; half_pixel_centers 3 2.2; i8 2 1.14; 1 1.7", result=BLENDED,
+    types=f"f32 {QUANTIZED}", table="ResizeBilinearOptions", fields=_RESIZE_FLAGS, max_rank=4)
+RESIZE_NEAREST_NEIGHBOR = builtin(
+    "RESIZE_NEAREST_NEIGHBOR", [DATA, PARAMETER], _resized, _nearest,
+    "i16 4 2.4; align_corners 3 2.3; half_pixel_centers 3 2.3; i8 2 1.14; 1 1.13.1",
+    result=SAME_SCALE, moves=Move.COPIES, types=f"f32 i8 u8 i16 u16 i32 u32 bool {QUANTIZED}",
+    table="ResizeNearestNeighborOptions", fields=_RESIZE_FLAGS, max_rank=4)
 # fmt: on

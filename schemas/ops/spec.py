@@ -1,6 +1,7 @@
 """The rows of the op table. Calling one builds the op: `MUL(x, LOGISTIC(x))`."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,12 @@ from schemas.graph import INT32, Array, DType, Operator, Values, constant
 from schemas.graph import OpSpec as OpSpec
 from schemas.quantization import TrainedGrid
 from schemas.traits import ACTIVATION_BOUNDS as ACTIVATION_BOUNDS
+from schemas.traits import MOVABLE, Function, Operand, OutputGrid
 from schemas.traits import Move as Move
-from schemas.traits import Operand, OutputGrid
 
 FREELY_FOLDED_ELEMENTS = 2**16  # past this, a folded result may be at most twice its operands
 MOST_FOLDED_SIZES = 2**10  # each open one takes ops of its own to compute
 ANY_NUMBER = range(1, 2**31)  # an arity
-
 
 DATA = Operand("data")
 SELECTOR = Operand("selector")  # indices or a condition: computed like data, but never quantized
@@ -25,7 +25,6 @@ AXES = Operand("axes")  # int32 axis numbers
 PER_AXIS = Operand("per_axis")  # int32, one row for each axis of the data
 PARAMETER = Operand("parameter")  # any other int32 operand
 PARAMETER_ROLES = (AXES.role, PER_AXIS.role, PARAMETER.role)
-
 
 FREE = OutputGrid("free")
 SAME_SCALE = OutputGrid("same")  # data operands and results share one grid
@@ -69,10 +68,16 @@ class Row(OpSpec):
 TABLE: dict[str, OpSpec] = {}
 
 
-def builtin(name: str, *operands: Operand, **entry: Any) -> OpSpec:
-    entry.setdefault("arity", range(len(operands), len(operands) + 1))
-    TABLE[name] = Row(name=name, operands=operands, **entry)
+def builtin(
+    name: str, operands: list[Operand], infer: Function, run: Function, versions: str, **traits: Any
+) -> OpSpec:
+    traits = {"arity": range(len(operands), len(operands) + 1), "versions": versions, **traits}
+    TABLE[name] = Row(name=name, operands=operands, infer=infer, evaluate=run, **traits)
     return TABLE[name]
+
+
+# For the rows that compute nothing, and so leave the values on their grid.
+mover = partial(builtin, result=SAME_SCALE, types=f"{MOVABLE} bool")
 
 
 def moving(*ways: Move) -> tuple[OpSpec, ...]:
@@ -139,6 +144,6 @@ def _as_int32(x: Any) -> Array:
     """Kernels misread or reject int64 parameters."""
     if not isinstance(x, Array):
         return constant(x, INT32)
-    if x.value is not None:
-        return x if x.dtype == INT32 else constant(x.value, INT32)
-    return x if x.dtype == INT32 else TABLE["CAST"](x, dtype=INT32)
+    if x.dtype == INT32:
+        return x
+    return TABLE["CAST"](x, dtype=INT32) if x.value is None else constant(x.value, INT32)

@@ -4,7 +4,8 @@ import numpy as np
 
 from schemas.graph import INT32, Values
 from schemas.ops.spec import DATA, NOT_QUANTIZED, PARAMETER, builtin
-from schemas.ops.traits import always, entries
+from schemas.ops.traits import entries
+from schemas.traits import always
 
 
 def survivors(boxes: Values, scores: Values, order: Values, most: int, limit: float) -> list[int]:
@@ -33,7 +34,7 @@ def _suppress(
 
 
 NON_MAX_SUPPRESSION_V4 = builtin(
-    "NON_MAX_SUPPRESSION_V4", DATA, DATA, PARAMETER, DATA, DATA,
-    infer=lambda boxes, scores, most, *_: [tuple(entries(most)), ()], evaluate=_suppress,
-    result=NOT_QUANTIZED, types="f32", versions="1 2.1", dtype=always(INT32), max_rank=2,
+    "NON_MAX_SUPPRESSION_V4", [DATA, DATA, PARAMETER, DATA, DATA],
+    lambda boxes, scores, most, *_: [tuple(entries(most)), ()], _suppress, "1 2.1",
+    result=NOT_QUANTIZED, types="f32", dtype=always(INT32), max_rank=2,
 )  # fmt: skip

@@ -1,31 +1,13 @@
-"""Shape rules, axis maps and type lists that rows of the op table share."""
+"""Shape rules and axis maps that rows of the op table share."""
 
-from collections.abc import Callable
 from itertools import zip_longest
 from typing import Any
 
 from schemas import dims, limits
 from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.dims import Dim, Shape
-from schemas.graph import Array, DType, Operator
+from schemas.graph import Array, Operator
 from schemas.traits import AxisMap
-
-QUANTIZED = "qi8 qu8 qi16"
-NUMBERS = "f32 i32 i64"
-# Rows leave out the float16 kernels: only the newest runtimes have them, and float32 loses nothing.
-MOVABLE = f"{NUMBERS} i8 u8 i16 {QUANTIZED}"
-COPYABLE = f"{MOVABLE} bool f64 u16 u32 u64"
-XNNPACK_RANK = 6  # it claims some ops at higher ranks too, and then fails with no fallback
-FUSED = {"fused_activation_function": "NONE"}
-ACCUMULATOR_LIMITS = {"qi8": 256, "qu8": 256, "qi16": 256}
-
-
-def always(dtype: DType) -> Callable[..., DType]:
-    return lambda *_: dtype
-
-
-def from_option(name: str) -> Callable[..., Any]:
-    return lambda spec, operands, options: options[name]
 
 
 def same_shape(x: Array, *_: Array, **__: Any) -> Shape:

@@ -92,11 +92,10 @@ class QuantizedType:
         cls, minmax: MinMax, dtype: DTypeLike, *, narrow_range: bool = False, num_bits: int = 64
     ) -> QuantizedType:
         """The per-tensor grid over a range, on which real zero is exact. int16 is symmetric."""
-        if np.dtype(dtype) == np.int16:
-            bounds = storage_bounds(dtype, narrow_range=narrow_range)
-            scale = max(max(-minmax.min, minmax.max) / bounds[1], SMALLEST_SCALE)
-            return cls.of(dtype, scale, bounds=bounds)
         low, high = storage_bounds(dtype, narrow_range=narrow_range)
+        if np.dtype(dtype) == np.int16:
+            scale = max(max(-minmax.min, minmax.max) / high, SMALLEST_SCALE)
+            return cls.of(dtype, scale, bounds=(low, high))
         high = min(high, low - narrow_range + 2**num_bits - 1)
         scale = max(minmax.span / (high - low), SMALLEST_SCALE)
         zero_point = np.clip(round_half_away(low - min(minmax.min, 0.0) / scale), low, high)
@@ -131,15 +130,14 @@ class QuantizedType:
     def _mapped(
         self, values: NDArray[Any], dtype: DTypeLike, compute: Callable[..., Any]
     ) -> NDArray[Any]:
-        """Large arrays go a piece at a time, as the steps in float64 take many times their room."""
+        """Large arrays go a piece at a time, as the float64 intermediates are many times larger."""
         operands = self._aligned(values)
         if values.size <= PIECE_SIZE:
             return np.asarray(compute(*operands)).astype(dtype).reshape(values.shape)
         result = np.empty_like(operands[0], dtype)
         modes: Any = [["writeonly"], *[["readonly"]] * len(operands)]
-        with np.nditer(
-            [result, *operands], ["external_loop", "buffered"], modes, buffersize=PIECE_SIZE
-        ) as pieces:
+        flags: Any = ["external_loop", "buffered"]
+        with np.nditer([result, *operands], flags, modes, buffersize=PIECE_SIZE) as pieces:
             for target, *piece in pieces:
                 target[...] = compute(*piece)
         return result.reshape(values.shape)
@@ -152,6 +150,72 @@ class QuantizedType:
             values = values.reshape(*before, -1, self.block_size, *after)
             shape = [*values.shape[: self.axis + 1], 1, *after]
         return [values, self.scales.reshape(shape), self.zero_points.reshape(shape)]
+
+
+@dataclass(frozen=True)
+class TrainedGrid:
+    """The grid that a model was trained on, before any storage type is chosen for it."""
+
+    # One, or one for each index along `axis`. Each spans all codes, and has zero on a code.
+    ranges: tuple[MinMax, ...]
+    num_bits: int = 8
+    narrow_range: bool = False
+    axis: int | None = None
+
+    @classmethod
+    def of(
+        cls, steps: ArrayLike, zeros: ArrayLike, low: int, high: int, axis: int | None = None
+    ) -> TrainedGrid:
+        """From real = step * (code - zero) for the codes low..high, in any numbering of them."""
+        step, zero = np.ravel(steps).astype(float), np.ravel(zeros).astype(float)
+        ends = np.broadcast_arrays((low - zero) * step, (high - zero) * step)
+        ranges = tuple(map(MinMax, *(end.tolist() for end in np.sort(ends, 0))))
+        is_narrow = (high - low) % 2 == 0
+        return cls(ranges, (high - low).bit_length(), is_narrow, axis if len(ranges) > 1 else None)
+
+    @property
+    def minmax(self) -> MinMax:
+        return MinMax.of(np.array(self.ranges))
+
+    @property
+    def steps(self) -> NDArray[np.float64]:
+        low, high = np.array(self.ranges, float).T
+        return np.asarray((high - low) / (2**self.num_bits - 1 - self.narrow_range))
+
+    def stored_as(self, dtype: DTypeLike) -> QuantizedType:
+        """The same grid in a type that has enough bits."""
+        grids = [
+            QuantizedType.covering(r, dtype, narrow_range=self.narrow_range, num_bits=self.num_bits)
+            for r in self.ranges
+        ]
+        scales = np.array([grid.scale for grid in grids])
+        zero_points = np.array([grid.zero_point for grid in grids])
+        return replace(grids[0], scales=scales, zero_points=zero_points, axis=self.axis)
+
+    def scaled(self, gains: NDArray[Any], axis: int) -> TrainedGrid | None:
+        """The grid of the values times one gain for each index along the axis."""
+        if self.axis not in (None, axis):
+            return None
+        gains = gains[:1] if (gains == gains[0]).all() else gains
+        ends = np.sort(np.array(self.ranges) * gains[:, None].astype(float))
+        ranges = tuple(MinMax(*row) for row in ends.tolist())
+        return replace(self, ranges=ranges, axis=axis if len(ranges) > 1 else None)
+
+    def moved(
+        self, shape: tuple[int, ...], move: Callable[[NDArray[Any]], NDArray[Any]]
+    ) -> TrainedGrid | None:
+        """The grid once the values are rearranged, if its channels still lie along one axis."""
+        if self.axis is None:
+            return self
+        numbers = np.arange(len(self.ranges), dtype=np.int32)
+        spread = numbers.reshape([-1 if axis == self.axis else 1 for axis in range(len(shape))])
+        channels = move(np.broadcast_to(spread, shape))
+        for axis in range(channels.ndim if channels.size else 0):
+            first = channels[tuple(slice(None if i == axis else 1) for i in range(channels.ndim))]
+            if (channels == first).all():
+                ranges = tuple(self.ranges[number] for number in first.flat)
+                return replace(self, ranges=ranges, axis=axis if len(ranges) > 1 else None)
+        return None
 
 
 def storage_bounds(dtype: DTypeLike, *, narrow_range: bool = False) -> tuple[int, int]:

@@ -6,14 +6,9 @@ from schemas import ops
 from schemas.graph import Array, Operator, Values
 from schemas.ops.spec import SAME_SCALE
 
-STEPS = (
-    *(ops.FLOOR, ops.CEIL, ops.ROUND, ops.FLOOR_DIV, ops.FLOOR_MOD),
-    *(ops.EQUAL, ops.NOT_EQUAL, ops.LESS, ops.LESS_EQUAL, ops.GREATER, ops.GREATER_EQUAL),
-)
-KEEP_WHOLE_NUMBERS = (
-    *(ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.NEG, ops.ABS, ops.CAST),
-    *(ops.RELU, ops.RELU6, ops.RELU_N1_TO_1),
-)
+STEPS = (ops.FLOOR, ops.CEIL, ops.ROUND, ops.FLOOR_DIV, ops.FLOOR_MOD, *ops.COMPARISONS)
+ARITHMETIC = (ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.NEG, ops.ABS, ops.CAST)
+KEEP_WHOLE_NUMBERS = (*ARITHMETIC, ops.RELU, ops.RELU6, ops.RELU_N1_TO_1)
 LOOKAHEAD = 8  # in ops, enough to see through a FakeQuant; a limit keeps the rewrites linear
 
 
@@ -23,7 +18,7 @@ def is_moderate(data: Values) -> bool:
 
 
 def is_huge(data: Values) -> bool:
-    """Adding such a number and subtracting it again is a way to round."""
+    """Models round by adding such a number and subtracting it again, so the two must not merge."""
     return not (np.abs(data) < 2**20).all()
 
 
@@ -33,11 +28,13 @@ def is_rounded_soon(array: Array) -> bool:
     for _ in range(LOOKAHEAD):
         if any(map(_is_step, readers)):
             return True
-        passing = (
-            o for o in readers if o.spec in KEEP_WHOLE_NUMBERS or o.spec.result is SAME_SCALE
-        )
+        passing = filter(keeps_whole_numbers, readers)
         readers = {reader for op in passing for out in op.outputs for reader in out.consumers}
     return False
+
+
+def keeps_whole_numbers(op: Operator) -> bool:
+    return op.spec in KEEP_WHOLE_NUMBERS or op.spec.result is SAME_SCALE
 
 
 def _is_step(op: Operator) -> bool:

@@ -1,12 +1,14 @@
 """The driver for local rewrites.
 
 A rule takes an operator, checks, and only then builds. It returns what replaces the results, or
-None. The driver rewires the readers, drops what died, and hands on the origins.
+None. Its docstring shows `before -> after`, in which x and y are computed, and j and k constant.
+The driver rewires the readers, drops what died, and hands on the origins.
 No rule meets a verbatim operator: the driver skips it, and `made_by` does not return it.
 """
 
 from collections import defaultdict, deque
 from collections.abc import Callable
+from functools import partial, wraps
 from typing import TypeAlias
 
 from schemas.diagnostics import InputError, InvalidOperands
@@ -14,24 +16,40 @@ from schemas.dims import Undecidable
 from schemas.graph import Array, Graph, Operator, Values
 from schemas.ops.spec import OpSpec
 
-Rule: TypeAlias = Callable[[Operator], Array | list[Array] | None]
+Replacement: TypeAlias = Array | list[Array] | None
+Rule: TypeAlias = Callable[[Operator], Replacement]
+PairRule: TypeAlias = Callable[[Operator, Operator], Replacement]
+Guard: TypeAlias = Callable[[Rule, Operator], Replacement]  # runs the rule, or declines to
 MOST_ORIGINS = 32  # keeps the folding of a long chain linear
 
 
 class Rules:
     """Rules by the op that they match, tried in the order in which they were written."""
 
-    def __init__(self, *included: "Rules") -> None:
+    def __init__(self, *included: "Rules", guard: Guard | None = None) -> None:
         self.by_spec: defaultdict[OpSpec, list[Rule]] = defaultdict(list)
         for other in included:
             for spec, rules in other.by_spec.items():
-                self.by_spec[spec] += rules
+                self.by_spec[spec] += [partial(guard, rule) if guard else rule for rule in rules]
 
     def on(self, *specs: OpSpec) -> Callable[[Rule], Rule]:
         def register(rule: Rule) -> Rule:
             for spec in specs:
                 self.by_spec[spec].append(rule)
             return rule
+
+        return register
+
+    def on_pair(self, outer: list[OpSpec], inner: list[OpSpec]) -> Callable[[PairRule], Rule]:
+        """For outer(inner(...), ...), where nothing else reads inner. The rule gets both ops."""
+
+        def register(rule: PairRule) -> Rule:
+            @wraps(rule)
+            def match(op: Operator) -> Replacement:
+                producer = op.inputs[0].sole_producer(*inner)
+                return rule(op, producer) if producer else None
+
+            return self.on(*outer)(match)
 
         return register
 
@@ -43,15 +61,15 @@ class Rules:
             pending = deque(graph.operators())
             while pending:
                 op = pending.popleft()
-                if op in graph.live and (results := self._match(op)):
+                if op in graph.live and not op.is_verbatim and (results := self._match(op)):
                     pending.extendleft(reversed(substitute(graph, op, results)))
                     changed = True
 
     def _match(self, op: Operator) -> list[Array]:
-        for rule in () if op.is_verbatim else self.by_spec.get(op.spec, ()):
+        for rule in self.by_spec.get(op.spec, ()):
             try:
                 result = rule(op)
-            except InvalidOperands as error:  # joining ops can bring a contradiction to light
+            except InvalidOperands as error:  # a merged op can reveal shapes that never fitted
                 raise InputError(f"{op.place}: {error}. Check the model's shapes.") from error
             except Undecidable:
                 continue

@@ -1,13 +1,11 @@
 """Folds scales, biases, padding and activations into the ops beside them."""
 
 from graph_transforms import simplify
-from graph_transforms.fuse import activations, affine, dilation, float_speed, padding, products
+from graph_transforms.fuse import activations, affine, float_speed, products, windows
 from graph_transforms.rewrite import Rules
 from schemas.graph import Graph
 
-RULES = Rules(
-    simplify.RULES, affine.RULES, activations.RULES, dilation.RULES, padding.RULES, products.RULES
-)
+RULES = Rules(simplify.RULES, affine.RULES, activations.RULES, windows.RULES, products.RULES)
 
 
 def fuse(graph: Graph) -> None:

@@ -15,21 +15,20 @@ FUSIBLE = [TABLE[name] for name in ACTIVATION_BOUNDS]
 HOSTS = [spec for spec in TABLE.values() if "fused_activation_function" in spec.fields]
 
 
-@RULES.on(*FUSIBLE)
-def fuse_activation(op: Operator) -> Array | None:
-    host = op.inputs[0].sole_producer(*HOSTS)
-    if host is None or host.activation or host.output.dtype != FLOAT32:
+@RULES.on_pair(FUSIBLE, HOSTS)
+def fuse_activation(op: Operator, host: Operator) -> Array | None:
+    """RELU(CONV_2D(x)) -> CONV_2D(x, activation=RELU)."""
+    if host.activation or host.output.dtype != FLOAT32:
         return None
     return like(host, fused_activation_function=op.spec.name)
 
 
-@RULES.on(*FUSIBLE, ops.ADD, ops.MUL)
-def move_up_to_layer(op: Operator) -> Array | None:
-    """Past the RESHAPE that ends a 1-D convolution or splits heads, for the layer to absorb."""
+@RULES.on_pair([*FUSIBLE, ops.ADD, ops.MUL], [ops.RESHAPE])
+def move_up_to_layer(op: Operator, reshape: Operator) -> Array | None:
+    """RELU(RESHAPE(layer(x))) -> RESHAPE(RELU(layer(x))), and likewise + k and * k."""
     x, *rest = op.inputs
-    reshape = x.sole_producer(ops.RESHAPE)
-    layer = reshape and reshape.inputs[0].sole_producer(*LAYERS)
-    if reshape is None or layer is None or layer.activation:
+    layer = reshape.inputs[0].sole_producer(*LAYERS)
+    if layer is None or layer.activation:
         return None
     vectors = [_by_feature(k, x, layer.output) for k in rest]
     if any(v is None for v in vectors):
@@ -37,14 +36,13 @@ def move_up_to_layer(op: Operator) -> Array | None:
     return like(reshape, like(op, layer.output, *vectors), reshape.inputs[1])
 
 
-@RULES.on(ops.ADD, ops.MUL)
-def move_up_past_transpose(op: Operator) -> Array | None:
-    """The layout pass may leave an attention projection's bias behind the heads' TRANSPOSE."""
+@RULES.on_pair([ops.ADD, ops.MUL], [ops.TRANSPOSE])
+def move_up_past_transpose(op: Operator, transpose: Operator) -> Array | None:
+    """TRANSPOSE(heads) + k -> TRANSPOSE(heads + k), for heads = RESHAPE(layer(x))."""
     x, k = op.inputs
-    transpose = x.sole_producer(ops.TRANSPOSE)
-    reshape = transpose and transpose.inputs[0].sole_producer(ops.RESHAPE)
+    reshape = transpose.inputs[0].sole_producer(ops.RESHAPE)
     layer = reshape and reshape.inputs[0].sole_producer(*LAYERS)
-    if not (transpose and layer) or layer.activation or k.data is None or k.rank > x.rank:
+    if layer is None or layer.activation or k.data is None or k.rank > x.rank:
         return None
     heads, order = transpose.inputs
     moved = b.transpose(b.with_rank(k, x.rank), np.argsort(known(order, "the order")).tolist())

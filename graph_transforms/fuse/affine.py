@@ -78,9 +78,8 @@ def fold_into_layer_before(op: Operator) -> Array | None:
         return None
     activation = op.activation or "NONE"
     if op.spec is ops.ADD:
-        return layer._replace(bias=layer.bias + vector).rebuilt(
-            fused_activation_function=activation
-        )
+        layer = layer._replace(bias=layer.bias + vector)
+        return layer.rebuilt(fused_activation_function=activation)
     if is_large_and_shared(layer.op.inputs[1]):
         return None
     # Trained weights keep their codes, and the gains go into per-channel scales.
@@ -93,7 +92,7 @@ def fold_into_layer_before(op: Operator) -> Array | None:
 
 @RULES.on(*LAYERS)
 def fold_into_layer_after(op: Operator) -> Array | None:
-    """layer(x * k, w) -> layer(x, w * k). A shift folds only where no padding escapes it."""
+    """layer(x * k, w) -> layer(x, w * k), and layer(x + k, w, b) -> layer(x, w, b + w @ k)."""
     layer = AffineOp.of(op)
     step = layer and layer.x.sole_producer(ops.MUL, ops.ADD)
     if layer is None or step is None or (operands := with_constant(step)) is None:
@@ -102,7 +101,7 @@ def fold_into_layer_after(op: Operator) -> Array | None:
     if op.spec is ops.FULLY_CONNECTED and x.shape[-1:] != layer.weights.shape[-1:]:
         return None
     if (vector := per_channel(k, x)) is None or (step.spec is ops.ADD and _reads_padding(op)):
-        return None
+        return None  # a shift in the bias would apply to the padding too
     if step.spec is ops.MUL and (op.inputs[1].trained or is_large_and_shared(op.inputs[1])):
         return None
     products = layer.weights * layer.along_inputs(vector)

@@ -17,7 +17,7 @@ RULES = Rules()
 
 @RULES.on(ops.FULLY_CONNECTED)
 def look_up_one_hot_product(op: Operator) -> Array | None:
-    """one_hot(ids) @ w picks rows. An id outside the range picks a row that is only the bias."""
+    """one_hot(ids) @ w + bias -> GATHER(w + bias, ids). An id out of range gets the bias."""
     layer, cast = AffineOp.of(op), op.inputs[0].made_by(ops.CAST)
     equal = cast and cast.inputs[0].made_by(ops.EQUAL)
     if layer is None or equal is None or op.activation or is_large_and_shared(op.inputs[1]):
@@ -35,12 +35,12 @@ def look_up_one_hot_product(op: Operator) -> Array | None:
     return ops.GATHER(constant(table, FLOAT32), b.reshape(rows, op.output.shape[:-1]), axis=0)
 
 
-@RULES.on(ops.GELU, ops.TANH, ops.LOGISTIC, ops.HARD_SWISH, ops.RELU)
-def activate_the_table(op: Operator) -> Array | None:
-    gather = op.inputs[0].sole_producer(ops.GATHER)
-    if gather is None or is_rounded_soon(op.output):
-        return None
+@RULES.on_pair([ops.GELU, ops.TANH, ops.LOGISTIC, ops.HARD_SWISH, ops.RELU], [ops.GATHER])
+def activate_the_table(op: Operator, gather: Operator) -> Array | None:
+    """TANH(GATHER(k, ids)) -> GATHER(tanh(k), ids)."""
     table = gather.inputs[0]
+    if is_rounded_soon(op.output) or table.is_shared:
+        return None
     if table.data is None or table.dtype != FLOAT32 or len(table.consumers) > 1:
         return None
     (values,) = op.spec.run([table.data], op.options)
@@ -63,7 +63,7 @@ def add_one_to_the_gate(op: Operator) -> Array | None:
 
 @RULES.on(ops.ADD)
 def shift_before_scaling(op: Operator) -> Array | None:
-    """Padding keeps a shift out of the next layers, but they can still take the scale."""
+    """x * j + k -> (x + k / j) * j, as a layer that pads can absorb a scale but no shift."""
     shift, scale = with_constant(op), with_constant(op.inputs[0].sole_producer(ops.MUL))
     if shift is None or scale is None or op.output.is_root or op.output.dtype != FLOAT32:
         return None
@@ -77,6 +77,7 @@ def shift_before_scaling(op: Operator) -> Array | None:
 
 @RULES.on(ops.CONV_2D, ops.DEPTHWISE_CONV_2D)
 def fold_shared_or_padded_scale(op: Operator) -> Array | None:
+    """CONV_2D(PAD(x * k), w) -> CONV_2D(PAD(x), w * k), where every reader can absorb k."""
     pad = op.inputs[0].sole_producer(ops.PAD)
     scaled = (pad or op).inputs[0]
     layer, scale = AffineOp.of(op), with_constant(scaled.made_by(ops.MUL))
@@ -91,7 +92,7 @@ def fold_shared_or_padded_scale(op: Operator) -> Array | None:
 
 @RULES.on(ops.CONV_2D)
 def merge_linear_convolutions(op: Operator) -> Array | None:
-    """A 1x1 convolution joins the one before it, if that leaves fewer multiplications."""
+    """CONV_2D(CONV_2D(x, j), k) -> CONV_2D(x, k @ j), for a 1x1 k, if that is less work."""
     second, first = AffineOp.of(op), AffineOp.of(op.inputs[0].sole_producer(ops.CONV_2D))
     if first is None or second is None or first.op.activation or is_rounded_soon(op.output):
         return None

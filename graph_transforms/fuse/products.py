@@ -16,7 +16,7 @@ RULES = Rules()
 
 @RULES.on(ops.FULLY_CONNECTED)
 def drop_flatten(op: Operator) -> Array | None:
-    """The kernel flattens by itself."""
+    """FULLY_CONNECTED(RESHAPE(x)) -> FULLY_CONNECTED(x), as the kernel flattens by itself."""
     x, *rest = op.inputs
     if op.output.rank != 2:
         return None
@@ -30,10 +30,10 @@ def drop_flatten(op: Operator) -> Array | None:
 
 @RULES.on(ops.FULLY_CONNECTED)
 def permute_weights_not_data(op: Operator) -> Array | None:
-    """A flattened feature map may come in any order, if the weights expect that order."""
+    """FULLY_CONNECTED(TRANSPOSE(x), w) -> FULLY_CONNECTED(x, w with permuted columns)."""
     layer = AffineOp.of(op)
     transpose = op.inputs[0].made_by(ops.TRANSPOSE)
-    if layer is None or transpose is None or op.options["keep_num_dims"]:
+    if layer is None or transpose is None or op.options["keep_num_dims"] or op.inputs[1].is_shared:
         return None
     order, rows = known(transpose.inputs[1], "the order"), _row_axes(layer.x, op.inputs[1])
     if rows is None or order[:rows] != list(range(rows)):
@@ -46,6 +46,7 @@ def permute_weights_not_data(op: Operator) -> Array | None:
 
 @RULES.on(ops.BATCH_MATMUL)
 def transpose_inside_product(op: Operator) -> Array | None:
+    """BATCH_MATMUL(x, TRANSPOSE(y)) -> BATCH_MATMUL(x, y, adj_y=True)."""
     x, y = op.inputs
     transpose = y.made_by(ops.TRANSPOSE)
     if transpose is None or not _swaps_last_axes(transpose):
@@ -53,33 +54,30 @@ def transpose_inside_product(op: Operator) -> Array | None:
     return like(op, x, transpose.inputs[0], adj_y=not op.options["adj_y"])
 
 
-@RULES.on(ops.RESHAPE)
-def transpose_matrices_last(op: Operator) -> Array | None:
-    """torch flattens the batch axes to transpose the keys. A product can absorb what is left."""
-    transpose = op.inputs[0].sole_producer(ops.TRANSPOSE)
-    if transpose is None or not transpose.inputs[0].made_by(ops.RESHAPE):
-        return None
+@RULES.on_pair([ops.RESHAPE], [ops.TRANSPOSE])
+def transpose_matrices_last(op: Operator, transpose: Operator) -> Array | None:
+    """RESHAPE(TRANSPOSE(RESHAPE(x))) -> TRANSPOSE(RESHAPE(x)), which a product can absorb."""
+    # torch flattens the batch axes to transpose the keys.
     x, shape = transpose.inputs[0], op.output.shape
-    if not _swaps_last_axes(transpose) or shape[-2:] != transpose.output.shape[-2:]:
+    if not x.made_by(ops.RESHAPE) or op.inputs[1].value is None:
         return None
-    if op.inputs[1].value is None:
+    if not _swaps_last_axes(transpose) or shape[-2:] != transpose.output.shape[-2:]:
         return None
     return b.move_axis(b.reshape(x, shape[:-2] + x.shape[-2:]), -1, -2)
 
 
-@RULES.on(ops.MUL)
-def scale_queries_not_scores(op: Operator) -> Array | None:
+@RULES.on_pair([ops.MUL], [ops.BATCH_MATMUL])
+def scale_queries_not_scores(op: Operator, product: Operator) -> Array | None:
     """(q @ k) * s -> (q * s) @ k, where the projection that makes q can take the factor."""
-    scores, factor = _scaled(op) or (None, None)
-    product = scores.sole_producer(ops.BATCH_MATMUL) if scores else None
-    if product is None or not _takes_factor(product.inputs[0]) or is_rounded_soon(op.output):
+    queries, keys = product.inputs
+    if not _scaled(op) or not _takes_factor(queries) or is_rounded_soon(op.output):
         return None
-    return like(product, ops.MUL(product.inputs[0], factor), product.inputs[1])
+    return like(product, ops.MUL(queries, op.inputs[1].data), keys)
 
 
 @RULES.on(ops.BATCH_MATMUL)
 def scale_queries_not_keys(op: Operator) -> Array | None:
-    """torch gives each of them a part of the factor, and the keys include the whole cache."""
+    """q @ (keys * s) -> (q * s) @ keys, as the keys include the whole cache."""
     queries, keys = op.inputs
     scaled = _scaled(keys.sole_producer(ops.MUL))
     if scaled is None or not _takes_factor(queries) or is_rounded_soon(op.output):

@@ -51,36 +51,28 @@ class Problem:
             self._add_value(array)
             self._add_port(array)
         for op in graph.operators():
-            if op.is_verbatim:
-                self._add_verbatim(op)
-                continue
-            if op.spec is ops.TRANSPOSE and op.inputs[0] in self.views:
+            if op.spec is ops.TRANSPOSE and not op.is_verbatim and op.inputs[0] in self.views:
                 value, view = self.views[op.inputs[0]]
                 self.views[op.output] = value, compose(view, known(op.inputs[1], "the order"))
                 continue
             for array in op.outputs:
                 self._add_value(array)
-            slots = enumerate(op.inputs + op.outputs)
-            self.ports[op] = [self._add_port(a, op, slot) for slot, a in slots if a in self.views]
+            slots = [(i, a) for i, a in enumerate(op.inputs + op.outputs) if a in self.views]
+            if op.is_verbatim:  # like the graph's boundary, it keeps the source's order
+                self.verbatim.append(op)
+                for _, array in slots:
+                    self._add_port(array)
+            else:
+                self.ports[op] = [self._add_port(array, op, slot) for slot, array in slots]
         for array in graph.outputs:
             if array in self.views:
                 self._add_port(array)
         # Among equals the later place wins, which keeps activations next to their convolutions.
         count = len(self.values)
         for position, value in enumerate(self.values):
+            elements = dims.nominal_size(value.shape) + OP_OVERHEAD
             value.reshape_cost = 2 * count - position
-            value.transpose_cost = (
-                dims.nominal_size(value.shape) + OP_OVERHEAD
-            ) * 4 * count - position
-
-    def _add_verbatim(self, op: Operator) -> None:
-        """Like the graph's boundary, it has its arrays in the source's order."""
-        self.verbatim.append(op)
-        for array in op.outputs:
-            self._add_value(array)
-        for array in op.inputs + op.outputs:
-            if array in self.views:
-                self._add_port(array)
+            value.transpose_cost = 4 * count * elements - position
 
     def _add_value(self, array: Array) -> None:
         self.values.append(Value(array, array.shape))

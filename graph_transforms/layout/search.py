@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from typing import TypeAlias
 
 from graph_transforms.layout.cut import source_side
@@ -11,6 +11,8 @@ from graph_transforms.layout.problem import Problem, Use, Value
 from schemas.graph import Operator
 
 Labels: TypeAlias = dict[Operator | None, Label]  # None, the graph's boundary, never has one
+Form: TypeAlias = tuple[object, int]  # an order of a value, and its cost
+Users: TypeAlias = tuple[list[Hashable], list[Hashable]]
 
 
 def best_labels(problem: Problem) -> Labels:
@@ -55,12 +57,10 @@ def _spread(problem: Problem, labels: Labels, seed: Operator, label: Label) -> L
             visited.add(port.value)
             order = port.order(proposal[op])
             for other in port.value.ports:
-                if (
-                    other.op
-                    and other.op not in proposal
-                    and (new := _adopting(other, order, labels))
-                ):
-                    proposal[other.op] = new
+                if other.op is None or other.op in proposal:
+                    continue
+                if adopted := _adopting(other, order, labels):
+                    proposal[other.op] = adopted
                     pending.append(other.op)
     return proposal
 
@@ -81,19 +81,14 @@ def _cheapest_part(problem: Problem, labels: Labels, proposal: Labels) -> list[O
     return [op for op in changing if op in winners]
 
 
-def _optional_forms(
-    value: Value, labels: Labels, proposal: Labels
-) -> Mapping[tuple[object, int], tuple[list[Hashable], list[Hashable]]]:
+def _optional_forms(value: Value, labels: Labels, proposal: Labels) -> dict[Form, Users]:
     """For each form that can be avoided, the ops that need it now and those that would."""
-    needs: defaultdict[tuple[object, int], tuple[list[Hashable], list[Hashable]]]
-    needs = defaultdict(lambda: ([], []))
+    needs: defaultdict[Form, Users] = defaultdict(lambda: ([], []))
     unavoidable = set()
     for port in value.ports:
         now = labels.get(port.op)
-        pairs = zip(
-            value.costs(port, now), value.costs(port, proposal.get(port.op, now)), strict=True
-        )
-        for before, after in pairs:
+        proposed = proposal.get(port.op, now)
+        for before, after in zip(value.costs(port, now), value.costs(port, proposed), strict=True):
             if before == after:
                 unavoidable.add(before)
             else:

@@ -18,6 +18,7 @@ def remove_empties(graph: Graph) -> None:
 
 @RULES.on(*TABLE.values())
 def name_empty_results(op: Operator) -> list[Array] | None:
+    """op(x) -> an empty constant, where the results have no elements."""
     if not all(0 in y.shape and dims.is_static(y.shape) and not y.quantization for y in op.outputs):
         return None
     return [constant(np.zeros(dims.fixed(y.shape)), y.dtype) for y in op.outputs]
@@ -25,7 +26,7 @@ def name_empty_results(op: Operator) -> list[Array] | None:
 
 @RULES.on(ops.BATCH_MATMUL, ops.PAD, ops.PADV2)
 def fill_from_nothing(op: Operator) -> Array | None:
-    """The result is all zeros, or all padding."""
+    """PAD(empty) -> BROADCAST_TO(fill), and BATCH_MATMUL(empty, y) -> BROADCAST_TO(0)."""
     if 0 not in op.inputs[0].shape or 0 in op.output.shape:
         return None
     fill = op.inputs[2] if len(op.inputs) > 2 else constant(0, op.output.dtype)

@@ -6,11 +6,10 @@ from graph_transforms.rewrite import Rules
 from schemas import builder as b
 from schemas import ops
 from schemas.graph import INT32, INT64, Array, Graph, Operator
-from schemas.ops.spec import DATA, SAME_SCALE, TABLE, like
+from schemas.ops.spec import SAME_SCALE, TABLE, like
 
 RULES = Rules()
-MOVES = tuple(spec for spec in TABLE.values() if spec.result is SAME_SCALE)
-COMPARISONS = ops.EQUAL, ops.NOT_EQUAL, ops.LESS, ops.LESS_EQUAL, ops.GREATER, ops.GREATER_EQUAL
+KEEP_VALUES = [spec for spec in TABLE.values() if spec.result is SAME_SCALE]
 MODULAR = ops.ADD, ops.SUB, ops.MUL, ops.SELECT_V2, ops.RESHAPE, ops.CONCATENATION
 
 
@@ -26,26 +25,27 @@ def _fits(x: Array) -> bool:
 
 
 def _narrowed(op: Operator) -> list[Array]:
-    operands = (
-        b.cast(x, INT32) if op.spec.operand(i) is DATA else x for i, x in enumerate(op.inputs)
-    )
+    data = op.operands("data")
+    operands = (b.cast(x, INT32) if i in data else x for i, x in enumerate(op.inputs))
     return op.spec.results(*operands, **op.options)
 
 
 @RULES.on(ops.GATHER, ops.GATHER_ND)
 def narrow_indices(op: Operator) -> Array | None:
+    """GATHER(x, i) -> GATHER(x, int32(i))."""
     x, indices = op.inputs
     return like(op, x, b.cast(indices, INT32)) if indices.dtype == INT64 else None
 
 
 @RULES.on(ops.ARG_MAX, ops.ARG_MIN)
 def narrow_positions(op: Operator) -> Array | None:
+    """ARG_MAX(x, int64) -> int64(ARG_MAX(x, int32))."""
     return b.cast(like(op, output_type=INT32), INT64) if op.output.dtype == INT64 else None
 
 
-@RULES.on(*dict.fromkeys((*MOVES, *COMPARISONS, ops.SELECT_V2, ops.FLOOR_MOD)))
+@RULES.on(*KEEP_VALUES, *ops.COMPARISONS, ops.FLOOR_MOD)
 def narrow_small_values(op: Operator) -> list[Array] | None:
-    """These ops give no value that is larger than their operands."""
+    """op(int64(x)) -> int64(op(x)), for ops that give nothing larger than their operands."""
     data = op.spec.data_operands(op.inputs)
     if not (data and op.spec.supports("i32") and all(x.dtype == INT64 and _fits(x) for x in data)):
         return None
@@ -54,7 +54,7 @@ def narrow_small_values(op: Operator) -> list[Array] | None:
 
 @RULES.on(ops.CAST)
 def narrow_before_cast(op: Operator) -> Array | None:
-    """The low half of a sum or a product depends only on the low halves of its operands."""
+    """int32(x + y) -> int32(x) + int32(y), as low bits depend only on low bits."""
     (x,) = op.inputs
     if x.dtype != INT64 or (source := x.made_by(ops.CAST, *MODULAR)) is None:
         return None

@@ -27,10 +27,9 @@ Merger: TypeAlias = Callable[[Operator, int], list[Array]]
 
 PREFERRED_RANK = 5  # older runtimes stop there
 ELEMENTWISE = [spec for spec in TABLE.values() if spec.infer is broadcast]
-REDUCTIONS = (
-    *(ops.MEAN, ops.SUM, ops.REDUCE_PROD, ops.REDUCE_MAX, ops.REDUCE_MIN),
-    *(ops.REDUCE_ANY, ops.REDUCE_ALL),
-)
+REDUCTIONS = [spec for spec in TABLE.values() if spec.table == "ReducerOptions"]
+ALONG_AXIS = [ops.CONCATENATION, ops.SPLIT, ops.CUMSUM, ops.ARG_MAX, ops.ARG_MIN, ops.REVERSE_V2]
+BY_ROWS = [ops.SOFTMAX, ops.LOG_SOFTMAX, ops.L2_NORMALIZATION, ops.TOPK_V2, ops.FULLY_CONNECTED]
 # For an axis that the op leaves alone: its row in each per-axis operand.
 IDLE_ROWS: dict[OpSpec, list[object]] = {
     **{spec: [[0, 0]] for spec in (ops.PAD, ops.PADV2, ops.MIRROR_PAD)},
@@ -52,6 +51,7 @@ def merge_axes(graph: Graph, most: int | None = None) -> None:
 
 
 def _with_fewer_axes(op: Operator, most: int | None) -> list[Array] | None:
+    """op(x) -> RESHAPE(op(RESHAPE(x))), with fewer axes in between."""
     limit = min(op.spec.max_rank, most or op.spec.max_rank)
     if op.rank <= min(limit, PREFERRED_RANK) or not _is_plain(op):
         return None
@@ -95,11 +95,10 @@ def _merged(x: Array, groups: Groups) -> Array:
     return b.reshape(x, _sizes(x.shape, groups))
 
 
-def _broadcast_together(
-    operands: Sequence[Array], shape: Shape, kept: int, limit: int
-) -> list[Array]:
-    """The operands of a broadcast to `shape`, with their last `kept` axes as they are."""
-    operands = [b.with_rank(x, len(shape)) for x in operands]
+def _broadcasting(op: Operator, limit: int) -> list[Array]:
+    shape = op.output.shape
+    operands = [b.with_rank(x, len(shape)) for x in op.inputs]
+    kept = 2 if op.spec is ops.BATCH_MATMUL else 0  # the matrices' own axes stay as they are
     split = len(shape) - kept
 
     def kind(axis: int) -> Hashable:
@@ -115,15 +114,8 @@ def _broadcast_together(
             for x in operands
         ]
         groups = [list(range(split))]
-    return [_merged(x, groups + [[axis] for axis in range(split, len(shape))]) for x in operands]
-
-
-def _elementwise(op: Operator, limit: int) -> list[Array]:
-    return [like(op, *_broadcast_together(op.inputs, op.output.shape, 0, limit))]
-
-
-def _batch_product(op: Operator, limit: int) -> list[Array]:
-    return [like(op, *_broadcast_together(op.inputs, op.output.shape, 2, limit))]
+    groups += [[axis] for axis in range(split, len(shape))]
+    return [like(op, *(_merged(x, groups) for x in operands))]
 
 
 def _by_rows(op: Operator, limit: int) -> list[Array]:
@@ -154,9 +146,9 @@ def _along_one_axis(op: Operator, limit: int) -> list[Array]:
 def _gather(op: Operator, limit: int) -> list[Array]:
     x, indices = op.inputs
     axis, batch = op.options["axis"] % x.rank, op.options["batch_dims"]
-    lead = [list(range(batch))] * bool(batch)
-    before = lead + [list(range(batch, axis))] * (axis > batch)
-    after = [list(range(axis + 1, x.rank))] * (axis + 1 < x.rank)
+    lead = [list(range(batch))] if batch else []
+    before = [*lead, list(range(batch, axis))] if axis > batch else lead
+    after = [list(range(axis + 1, x.rank))] if axis + 1 < x.rank else []
     flat = _merged(indices, [*lead, list(range(batch, indices.rank))])
     table = _merged(x, [*before, [axis], *after])
     return [like(op, table, flat, axis=len(before), batch_dims=len(lead))]
@@ -170,7 +162,8 @@ def _reduction(op: Operator, limit: int) -> list[Array]:
         return [like(op, x, axes) if axes else x]
     shape = list(x.shape)
     for axis in reversed(axes):
-        blocks = dims.product(shape[:axis]), shape.pop(axis), dims.product(shape[axis:])
+        size = shape.pop(axis)
+        blocks = dims.product(shape[:axis]), size, dims.product(shape[axis:])
         x = like(op, b.reshape(x, blocks), [1])
     return [x]
 
@@ -178,12 +171,9 @@ def _reduction(op: Operator, limit: int) -> list[Array]:
 def _transpose(op: Operator, limit: int) -> list[Array]:
     x = op.inputs[0]
     order = [axis for axis in known(op.inputs[1], "the order") if x.shape[axis] != 1]
-    groups = _runs(
-        [
-            order.index(axis) - sorted(order).index(axis) if axis in order else None
-            for axis in range(x.rank)
-        ]
-    )
+    # Neighbours that move by the same distance stay neighbours.
+    distances = {axis: order.index(axis) - place for place, axis in enumerate(sorted(order))}
+    groups = _runs([distances.get(axis) for axis in range(x.rank)])
     x = _merged(x, groups)
     wanted = sorted(range(x.rank), key=lambda i: order.index(groups[i][0]))
     if x.rank <= limit:
@@ -203,7 +193,8 @@ def _by_axis(op: Operator, limit: int) -> list[Array]:
     steps = known(op.inputs[3], "the steps") if op.spec is ops.STRIDED_SLICE else [1] * x.rank
     changed = [i for i in range(x.rank) if x.shape[i] != result.shape[i] or steps[i] != 1]
     shape = x.shape
-    for axes in [changed] if len(_around(x.rank, changed)) <= limit else [[i] for i in changed]:
+    fits_at_once = len(_around(x.rank, changed)) <= limit
+    for axes in [changed] if fits_at_once else [[axis] for axis in changed]:
         groups = _around(len(shape), axes)
         x = b.reshape(x, _sizes(shape, groups))
         shape = tuple(result.shape[i] if i in axes else size for i, size in enumerate(shape))
@@ -217,11 +208,10 @@ def _by_axis(op: Operator, limit: int) -> list[Array]:
 def _on_axes(op: Operator, x: Array, axes: Sequence[int | None]) -> Array:
     """The op on `x`, whose axes are these of its own, or None where nothing is to happen."""
     idle = IDLE_ROWS[op.spec]
-    tables = [
-        np.array([row if axis is None else entries[axis] for axis in axes], object)
-        for row, table in zip(idle, op.inputs[1:], strict=False)
-        for entries in [np.asarray(table.value).tolist()]
-    ]
+    tables = []
+    for idle_row, table in zip(idle, op.inputs[1:], strict=False):
+        rows = np.asarray(table.value).tolist()
+        tables.append(np.array([idle_row if axis is None else rows[axis] for axis in axes], object))
     masks = {
         name: sum((1 if axis is None else bits >> axis & 1) << i for i, axis in enumerate(axes))
         for name, bits in op.options.items()
@@ -231,18 +221,11 @@ def _on_axes(op: Operator, x: Array, axes: Sequence[int | None]) -> Array:
 
 
 MERGERS: dict[OpSpec, Merger] = {
-    **dict.fromkeys(ELEMENTWISE, _elementwise),
+    **dict.fromkeys([*ELEMENTWISE, ops.BATCH_MATMUL], _broadcasting),
     **dict.fromkeys(REDUCTIONS, _reduction),
     **dict.fromkeys((*IDLE_ROWS, ops.BROADCAST_TO), _by_axis),
-    **dict.fromkeys(
-        (ops.CONCATENATION, ops.SPLIT, ops.CUMSUM, ops.ARG_MAX, ops.ARG_MIN, ops.REVERSE_V2),
-        _along_one_axis,
-    ),
-    **dict.fromkeys(
-        (ops.SOFTMAX, ops.LOG_SOFTMAX, ops.L2_NORMALIZATION, ops.TOPK_V2, ops.FULLY_CONNECTED),
-        _by_rows,
-    ),
-    ops.BATCH_MATMUL: _batch_product,
+    **dict.fromkeys(ALONG_AXIS, _along_one_axis),
+    **dict.fromkeys(BY_ROWS, _by_rows),
     ops.GATHER: _gather,
     ops.TRANSPOSE: _transpose,
 }

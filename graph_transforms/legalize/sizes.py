@@ -31,9 +31,8 @@ def _with_wildcard(shape: Values) -> Array:
     """RESHAPE works out a single open size by itself."""
     is_open = np.array([isinstance(dim, Poly) for dim in shape])
     may_be_empty = any(dims.lowest(dim) < 1 for dim in shape[~is_open])
-    return constant(
-        shape if is_open.sum() > 1 or may_be_empty else np.where(is_open, -1, shape), INT32
-    )
+    can_infer = is_open.sum() <= 1 and not may_be_empty
+    return constant(np.where(is_open, -1, shape) if can_infer else shape, INT32)
 
 
 class _Sizes:
@@ -60,7 +59,7 @@ class _Sizes:
     def _may_pass_int32(self, dim: Dim) -> bool:
         """A product that is the size of no array."""
         terms = dim.terms.items() if isinstance(dim, Poly) and dim not in self.holders else ()
-        return any(len(atoms) + (abs(factor) > 1) > 1 for atoms, factor in terms)
+        return any(len(atoms) > 1 or (atoms and abs(factor) > 1) for atoms, factor in terms)
 
     def vector(self, *entries: Dim) -> Array:
         if entries not in self.made:
@@ -78,9 +77,8 @@ class _Sizes:
                 return b.narrow(shape, 0, axis, len(entries))
         if isinstance(first, Poly) and len(entries) == 1:
             return self._derived(first)
-        runs = groupby(
-            enumerate(entries), lambda entry: isinstance(entry[1], Poly) and entry[0] + 1
-        )
+        # Each open size is a part of its own, and each run of fixed ones is one constant.
+        runs = groupby(enumerate(entries), lambda e: e[0] if isinstance(e[1], Poly) else None)
         return b.concat([self.vector(*(dim for _, dim in run)) for _, run in runs], 0)
 
     def _derived(self, dim: Poly) -> Array:
@@ -96,9 +94,8 @@ class _Sizes:
             return b.cast(self.vector(dim), dtype)
         terms = []
         for monomial, factor in dim.terms.items():
-            factors: list[Dim] = [
-                *map(dims.of_atom, monomial),
-                *[factor] * (factor != 1 or not monomial),
-            ]
+            factors: list[Dim] = list(map(dims.of_atom, monomial))
+            if factor != 1 or not monomial:
+                factors.append(factor)
             terms.append(reduce(ops.MUL, (b.cast(self.vector(each), dtype) for each in factors)))
         return reduce(ops.ADD, terms)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import reduce
 
 from graph_transforms.rewrite import Rule, Rules
 from schemas import builder as b
@@ -11,45 +11,44 @@ from schemas.graph import FLOAT32, INT32, Array, Graph, Operator, scalar, upstre
 from schemas.ops.spec import like
 
 RULES = Rules()
+COARSE_RULES = Rules()  # only for ops that will run in 8 bits
 HIGHEST_POWER = 8
 
 
 def use_substitutes(
     graph: Graph, lacks: Callable[[Operator], bool], is_coarse: Callable[[Operator], bool]
 ) -> None:
-    """`is_coarse` tells the ops that will run in 8 bits."""
-
     def guarded(rule: Rule, op: Operator) -> Array | None:
         if not lacks(op) or not isinstance(result := rule(op), Array):
             return None
         built = (new for new in upstream([result], graph.live) if new.spec is not ops.ERF)
         return None if any(map(lacks, built)) else result
 
-    chosen = Rules()
-    chosen.on(ops.GELU)(partial(guarded, lambda op: _coarse_gelu(op) if is_coarse(op) else None))
-    for spec, rules in RULES.by_spec.items():
-        chosen.by_spec[spec] += [partial(guarded, rule) for rule in rules]
-    chosen.apply(graph)
+    coarse = Rules(COARSE_RULES, guard=lambda rule, op: rule(op) if is_coarse(op) else None)
+    Rules(coarse, RULES, guard=guarded).apply(graph)
 
 
-def _coarse_gelu(op: Operator) -> Array:
-    """Within 0.021, which is less than the roundings of a longer form would cost."""
+@COARSE_RULES.on(ops.GELU)
+def approximate_gelu(op: Operator) -> Array:
+    """GELU(x) -> x * LOGISTIC(x * 1.702)."""
+    # Within 0.021, which is less than the roundings of a longer form would cost.
     return ops.MUL(op.inputs[0], ops.LOGISTIC(ops.MUL(op.inputs[0], 1.702)))
 
 
 @RULES.on(ops.GELU)
 def spell_out_gelu(op: Operator) -> Array:
+    """GELU(x) -> x * (ERF(x / sqrt(2)) + 1) / 2, or x * LOGISTIC(cubic(x)) if approximate."""
     (x,) = op.inputs
     if not op.options["approximate"]:
         return ops.MUL(x, ops.ADD(ops.MUL(ops.ERF(ops.MUL(x, math.sqrt(0.5))), 0.5), 0.5))
     gain = math.sqrt(8 / math.pi)
-    return ops.MUL(
-        x, ops.LOGISTIC(ops.MUL(x, ops.ADD(ops.MUL(ops.MUL(x, x), gain * 0.044715), gain)))
-    )
+    slope = ops.ADD(ops.MUL(ops.MUL(x, x), gain * 0.044715), gain)
+    return ops.MUL(x, ops.LOGISTIC(ops.MUL(x, slope)))
 
 
 @RULES.on(ops.TILE)
 def tile_by_broadcasting(op: Operator) -> Array | None:
+    """TILE(x) -> RESHAPE(BROADCAST_TO(RESHAPE(x))), for one axis at a time."""
     x, repeats = op.inputs
     if repeats.data is None:
         return None
@@ -64,6 +63,7 @@ def tile_by_broadcasting(op: Operator) -> Array | None:
 
 @RULES.on(ops.BROADCAST_TO)
 def broadcast_by_tiling(op: Operator) -> Array | None:
+    """BROADCAST_TO(x) -> TILE(x)."""
     x, shape = b.with_rank(op.inputs[0], op.output.rank), op.output.shape
     if not dims.is_static(x.shape + shape):
         return None
@@ -72,11 +72,13 @@ def broadcast_by_tiling(op: Operator) -> Array | None:
 
 @RULES.on(ops.RELU_N1_TO_1, ops.RELU_0_TO_1)
 def clamp_by_extremes(op: Operator) -> Array:
+    """RELU_0_TO_1(x) -> MINIMUM(MAXIMUM(x, 0), 1)."""
     return ops.MINIMUM(ops.MAXIMUM(op.inputs[0], 0 if op.spec is ops.RELU_0_TO_1 else -1), 1)
 
 
 @RULES.on(ops.POW)
 def power_by_multiplying(op: Operator) -> Array | None:
+    """POW(x, 4) -> x * x * x * x."""
     x, power = op.inputs[0], scalar(op.inputs[1])
     if power is None or power not in range(2, HIGHEST_POWER + 1) or x.shape != op.output.shape:
         return None
@@ -85,12 +87,14 @@ def power_by_multiplying(op: Operator) -> Array | None:
 
 @RULES.on(ops.SIGN)
 def sign_by_comparing(op: Operator) -> Array:
+    """SIGN(x) -> CAST(x > 0) - CAST(x < 0)."""
     (x,) = op.inputs
     return ops.SUB(b.cast(ops.GREATER(x, 0), x.dtype), b.cast(ops.LESS(x, 0), x.dtype))
 
 
 @RULES.on(ops.SELECT_V2)
 def select_by_multiplying(op: Operator) -> Array | None:
+    """SELECT_V2(c, x, y) -> x * c + y * (1 - c), in int32, which has no NaN to spread."""
     condition, yes, no = op.inputs
     if op.output.dtype != INT32:
         return None
@@ -100,12 +104,14 @@ def select_by_multiplying(op: Operator) -> Array | None:
 
 @RULES.on(ops.REDUCE_ANY)
 def any_by_all(op: Operator) -> Array:
+    """REDUCE_ANY(x) -> not REDUCE_ALL(not x)."""
     x, axes = op.inputs
     return ops.LOGICAL_NOT(ops.REDUCE_ALL(ops.LOGICAL_NOT(x), axes, **op.options))
 
 
 @RULES.on(ops.LOG_SOFTMAX)
 def spell_out_log_softmax(op: Operator) -> Array | None:
+    """LOG_SOFTMAX(x) -> y - LOG(SUM(EXP(y))), for y = x - REDUCE_MAX(x)."""
     (x,) = op.inputs
     if x.dtype != FLOAT32:
         return None
@@ -115,6 +121,7 @@ def spell_out_log_softmax(op: Operator) -> Array | None:
 
 @RULES.on(ops.GATHER)
 def gather_with_flat_indices(op: Operator) -> Array | None:
+    """GATHER(x, i) -> RESHAPE(GATHER(x, i.ravel()))."""
     x, indices = op.inputs
     if indices.rank == 1 or op.options["batch_dims"]:
         return None
@@ -124,6 +131,7 @@ def gather_with_flat_indices(op: Operator) -> Array | None:
 
 @RULES.on(ops.SLICE)
 def slice_with_four_axes(op: Operator) -> Array | None:
+    """SLICE(x) -> RESHAPE(SLICE(RESHAPE(x))), with four axes in between."""
     x, begin, size = op.inputs
     if begin.data is None or size.data is None or (added := 4 - x.rank) <= 0:
         return None

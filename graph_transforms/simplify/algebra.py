@@ -1,5 +1,7 @@
 """Arithmetic with constants ends up as MUL and ADD, with the constant second."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from graph_transforms.float_error import is_huge, is_moderate, is_rounded_soon
@@ -12,17 +14,25 @@ from schemas.ops.traits import broadcast_shapes
 
 RULES = Rules()
 BROADCASTING = (ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.MAXIMUM, ops.MINIMUM, ops.POW)
+POWERS: dict[float | None, Callable[[Array], Array]] = {
+    1: lambda x: x,
+    2: lambda x: ops.MUL(x, x),
+    3: lambda x: ops.MUL(ops.MUL(x, x), x),
+    0.5: ops.SQRT,
+    -0.5: ops.RSQRT,
+}
 
 
 @RULES.on(ops.ADD, ops.MUL, ops.MAXIMUM, ops.MINIMUM)
 def put_constant_second(op: Operator) -> Array | None:
+    """k + x -> x + k, and likewise for the other commutative ops."""
     x, y = op.inputs
     return like(op, y, x) if x.data is not None and y.data is None else None
 
 
 @RULES.on(*BROADCASTING, ops.SELECT_V2)
 def drop_needless_broadcast(op: Operator) -> Array | None:
-    """An operand that only repeats itself can leave the repeating to the op."""
+    """x + BROADCAST_TO(y) -> x + y. A constant of equal elements becomes a scalar."""
     for index, operand in enumerate(op.inputs):
         if spread := operand.made_by(ops.BROADCAST_TO):
             smaller = spread.inputs[0]
@@ -38,6 +48,7 @@ def drop_needless_broadcast(op: Operator) -> Array | None:
 
 @RULES.on(ops.ADD, ops.MUL)
 def drop_neutral_constant(op: Operator) -> Array | None:
+    """x + 0 -> x, and x * 1 -> x."""
     x, k = op.inputs
     is_neutral = scalar(k) == (0 if op.spec is ops.ADD else 1)
     return x if is_neutral and not op.activation and x.shape == op.output.shape else None
@@ -45,6 +56,7 @@ def drop_neutral_constant(op: Operator) -> Array | None:
 
 @RULES.on(ops.SUB)
 def subtract_by_adding(op: Operator) -> Array | None:
+    """x - k -> x + -k."""
     x, k = op.inputs
     if k.data is None or x.dtype != FLOAT32:
         return None
@@ -53,6 +65,7 @@ def subtract_by_adding(op: Operator) -> Array | None:
 
 @RULES.on(ops.DIV)
 def divide_by_multiplying(op: Operator) -> Array | None:
+    """x / k -> x * (1 / k), and x / SQRT(y) -> x * RSQRT(y)."""
     x, divisor = op.inputs
     is_exact = divisor.data is not None and (np.abs(np.frexp(divisor.data)[0]) == 0.5).all()
     if x.dtype != FLOAT32 or (not is_exact and is_rounded_soon(op.output)):
@@ -66,25 +79,17 @@ def divide_by_multiplying(op: Operator) -> Array | None:
 
 @RULES.on(ops.POW)
 def expand_simple_power(op: Operator) -> Array | None:
+    """POW(x, 2) -> x * x, and likewise for the other POWERS."""
     x, exponent = op.inputs
     if x.dtype != FLOAT32 or x.shape != op.output.shape:
         return None
-    match scalar(exponent):
-        case 1:
-            return x
-        case 2:
-            return ops.MUL(x, x)
-        case 3:
-            return ops.MUL(ops.MUL(x, x), x)
-        case 0.5:
-            return ops.SQRT(x)
-        case -0.5:
-            return ops.RSQRT(x)
-    return None
+    power = POWERS.get(scalar(exponent))
+    return power(x) if power else None
 
 
 @RULES.on(ops.SQUARE, ops.NEG)
 def use_mul_for_its_integer_kernel(op: Operator) -> Array | None:
+    """SQUARE(x) -> x * x, and NEG(x) -> x * -1."""
     (x,) = op.inputs
     return ops.MUL(x, x if op.spec is ops.SQUARE else -1) if x.dtype == FLOAT32 else None
 
@@ -122,7 +127,7 @@ def merge_affine_maps(op: Operator) -> Array | None:
 
 @RULES.on(ops.BATCH_MATMUL)
 def use_fully_connected_for_weights(op: Operator) -> Array | None:
-    """For a single matrix that has become constant, or that has axes of size 1 in front."""
+    """BATCH_MATMUL(x, k) -> FULLY_CONNECTED(x, k.T), where k is a single matrix."""
     x, weights = op.inputs
     if weights.data is None or weights.dtype != FLOAT32 or op.options["adj_x"]:
         return None
@@ -135,13 +140,14 @@ def use_fully_connected_for_weights(op: Operator) -> Array | None:
 
 @RULES.on(ops.CAST)
 def drop_lossless_cast(op: Operator) -> Array | None:
+    """CAST(CAST(x)) -> CAST(x), where the inner cast loses nothing. An idle cast goes too."""
     (x,) = op.inputs
     if x.dtype == op.output.dtype:
         return x
     first = x.made_by(ops.CAST)
     if first is None or not np.can_cast(source := first.inputs[0].dtype, x.dtype):
         return None
-    # numpy calls int64 to float64 safe, and a float that is cast on does not wrap as an int does.
+    # numpy calls these casts safe, but they can round, and a float does not wrap as an int does.
     if source.kind in "iu" and x.dtype.kind == "f" and source.itemsize > 2:
         return None
     return b.cast(first.inputs[0], op.output.dtype)

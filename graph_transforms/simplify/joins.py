@@ -1,6 +1,6 @@
-"""Parts that are joined only to be taken apart again stay apart.
+"""Saves the copies that joining parts and cutting them apart again would make.
 
-That saves the copies, and in an integer model it keeps unlike values from sharing a grid.
+In an integer model that also keeps unlike values from sharing a grid.
 """
 
 from itertools import accumulate
@@ -18,6 +18,7 @@ LOOKBACK = 5  # in ops; a limit keeps the rewrite linear
 
 @RULES.on(ops.SLICE)
 def cancel_slice(op: Operator) -> Array | None:
+    """SLICE(CONCATENATION(x, y)) -> x, also through a RESHAPE or a TRANSPOSE."""
     x, begin, size = op.inputs
     cut = [axis for axis in range(x.rank) if x.shape[axis] != op.output.shape[axis]]
     if len(cut) != 1 or begin.data is None or size.value is None or not _is_only_cut(x):
@@ -28,6 +29,7 @@ def cancel_slice(op: Operator) -> Array | None:
 
 @RULES.on(ops.SPLIT)
 def cancel_split(op: Operator) -> list[Array] | None:
+    """SPLIT(CONCATENATION(x, y)) -> x, y, also through a RESHAPE or a TRANSPOSE."""
     x = op.inputs[1]
     axis = normal_axis(known(op.inputs[0], "the axis"), x.rank)
     count = op.output.shape[axis]
@@ -78,3 +80,32 @@ def _axis_before_reshape(op: Operator, axis: int) -> int | None:
         return None
     wanted = new[axis], dims.product(new[:axis])
     return next((i for i in range(len(old)) if (old[i], dims.product(old[:i])) == wanted), None)
+
+
+@RULES.on(ops.DYNAMIC_UPDATE_SLICE)
+def join_written_rows(op: Operator) -> Array | None:
+    """update(update(rows, x, 0), y, 1) -> CONCATENATION(x, y, rows[2:]), in an unrolled loop."""
+    if any(
+        each.inputs[0] is op.output and _row_of(each) is not None for each in op.output.consumers
+    ):
+        return None  # the last update of the chain goes first
+    rows: dict[int, Array] = {}
+    base = op.output
+    while base.producer and (row := _row_of(base.producer)) is not None:
+        base, update, _ = base.producer.inputs
+        rows.setdefault(row, update)
+    parts, end = [], 0
+    for row, update in sorted(rows.items()):
+        parts += [b.narrow(base, 0, end, row - end), update]
+        end = row + 1
+    return b.concat([*parts, b.narrow(base, 0, end, base.shape[0] - end)], 0) if rows else None
+
+
+def _row_of(op: Operator) -> int | None:
+    if op.spec is not ops.DYNAMIC_UPDATE_SLICE:
+        return None
+    x, update, starts = op.inputs
+    if starts.data is None or update.shape != (1, *x.shape[1:]) or not dims.is_static(x.shape[:1]):
+        return None
+    row = int(starts.data[0])
+    return row if 0 <= row < x.shape[0] else None

@@ -8,11 +8,10 @@ from schemas.ops.reductions import reduced_axes
 RULES = Rules()
 
 
-@RULES.on(ops.MEAN)
-def square_the_deviation(op: Operator) -> Array | None:
-    """The deviation is then there for the normalized result to share."""
-    squares = op.inputs[0].sole_producer(ops.SQUARED_DIFFERENCE)
-    if squares is None or not _is_mean_of(*squares.inputs[::-1]):
+@RULES.on_pair([ops.MEAN], [ops.SQUARED_DIFFERENCE])
+def square_the_deviation(op: Operator, squares: Operator) -> Array | None:
+    """SQUARED_DIFFERENCE(x, mean) -> d * d, in a MEAN. The result shares d = x - mean."""
+    if not _is_mean_of(*squares.inputs[::-1]):
         return None
     deviation = ops.SUB(*squares.inputs)
     return ops.MEAN(ops.MUL(deviation, deviation), op.inputs[1], **op.options)
@@ -20,7 +19,7 @@ def square_the_deviation(op: Operator) -> Array | None:
 
 @RULES.on(ops.SUB)
 def drop_mean_of_deviation(op: Operator) -> Array | None:
-    """mean(d * d) - mean(d) ** 2, where the second is only the rounding error of d = x - mean."""
+    """MEAN(d * d) - MEAN(d) ** 2 -> MEAN(d * d), as d = x - MEAN(x) has a mean of 0."""
     variance, correction = op.inputs
     d, error = _root_of_mean_square(variance), _root_of_square(correction)
     deviation = d.made_by(ops.SUB) if d else None
@@ -36,17 +35,17 @@ def drop_mean_of_deviation(op: Operator) -> Array | None:
 
 @RULES.on(ops.RELU)
 def drop_clamp_of_variance(op: Operator) -> Array | None:
+    """RELU(MEAN(x * x)) -> MEAN(x * x)."""
     return op.inputs[0] if _root_of_mean_square(op.inputs[0]) else None
 
 
-@RULES.on(ops.ADD)
-def subtract_the_mean_first(op: Operator) -> Array | None:
+@RULES.on_pair([ops.ADD], [ops.MUL])
+def subtract_the_mean_first(op: Operator, scaled: Operator) -> Array | None:
     """x * gain + (shift - mean * gain) -> (x - mean) * gain + shift."""
-    scaled = op.inputs[0].sole_producer(ops.MUL)
-    if scaled is None or scaled.activation or op.activation or op.output.dtype != FLOAT32:
+    if scaled.activation or op.activation or op.output.dtype != FLOAT32:
         return None
     x, gain = scaled.inputs
-    for shift, removed, sign in _readings(op.inputs[1]):
+    for shift, removed, sign in _as_sums(op.inputs[1]):
         product = removed.sole_producer(ops.MUL)
         if product is None or product.activation or product.inputs[1] is not gain:
             continue
@@ -63,7 +62,7 @@ def subtract_the_mean_first(op: Operator) -> Array | None:
     return None
 
 
-def _readings(array: Array) -> list[tuple[Array | None, Array, int]]:
+def _as_sums(array: Array) -> list[tuple[Array | None, Array, int]]:
     """Each `shift, term, sign` for which the array is shift + sign * term."""
     op = array.sole_producer(ops.ADD, ops.SUB)
     if op is None or op.activation:

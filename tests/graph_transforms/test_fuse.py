@@ -6,6 +6,7 @@ import pytest
 from graph_transforms.fuse import fuse, speed_up_float
 from schemas import builder as b
 from schemas import ops as o
+from schemas.graph import constant
 from tests.graph_transforms.checks import ROUNDER, assert_rewrites, build, noise, rewritten
 from tests.graphs import placeholder
 
@@ -57,6 +58,14 @@ def looked_up(ids):
 
 def heads(x):
     return b.reshape(dense(x, keep_num_dims=True), (2, 4, 4, 2, 2))
+
+
+def queries(x):
+    return dense(x, keep_num_dims=True)
+
+
+def transposed_keys(x):
+    return b.reshape(b.move_axis(b.reshape(x, (8, 4, 4)), 1, 2), x.shape)
 
 
 LAYERS = {
@@ -123,11 +132,18 @@ CASES = {
     "permuted rows": (lambda x: flat(x, (0, 3, 1, 2), 16), X, "TRANSPOSE FULLY_CONNECTED"),
     "adjoint": (lambda x: o.BATCH_MATMUL(x, b.move_axis(x, 2, 3)), X, "BATCH_MATMUL"),
     "other transpose": (lambda x: o.BATCH_MATMUL(x, b.move_axis(x, 1, 3)), X, None),
+    "flattened keys": (lambda x: o.BATCH_MATMUL(x, transposed_keys(x)), X, "BATCH_MATMUL"),
+    "scaled scores": (
+        lambda x: o.MUL(o.BATCH_MATMUL(queries(x), x), 0.3), X, "FULLY_CONNECTED BATCH_MATMUL"),
+    "scaled keys": (
+        lambda x: o.BATCH_MATMUL(queries(x), o.MUL(x, 0.3)), X, "FULLY_CONNECTED BATCH_MATMUL"),
+    "scaled scores of inputs": (lambda x: o.MUL(o.BATCH_MATMUL(x, x), 0.3), X, None),
     "integer sum": (
         lambda x: o.MAXIMUM(o.ADD(x, x), 0), [partial(placeholder, 4, dtype="int32")], None),
 }
 IDS, GATED = [partial(placeholder, 2, 4, 1, dtype="int32")], [*X, (2, 1, 1, 4)]
 FLOAT_CASES = {
+    "one-hot": (lambda x: dense(one_hot(x)), IDS, "MAXIMUM MINIMUM ADD RESHAPE GATHER"),
     "one-hot of other classes": (lambda x: dense(one_hot(x, [0, 2, 1, 3])), IDS, None),
     "activated table": (lambda x: o.TANH(looked_up(x)), IDS, "MAXIMUM MINIMUM GATHER"),
     "shared rows": (lambda x: [y := looked_up(x), o.TANH(y)], IDS, None),
@@ -170,3 +186,20 @@ def test_a_one_hot_product_is_a_lookup_even_for_ids_out_of_range():
     model = build(lambda x: o.FULLY_CONNECTED(one_hot(x), noise(4, 4), K, keep_num_dims=True), IDS)
     ids = np.array([-(2**31), -1, 0, 1, 2, 3, 4, 2**31 - 1], "i").reshape(2, 4, 1)
     assert rewritten(speed_up_float, model, [ids]) == "MAXIMUM MINIMUM ADD RESHAPE GATHER"
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: o.MUL(o.FULLY_CONNECTED(x, w), 2),
+        lambda x, w: o.FULLY_CONNECTED(o.MUL(b.reshape(x, (2, 256)), 2), w),
+        lambda x, w: o.FULLY_CONNECTED(b.move_axis(x, 1, 2), w),
+    ],
+)
+def test_weights_that_another_signature_reads_stay_as_they_are(function, is_shared):
+    weights = constant(noise(128, 256))
+    weights.is_shared = is_shared
+    model = build(lambda x: function(x, weights), [(2, 16, 16)])
+    rewritten(fuse, model)
+    assert (weights in model.main.arrays()) == is_shared

@@ -57,6 +57,42 @@ def rows_restored(x, *shape):
     return b.reshape(b.matmul(b.reshape(x, (16, 4)), constant(noise(4, 3))), shape)
 
 
+def wrapped(i):
+    return o.SELECT_V2(o.LESS(i, 0), o.ADD(i, 4), i)
+
+
+def positions(x):
+    return o.GATHER(np.arange(10, dtype="i"), o.MINIMUM(o.ABS(x), 9))
+
+
+def masked(x, y, fill):
+    return o.SOFTMAX(o.SELECT_V2(o.LESS(y, 3), o.BATCH_MATMUL(x, x), fill))
+
+
+def guarded(logits):
+    p = o.SOFTMAX(logits)
+    return o.SELECT_V2(o.NOT_EQUAL(p, p), 0, p)
+
+
+def between_reshapes(inner, x, *shape):
+    return b.reshape(inner(b.reshape(x, [4, 16])), shape)
+
+
+def written(x, *rows):
+    result = x
+    for row in rows:
+        result = o.DYNAMIC_UPDATE_SLICE(result, o.ADD(mean_row(x), row + 1), [row, 0])
+    return result
+
+
+def mean_row(x):
+    return o.MEAN(x, [0], keep_dims=True)
+
+
+def joined(x, y):
+    return b.concat([o.EXP(x), o.ABS(y)], 1)
+
+
 # The graph, its inputs, and the ops that are left. None marks a near miss, which must not change.
 # fmt: off
 CASES = {
@@ -148,6 +184,32 @@ CASES = {
     "pads with two fills": (lambda x: o.PAD(o.PADV2(x, PADS, 1), PADS), X, None),
     "global pool": (pool, IMAGE, "MEAN"),
     "sliding pool": (partial(pool, padding="SAME"), IMAGE, None),
+    "product with weights": (lambda x: o.BATCH_MATMUL(x, noise(4, 3)), X, "FULLY_CONNECTED"),
+    "product with a batch": (lambda x: o.BATCH_MATMUL(x, noise(2, 4, 3)), X, None),
+    "reshapes around tanh": (lambda x: between_reshapes(o.TANH, x, 64), IMAGE, "TANH RESHAPE"),
+    "reshapes around a pad": (
+        lambda x: between_reshapes(lambda y: o.PAD(y, PADS), x, 5, 1, 18), IMAGE, "RESHAPE PAD"),
+    "slice of a join": (lambda x, y: b.narrow(joined(x, y), 1, 4, 4), X * 2, "ABS"),
+    "slice across a join": (lambda x, y: b.narrow(joined(x, y), 1, 3, 4), X * 2, None),
+    "split of a join": (lambda x, y: b.split(joined(x, y), [4, 4], 1), X * 2, "EXP ABS"),
+    "rows written": (lambda x: written(x, 3, 1, 0, 2), X, "MEAN ADD ADD ADD ADD CONCATENATION"),
+    "wrap of positions": (lambda x: wrapped(positions(x)), INTS, "ABS MINIMUM GATHER"),
+    "wrap of any integer": (wrapped, INTS, None),
+    "gather in order": (lambda x: o.GATHER(x, np.arange(4, dtype="i")), X, ""),
+    "gather out of order": (lambda x: o.GATHER(x, np.int32([0, 2, 1, 3])), X, None),
+    "and true": (lambda x: o.LOGICAL_AND(o.LESS(x, 0), True), X, "LESS"),
+    "or true": (lambda x: o.LOGICAL_OR(o.LESS(x, 0), True), X, None),
+    "deep mask": (
+        partial(masked, fill=-np.inf), [*X, (4,)], "BATCH_MATMUL LESS SELECT_V2 ADD SOFTMAX"),
+    "shallow mask": (
+        partial(masked, fill=-2), [*X, (4,)],
+        "BATCH_MATMUL LESS SELECT_V2 MUL SELECT_V2 ADD SOFTMAX"),
+    "mask of full size": (partial(masked, fill=-2), X * 2, None),
+    "guard of scores": (lambda x: guarded(o.BATCH_MATMUL(x, x)), X, "BATCH_MATMUL SOFTMAX"),
+    "guard of a row masked throughout": (
+        lambda x: guarded(o.ADD(o.BATCH_MATMUL(x, x), np.where(np.tri(4, k=-1), 0, -np.inf))), X,
+        "BATCH_MATMUL ADD SOFTMAX MUL"),
+    "guard of other logits": (guarded, X, None),
     "twins": (lambda x: o.SUB(o.MUL(x, K), o.MUL(x, K.copy())), X, "MUL SUB"),
     "other options": (lambda x: [o.LEAKY_RELU(x, alpha=a) for a in (0.1, 0.2)], X, None),
 }

@@ -6,7 +6,7 @@ from functools import partial
 from graph_transforms.context import Context
 from graph_transforms.float_error import is_rounded_soon
 from graph_transforms.modes import INTEGER_MODES
-from graph_transforms.quantize.forms import delegated, hard_swish, norms, offsets
+from graph_transforms.quantize.forms import delegated, norms, offsets
 from graph_transforms.rewrite import Rule, Rules
 from schemas import ops
 from schemas.graph import FLOAT32, Array, Graph, Model, Operator
@@ -17,10 +17,10 @@ RULES_AND_MODES = (
     (offsets.RULES, SIGNED_MODES),
     (norms.RULES, SIGNED_MODES),
     (delegated.RULES, EIGHT_BIT_MODES),
-    (hard_swish.RULES, INTEGER_MODES),
+    (delegated.HARD_SWISH_RULES, INTEGER_MODES),
 )
 # With no XNNPACK to please, more ops only cost memory. HARD_SWISH has no int16 kernel, though.
-FOR_FIRMWARE = (*RULES_AND_MODES[:2], (hard_swish.RULES, ("int16x8",)))
+FOR_FIRMWARE = (*RULES_AND_MODES[:2], (delegated.HARD_SWISH_RULES, ("int16x8",)))
 
 
 def use_integer_forms(model: Model, context: Context) -> None:

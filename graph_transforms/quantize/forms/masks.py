@@ -99,7 +99,7 @@ class _Reader:
         return Term(minmax, build, masks=not is_open.all())
 
     def _input(self, x: Array, minmax: MinMax) -> Term:
-        """The caller passes the mask itself, and quantizing it saturates."""
+        """The mask is a graph input. Narrowing its range is enough, as QUANTIZE saturates."""
 
         def build(floor: float, shift: float) -> Array:
             earlier = self.ranges[x].min if self.ranges[x] != minmax else floor

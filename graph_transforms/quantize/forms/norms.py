@@ -17,11 +17,10 @@ MOST_SQUARES = 2**31 // 255**2  # that an int32 accumulator holds
 SMALLEST_SQUARE = 1e-30
 
 
-@RULES.on(ops.MEAN, ops.SUM)
-def sum_squares_in_the_accumulator(op: Operator) -> Array | None:
-    """Rounded one by one, beside an outlier's square, most squares would be 0."""
-    square = op.inputs[0].sole_producer(ops.MUL)
-    if square is None or square.activation or square.inputs[0] is not square.inputs[1]:
+@RULES.on_pair([ops.MEAN, ops.SUM], [ops.MUL])
+def sum_squares_in_the_accumulator(op: Operator, square: Operator) -> Array | None:
+    """SUM(x * x) -> BATCH_MATMUL(x, x). Rounded one by one, most squares would be 0."""
+    if square.activation or square.inputs[0] is not square.inputs[1]:
         return None
     x = square.inputs[0]
     if reduced_axes(*op.inputs) != {x.rank - 1} or x.rank >= ops.BATCH_MATMUL.max_rank:
@@ -35,7 +34,8 @@ def sum_squares_in_the_accumulator(op: Operator) -> Array | None:
 
 @RULES.on(ops.DIV)
 def divide_by_inverse_root(op: Operator) -> Array | None:
-    """The integer DIV fails on a divisor that rounds to 0, where RSQRT saturates."""
+    """x / y -> x * RSQRT(y) ** 2, and x / SQRT(y) -> x * RSQRT(y), for y clamped above 0."""
+    # The integer DIV fails on a divisor that rounds to 0, where RSQRT saturates.
     x, divisor = op.inputs
     if spread := divisor.made_by(ops.BROADCAST_TO):
         divisor = spread.inputs[0] if x.shape == op.output.shape else divisor
@@ -54,8 +54,8 @@ def cap_inverse_roots(
 ) -> None:
     """A row of zeros gives 1 / sqrt(epsilon), beside which every other factor would round to 0.
 
-    The operand's grid cannot tell such a row from one of half a step. The
-    kernel saturates at 0, so the range may end there.
+    The operand's grid cannot tell such a row from one of half a step, and the kernel saturates
+    at 0. So the result's range may end at the inverse root of half a step.
     """
     for op in graph.operators():
         if op.spec is not ops.RSQRT or not {op.inputs[0], op.output} <= ranges.keys():

@@ -24,16 +24,16 @@ def add_offsets_last(op: Operator) -> Array | None:
         y_sign, k = -y_sign, -k
     if (x_sign < 0 and y_sign < 0) or np.broadcast(j, k).size > max(j.size, k.size):
         return None
-    total = ops.SUB(y, x) if x_sign < 0 else (ops.SUB if y_sign < 0 else ops.ADD)(x, y)
+    combine = ops.ADD if x_sign == y_sign else ops.SUB
+    total = combine(y, x) if x_sign < 0 else combine(x, y)
     return total if total.shape == op.output.shape and not (j + k).any() else ops.ADD(total, j + k)
 
 
-@RULES.on(ops.MUL)
-def scale_parts_before_offsets(op: Operator) -> Array | None:
+@RULES.on_pair([ops.MUL], [ops.CONCATENATION])
+def scale_parts_before_offsets(op: Operator, concat: Operator) -> Array | None:
     """concat(x + j, y) * k -> concat(x * k + j * k, y * k), so k magnifies no coarse rounding."""
     scaled = with_constant(op)
-    concat = scaled and scaled[0].sole_producer(ops.CONCATENATION)
-    if not (scaled and concat) or scaled[0].shape != op.output.shape or is_huge(scaled[1]):
+    if scaled is None or scaled[0].shape != op.output.shape or is_huge(scaled[1]):
         return None
     k, axis = scaled[1], normal_axis(concat.options["axis"], op.output.rank)
     if k.size == 1 or ((1,) * (op.output.rank - k.ndim) + k.shape)[axis] != 1:
@@ -50,23 +50,18 @@ def scale_parts_before_offsets(op: Operator) -> Array | None:
     return b.concat(parts, axis) if has_offset else None
 
 
-@RULES.on(ops.ADD)
-def scale_and_shift_by_convolving(op: Operator) -> Array | None:
-    """x * gain + shift by channel is then rounded once, and its constants hardly at all."""
-    mul = op.inputs[0].sole_producer(ops.MUL)
+@RULES.on_pair([ops.ADD], [ops.MUL])
+def scale_and_shift_by_convolving(op: Operator, mul: Operator) -> Array | None:
+    """x * j + k -> DEPTHWISE_CONV_2D(x, j, k), which rounds once, and j and k hardly at all."""
     scaled, shift = with_constant(mul), op.inputs[1].data
-    if not (mul and scaled) or shift is None or scaled[1].size == 1 or mul.inputs[1].trained:
+    if scaled is None or shift is None or scaled[1].size == 1 or mul.inputs[1].trained:
         return None
     x = scaled[0]
     gains, shifts = per_channel(scaled[1], x), per_channel(shift, x)
     if gains is None or shifts is None or x.rank > 4 or not _reshapes_freely(x):
         return None
-    y = ops.DEPTHWISE_CONV_2D(
-        b.with_rank(x, 4),
-        gains.reshape(1, 1, 1, -1),
-        np.array(shifts),
-        fused_activation_function=op.activation or "NONE",
-    )
+    operands = b.with_rank(x, 4), gains.reshape(1, 1, 1, -1), np.array(shifts)
+    y = ops.DEPTHWISE_CONV_2D(*operands, fused_activation_function=op.activation or "NONE")
     return b.reshape(y, x.shape)
 
 

@@ -6,7 +6,6 @@ from functools import reduce
 import numpy as np
 
 from graph_transforms.quantize.plan.precision import range_of, real_operands
-from graph_transforms.simplify.activations import BOUNDS
 from schemas import ops
 from schemas.graph import FLOAT32, Array, Graph, Operator
 from schemas.ops.spec import ACTIVATION_BOUNDS, BLENDED, SAME_SCALE
@@ -17,19 +16,22 @@ def hardcode_min_max(
     graph: Graph, known: Mapping[Array, MinMax], *, exact: bool = False
 ) -> dict[Array, MinMax]:
     """With `exact`, a range spreads only where every value stays on the same grid."""
-    ranges, operators, count = dict(known), graph.operators(), -1
-    while count < (count := len(ranges)):
+    ranges, operators = dict(known), graph.operators()
+    while True:
+        count = len(ranges)
         for op in operators:
             lacking = [y for y in op.outputs if y.dtype == FLOAT32 and not range_of(y, ranges)]
             if lacking and (minmax := _of_result(op, ranges, exact)):
                 ranges.update(dict.fromkeys(lacking, minmax))
         for op in reversed(operators):
-            passes_back = op.spec.result is SAME_SCALE or op.spec in BOUNDS
+            passes_back = op.spec.result is SAME_SCALE or op.spec.clamps
             if passes_back and len(op.outputs) == 1 and (minmax := range_of(op.output, ranges)):
                 for x in real_operands(op).values():
-                    if len(x.consumers) + x.is_root == 1 and not range_of(x, ranges):
+                    has_one_reader = len(x.consumers) + x.is_root == 1
+                    if has_one_reader and not range_of(x, ranges):
                         ranges[x] = minmax
-    return ranges
+        if len(ranges) == count:
+            return ranges
 
 
 def share_concat_ranges(graph: Graph) -> None:
@@ -66,7 +68,7 @@ def _of_result(op: Operator, ranges: Mapping[Array, MinMax], exact: bool) -> Min
         return union
     if fixed := op.spec.result.fixed_grid(np.dtype(np.int8)):
         return fixed.minmax
-    if op.spec in BOUNDS and union:
-        return MinMax(*np.clip(union, *BOUNDS[op.spec]).tolist())
-    bounds = BOUNDS.get(op.spec) or ACTIVATION_BOUNDS.get(op.activation or "")
+    if op.spec.clamps and union:
+        return MinMax(*np.clip(union, *op.spec.clamps).tolist())
+    bounds = op.spec.clamps or ACTIVATION_BOUNDS.get(op.activation or "")
     return MinMax(*bounds) if bounds and np.isfinite(bounds).all() else None

@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 
-from graph_transforms.float_error import KEEP_WHOLE_NUMBERS, STEPS
+from graph_transforms.float_error import STEPS, keeps_whole_numbers
 from schemas import ops
 from schemas.graph import FLOAT32, Array, Graph, Operator
-from schemas.ops.spec import SAME_SCALE
 
-ARITHMETIC = (*KEEP_WHOLE_NUMBERS, ops.RELU_0_TO_1)
 POOLS = (ops.MAX_POOL_2D, ops.RESIZE_NEAREST_NEIGHBOR)
 
 
 def position_arithmetic(graph: Graph) -> dict[Operator, str]:
     """The ops that have to stay float, with the reason. The search ends at a network's layers."""
     operators = graph.operators()
-    fed, learned = set(graph.inputs), set[Array]()  # by the inputs' values; by way of a layer
+    fed = set(graph.inputs)  # what depends on the inputs' values, and not only on their sizes
+    learned: set[Array] = set()  # what has passed through a layer
     for op in operators:
         if op.spec is not ops.SHAPE and (op.is_random or not fed.isdisjoint(op.inputs)):
             fed.update(op.outputs)
@@ -29,8 +28,10 @@ def position_arithmetic(graph: Graph) -> dict[Operator, str]:
             rounded.update(_reals(op.inputs))
         elif op.spec in STEPS:  # a threshold on a network's scores does not make them positions
             compared.update(set(_reals(op.inputs)) - learned)
-        elif _is_plain(op) and (op.spec is not ops.ADD or len(learned & {*op.inputs}) < 2):
-            for wanted in (rounded, compared):  # a sum of two layers' results is their trunk
+        elif op.spec is ops.ADD and len(learned & {*op.inputs}) == 2:
+            continue  # a residual sum is part of the network
+        elif _is_plain(op):
+            for wanted in (rounded, compared):
                 if not wanted.isdisjoint(op.outputs):
                     wanted.update(_reals(op.inputs))
                     found[op] = "its result is rounded to an index, or compared"
@@ -55,5 +56,5 @@ def _reals(arrays: Sequence[Array]) -> list[Array]:
 
 
 def _is_plain(op: Operator) -> bool:
-    is_move = op.spec.result is SAME_SCALE and op.spec not in POOLS
-    return (is_move or op.spec in ARITHMETIC) and not op.output.minmax
+    is_arithmetic = keeps_whole_numbers(op) or op.spec.clamps is not None
+    return is_arithmetic and op.spec not in POOLS and not op.output.minmax

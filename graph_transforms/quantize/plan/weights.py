@@ -20,9 +20,9 @@ def weight_grid(op: Operator, x: QuantizedType, per_tensor: bool = False) -> Qua
     if x.dtype == np.uint8:
         return _asymmetric(op.inputs[1], least.max())
     grid = _symmetric(op, least)
-    return (
-        QuantizedType.of(np.int8, max(grid.scales), 0, None, WEIGHT_BOUNDS) if per_tensor else grid
-    )
+    if per_tensor:
+        return QuantizedType.of(np.int8, max(grid.scales), bounds=WEIGHT_BOUNDS)
+    return grid
 
 
 def has_exact_form(op: Operator, activations: DType) -> bool:
@@ -36,9 +36,8 @@ def has_exact_form(op: Operator, activations: DType) -> bool:
 
 def bias_grid(x: QuantizedType, weights: QuantizedType) -> QuantizedType:
     axis = None if weights.axis is None else 0
-    return QuantizedType.of(
-        INT32 if x.dtype.itemsize == 1 else INT64, np.multiply(weights.scales, x.scale), 0, axis
-    )
+    dtype = INT32 if x.dtype.itemsize == 1 else INT64
+    return QuantizedType.of(dtype, weights.scales * x.scale, 0, axis)
 
 
 def bias_of(op: Operator) -> Array | None:

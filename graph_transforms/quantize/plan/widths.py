@@ -1,21 +1,21 @@
 """How many bits each constant's codes get, and the steps between them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from graph_transforms.modes import WEIGHT_MODES
-from schemas import dims, ops
-from schemas.dims import Dim
+from schemas import ops
+from schemas.dims import nominal_size
 from schemas.graph import FLOAT32, Array, Operator, Values
 from schemas.quantization import SMALLEST_SCALE
 
 CODES = {8: (-127, 127), 4: (-8, 7)}
 BITS = {"int8": 8, "int16x8": 8, "dynamic-int8": 8, "dynamic-int4": 4}
-SPARED_SHARE = 0.04  # of the 4-bit weights: the smallest tensors, which cost little at 8 bits
-TABLE_SHARE = 0.5  # embeddings bear 4 bits better than layers, which get part of the room saved
+SPARED_SHARE = 0.04  # the smallest tensors keep 8 bits, up to this share of the 4-bit weights
+TABLE_SHARE = 0.5  # and up to this share of the embeddings, which bear 4 bits better than layers
 CHANNEL_BYTES = 12  # a scale and a zero point
-NARROWEST_EMBEDDING = 16  # narrower tables tend to hold exact numbers
+NARROWEST_EMBEDDING = 16  # narrower tables tend to hold coordinates or ids, which must be exact
 CLIPPINGS = np.linspace(1, 0.4, 13, dtype=np.float32)
 CHUNK = 2**16  # elements; keeps the search for steps within the cache
 
@@ -37,7 +37,7 @@ def channel_axis(op: Operator, index: int) -> int | None:
         return array.rank - 2 + int(is_last)
     if op.spec is ops.GATHER:
         is_lookup = op.options["axis"] == op.options["batch_dims"] == 0
-        return 0 if is_lookup and _size(array.shape[1:]) >= NARROWEST_EMBEDDING else None
+        return 0 if is_lookup and nominal_size(array.shape[1:]) >= NARROWEST_EMBEDDING else None
     return op.spec.operand(index).channel_axis
 
 
@@ -55,7 +55,7 @@ def code_bits(modes: Mapping[Operator, str]) -> dict[Array, int]:
         for index, array in float_constants(op).items():
             if (axis := channel_axis(op, index)) is not None:
                 bits[array] = max(bits.get(array, 0), _bits_asked(op, array, axis, mode))
-    sizes = {array: _size(array.shape) for array in bits if bits[array] == 4}
+    sizes = {array: nominal_size(array.shape) for array in bits if bits[array] == 4}
     tables = {op.inputs[0] for op in modes if op.spec is ops.GATHER} & sizes.keys()
     allowance = SPARED_SHARE * sum(sizes.values()) + TABLE_SHARE * sum(sizes[t] for t in tables)
     for array in sorted(sizes, key=sizes.__getitem__):
@@ -67,15 +67,12 @@ def code_bits(modes: Mapping[Operator, str]) -> dict[Array, int]:
 
 def _bits_asked(op: Operator, array: Array, axis: int, mode: str) -> int:
     bits = BITS.get(mode, 16)
-    if mode in WEIGHT_MODES and _size(array.shape) <= CHANNEL_BYTES * _size([array.shape[axis]]):
-        return 16  # which takes no more room
+    scale_bytes = CHANNEL_BYTES * nominal_size([array.shape[axis]])
+    if mode in WEIGHT_MODES and nominal_size(array.shape) <= scale_bytes:
+        return 16  # the scales would take up all the room that 8-bit codes save
     # Each row has to start on a byte, and a DEQUANTIZE of 4 bits takes its layer off XNNPACK.
     is_packable = array.shape[-1] % 2 == 0 and (reads_codes(op) or op.spec is ops.BATCH_MATMUL)
     return bits if is_packable else max(bits, 8)
-
-
-def _size(shape: Sequence[Dim]) -> int:
-    return dims.nominal_size(tuple(shape))
 
 
 def best_steps(rows: Values, bits: int, importance: Values | None = None) -> Values:
@@ -83,10 +80,13 @@ def best_steps(rows: Values, bits: int, importance: Values | None = None) -> Val
     low, high = CODES[bits]
     steps = np.maximum(rows.max(1) / high, rows.min(1) / low).astype(np.float32)
     steps = np.maximum(steps, max(steps.max() * 2**-20, SMALLEST_SCALE))
+    if bits == 8:
+        return np.asarray(steps)
     count = max(CHUNK // rows.shape[1], 1)
-    for start in range(0, len(rows) * (bits < 8), count):
+    for start in range(0, len(rows), count):
         part = slice(start, start + count)
-        scaled, errors = rows[part] / steps[part, None], []
+        scaled = rows[part] / steps[part, None]
+        errors = []
         for share in CLIPPINGS:
             squares = np.square(np.rint(scaled / share).clip(low, high) * share - scaled)
             errors.append((squares if importance is None else squares * importance[part]).sum(1))

@@ -24,5 +24,6 @@ def keep_float16(model: Model, context: Context) -> None:
 
 @RULES.on(ops.DEQUANTIZE)
 def widen(op: Operator) -> Array | None:
+    """DEQUANTIZE(k) -> float32(k), for a float16 k."""
     (x,) = op.inputs
     return constant(x.data, FLOAT32) if x.data is not None and x.dtype.kind == "f" else None

@@ -15,6 +15,9 @@ from graph_transforms.quantize.tune.heads import heads_of
 from schemas import ops
 from schemas.graph import FLOAT32, Array, Graph, Operator, Values
 from schemas.ops.reductions import reduced_axes
+from schemas.ops.spec import PARAMETER_ROLES
+
+Ungating = Callable[[SelfGate], bool]  # whether its gate may read an unscaled copy
 
 PINNED = 0
 PER_CHANNEL = (
@@ -25,14 +28,11 @@ PER_CHANNEL = (
 
 class Channels:
     def __init__(
-        self,
-        graph: Graph,
-        may_change: Callable[[Operator], bool],
-        may_ungate: Callable[[SelfGate], bool],
+        self, graph: Graph, may_change: Callable[[Operator], bool], may_ungate: Ungating
     ) -> None:
         self.layers: list[AffineOp] = []
-        self.gates: dict[Array, SelfGate] = {}  # whose gate has to read the array unscaled
-        self._parents = [PINNED]
+        self.gates: dict[Array, SelfGate] = {}  # their gates need the scale taken out again
+        self._parents = [PINNED]  # a union-find forest over the variables
         self._variables: dict[Array, Values] = {}
         for op in graph.operators():
             if not (may_change(op) and self._follow(op, may_ungate)):
@@ -46,7 +46,7 @@ class Channels:
         self.count = len(roots)
         self.variables = {a: roots[v] for a, v in self._variables.items() if roots[v].any()}
 
-    def _follow(self, op: Operator, may_ungate: Callable[[SelfGate], bool]) -> bool:
+    def _follow(self, op: Operator, may_ungate: Ungating) -> bool:
         operands = list(real_operands(op).values())
         if not operands or not all(map(_has_channels, op.outputs)) or op.is_verbatim:
             return False
@@ -60,11 +60,12 @@ class Channels:
         if op.activation not in (None, "RELU"):
             return False
         if op.spec is ops.MUL:
-            # The scale passes through one factor: not a gate, and not a constant.
+            # The scale passes through one factor of full size, and the other is pinned.
             scaled = [a for a in operands if a in self._variables and a.shape == op.output.shape]
-            if not scaled or operands[0] is operands[1]:
+            first, second = operands
+            if not scaled or first is second:
                 return False
-            self._pin(operands[operands[0] is scaled[0]])
+            self._pin(second if first is scaled[0] else first)
             return self._hand_on(op, [self._of(scaled[0])])
         if op.spec is ops.CONCATENATION and op.options["axis"] % x.rank == x.rank - 1:
             return self._hand_on(op, [np.concatenate([self._of(part) for part in operands])])
@@ -78,7 +79,8 @@ class Channels:
 
     def _add_layer(self, op: Operator) -> bool:
         layer = AffineOp.of(op)
-        if layer is None or op.inputs[1].trained or len(op.inputs[1].consumers) > 1:
+        weights = op.inputs[1]
+        if layer is None or weights.trained or weights.is_shared or len(weights.consumers) > 1:
             return False
         if op.spec is ops.FULLY_CONNECTED and layer.x.shape[-1:] != layer.weights.shape[-1:]:
             self._pin(layer.x)
@@ -106,7 +108,8 @@ class Channels:
 
     def _root(self, variable: int) -> int:
         while (parent := self._parents[variable]) != variable:
-            self._parents[variable], variable = self._parents[parent], parent
+            self._parents[variable] = self._parents[parent]  # shortens the path for next time
+            variable = parent
         return variable
 
 
@@ -116,8 +119,9 @@ def _has_channels(array: Array) -> bool:
 
 def _moved(op: Operator, x: Array, variables: Values) -> list[Values]:
     """The results' variables for an op of one activation, or none if it mixes channels."""
-    last, keeps_width = x.rank - 1, op.output.shape[-1] == x.shape[-1]
-    parameter = op.inputs[op.spec is not ops.SPLIT].data if len(op.inputs) > 1 else None
+    last, width = x.rank - 1, op.output.shape[-1]
+    keeps_width = width == x.shape[-1]
+    parameter = next((each.data for each in op.operands(*PARAMETER_ROLES).values()), None)
     if op.spec in PER_CHANNEL:
         keeps = keeps_width
     elif parameter is None:
@@ -126,7 +130,7 @@ def _moved(op: Operator, x: Array, variables: Values) -> list[Values]:
         count = len(op.outputs)
         return [variables] * count if keeps_width else np.split(variables, count)
     elif op.spec is ops.SLICE:
-        return [variables[parameter[-1] :][: op.output.shape[-1]]]
+        return [variables[parameter[-1] :][:width]]
     elif op.spec in (ops.MEAN, ops.SUM, ops.REDUCE_MAX):
         keeps = last not in reduced_axes(*op.inputs)
     else:

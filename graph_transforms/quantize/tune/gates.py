@@ -50,7 +50,7 @@ def useful_ranges(graph: Graph) -> dict[Array, MinMax]:
     useful: dict[Array, MinMax] = {}
     for x in reversed(graph.arrays()):
         gated = self_gate(x)
-        needs = [EVERYTHING] * x.is_root
+        needs = [EVERYTHING] if x.is_root else []
         for op in x.consumers:
             if gated and op is gated.product and (ramp := ramp_of(gated.gate)):
                 needs.append(MinMax(ramp.min, math.inf))

@@ -1,4 +1,4 @@
-"""The arrays near the outputs. Their rare large values are the answers, and may be in no sample."""
+"""The arrays near the outputs. Tuning must not clip their rare peaks, which carry the answers."""
 
 from graph_transforms.quantize.plan.weights import is_layer
 from schemas.graph import Array, Graph

@@ -30,16 +30,16 @@ def shortest_overrides(
         row[list(indices)] = 1
     breadth = members.sum(1, keepdims=True) / (len(allowed) + 1)  # ties go to the narrower glob
     names, is_right = list(patterns.values()), suits[:, 0].copy()
-    pins: dict[str, str] = {}
+    overrides: dict[str, str] = {}
     while not is_right.all():
         gains = members @ (suits - is_right[:, None]).astype(np.float32) - breadth
         best, mode = divmod(int(gains.argmax()), len(modes))
         if gains[best, mode] <= 0:
             break
-        pins.pop(names[best], None)  # the last match wins
-        pins[names[best]] = modes[mode]
+        overrides.pop(names[best], None)  # the last match wins
+        overrides[names[best]] = modes[mode]
         is_right = np.where(members[best] > 0, suits[:, mode], is_right)
-    return pins
+    return overrides
 
 
 def _patterns(op: Operator) -> dict[str, None]:

@@ -1,0 +1,158 @@
+"""Every rewrite rule shows what it does, and fires on an example."""
+
+import importlib
+import pkgutil
+import re
+from functools import partial
+
+import numpy as np
+import pytest
+
+import graph_transforms
+from graph_transforms.fuse import fuse, speed_up_float
+from graph_transforms.legalize.empties import remove_empties
+from graph_transforms.legalize.erf import expand_erf
+from graph_transforms.legalize.int64 import narrow_int64
+from graph_transforms.legalize.ranks import merge_axes
+from graph_transforms.legalize.substitutes import use_substitutes
+from graph_transforms.quantize.source import float16
+from graph_transforms.rewrite import Rules
+from graph_transforms.simplify import simplify
+from schemas import builder as b
+from schemas import ops as o
+from schemas.graph import constant
+from tests.graph_transforms import test_fuse, test_integer_forms, test_ranks, test_simplify
+from tests.graph_transforms.checks import assert_rewrites, build, evaluate, noise
+from tests.graphs import op_names, placeholder
+
+X = [(3, 4)]
+INTS = [partial(placeholder, 3, 4, dtype="int32")]
+
+
+def without(spec, is_coarse=False):
+    return lambda graph: use_substitutes(graph, lambda op: op.spec is spec, lambda op: is_coarse)
+
+
+def unless(lacks):
+    return lambda graph: use_substitutes(graph, lacks, lambda op: False)
+
+
+def wide(x):
+    return b.cast(x, "int64")
+
+
+def rows(x):
+    return o.MINIMUM(o.ABS(x), 2)
+
+
+def after_hard_swish(x):
+    return o.FULLY_CONNECTED(o.MEAN(o.HARD_SWISH(x), [1, 2]), noise(2, 4))
+
+
+# The pass, the graph, its inputs, and the ops that are left, for rules that no other table has.
+# fmt: off
+CASES = {
+    "float16 weights": (
+        float16.RULES.apply, lambda x: o.ADD(x, o.DEQUANTIZE(constant(noise(4), "e"))), X, "ADD"),
+    "hard swish": (test_integer_forms.in_int8, after_hard_swish, [(1, 3, 3, 4)],
+                   "ADD MUL MEAN FULLY_CONNECTED"),
+    "erf": (expand_erf, o.ERF, X, "MAXIMUM MINIMUM MUL" + " MUL ADD" * 5 + " MUL TANH"),
+    "empty result": (remove_empties, lambda x: o.ADD(o.SUM(x, [0]), o.PAD(
+        o.SLICE(x, [0, 0], [0, 4]), [[1, 0], [0, 0]])), X, "SUM ADD"),
+    "wide indices": (
+        narrow_int64, lambda x: o.GATHER(noise(3), wide(rows(x))), INTS, "ABS MINIMUM GATHER"),
+    "wide positions": (narrow_int64, lambda x: o.ARG_MAX(x, 1), X, "ARG_MAX CAST"),
+    "wide comparison": (narrow_int64, lambda x: o.LESS(wide(x), 2), INTS, "LESS"),
+    "wide sum": (narrow_int64, lambda x: b.cast(o.ADD(wide(x), 2), "int32"), INTS, "ADD"),
+    "gelu": (without(o.GELU), o.GELU, X, "MUL ERF MUL ADD MUL"),
+    "gelu by tanh": (
+        without(o.GELU), partial(o.GELU, approximate=True), X, "MUL MUL ADD MUL LOGISTIC MUL"),
+    "tile": (without(o.TILE), lambda x: o.TILE(x, [1, 2]), X, "RESHAPE BROADCAST_TO RESHAPE"),
+    "broadcast": (
+        without(o.BROADCAST_TO), lambda x: b.broadcast_to(x, (2, 3, 4)), X, "RESHAPE TILE"),
+    "clamp": (without(o.RELU_0_TO_1), o.RELU_0_TO_1, X, "MAXIMUM MINIMUM"),
+    "power": (without(o.POW), lambda x: o.POW(x, 4), X, "MUL MUL MUL"),
+    "sign": (without(o.SIGN), o.SIGN, X, "GREATER CAST LESS CAST SUB"),
+    "select": (without(o.SELECT_V2), lambda x: o.SELECT_V2(o.LESS(x, 2), x, 7), INTS,
+               "LESS CAST MUL MUL ADD MUL ADD"),
+    "any": (without(o.REDUCE_ANY), lambda x: o.REDUCE_ANY(o.LESS(x, -2), [1]), X,
+            "LESS LOGICAL_NOT REDUCE_ALL LOGICAL_NOT"),
+    "log softmax": (without(o.LOG_SOFTMAX), o.LOG_SOFTMAX, X, "REDUCE_MAX SUB EXP SUM LOG SUB"),
+    "gather": (unless(lambda op: op.spec is o.GATHER and op.inputs[1].rank > 1),
+               lambda x: o.GATHER(x, np.int32([[2], [0]])), X, "GATHER RESHAPE"),
+    "slice": (unless(lambda op: op.spec is o.SLICE and op.rank < 4),
+              lambda x: b.narrow(x, 1, 1, 2), X, "RESHAPE SLICE RESHAPE"),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_rule(name):
+    assert_rewrites(*CASES[name])
+
+
+def test_the_coarse_gelu_is_close():
+    model, x = build(o.GELU, [(200,)]), np.linspace(-6, 6, 200, dtype="f")
+    (expected,) = evaluate(model.main, [x])
+    without(o.GELU, is_coarse=True)(model.main)
+    assert op_names(model) == ["MUL", "LOGISTIC", "MUL"]
+    np.testing.assert_allclose(evaluate(model.main, [x])[0], expected, atol=0.021)
+
+
+def examples():
+    """Each pass with a graph, from the tables on which other tests check the results."""
+    tables = [
+        (simplify, test_simplify.CASES.values()),
+        (fuse, test_fuse.CASES.values()),
+        (speed_up_float, test_fuse.FLOAT_CASES.values()),
+        (test_integer_forms.in_int8, test_integer_forms.CASES),
+        (merge_axes, [(function, [test_ranks.WIDE]) for function in test_ranks.CASES.values()]),
+        (without(o.GELU, is_coarse=True), [(o.GELU, X)]),
+        *((transform, [case]) for transform, *case in CASES.values()),
+    ]
+    for transform, cases in tables:
+        for function, shapes, *_ in cases:
+            yield transform, build(function, shapes).main
+
+
+def rule_sets():
+    found = pkgutil.walk_packages(graph_transforms.__path__, "graph_transforms.")
+    modules = [importlib.import_module(module.name) for module in found]
+    return {value for each in modules for value in vars(each).values() if isinstance(value, Rules)}
+
+
+@pytest.fixture
+def firings(monkeypatch):
+    """How often each rule fires on the examples."""
+    counts = {}
+
+    def counted(rule):
+        function = rule.func if isinstance(rule, partial) else rule
+        counts.setdefault(function, 0)
+
+        def run(op):
+            result = rule(op)
+            counts[function] += result is not None
+            return result
+
+        return run
+
+    for rules in rule_sets():
+        for spec, each in rules.by_spec.items():
+            monkeypatch.setitem(rules.by_spec, spec, list(map(counted, each)))
+    on = Rules.on  # for the sets that a pass makes as it runs
+    monkeypatch.setattr(Rules, "on", lambda *given: lambda rule: on(*given)(counted(rule)))
+    for transform, graph in examples():
+        transform(graph)
+    return counts
+
+
+def test_every_rule_fires_on_an_example(firings):
+    assert len(firings) > 80
+    idle = [rule.__name__ for rule, count in firings.items() if not count]
+    assert not idle, f"Add an example to a table that `examples` reads for: {', '.join(idle)}"
+
+
+def test_every_rule_shows_before_and_after(firings):
+    shown = re.compile(r".+ -> .+")
+    assert [rule.__name__ for rule in firings if not shown.match(rule.__doc__ or "")] == []

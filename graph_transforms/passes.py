@@ -10,13 +10,12 @@ from graph_transforms.interface.changes import choose_interface
 from graph_transforms.interface.io import change_interface
 from graph_transforms.interface.signatures import mark_shared_weights, merge_twin_signatures
 from graph_transforms.layout import optimize_layout
+from graph_transforms.legalize.copies import copy_borrowed_results, copy_shared_views
 from graph_transforms.legalize.empties import remove_empties
-from graph_transforms.legalize.erf import expand_erf
 from graph_transforms.legalize.kernels import fit_kernels
-from graph_transforms.legalize.overwrites import copy_shared_views
 from graph_transforms.legalize.ranks import merge_axes
 from graph_transforms.legalize.sizes import compute_sizes
-from graph_transforms.legalize.subgraphs import copy_borrowed_results
+from graph_transforms.legalize.substitutes import expand_erf
 from graph_transforms.legalize.targets import fit_target
 from graph_transforms.quantize.driver import quantize_model
 from graph_transforms.quantize.drop_fake_quant import drop_fake_quant

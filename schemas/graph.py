@@ -310,7 +310,7 @@ class Graph:
     """Holds whatever its roots need, so dead operators are never part of it.
 
     Building an operator changes no graph. It joins one, and its operands' use lists, when
-    `replace` or `relink` finds it reachable.
+    `replace`, `set_inputs` or `set_outputs` finds it reachable.
     """
 
     def __init__(
@@ -333,7 +333,7 @@ class Graph:
         # Arrays that are needed for a data-dependent size, even if not for their values.
         self.anchors = size_origins(self.inputs, self._always_run() + self.outputs)
         self.live: set[Operator] = set()
-        self.relink()
+        self._relink()
 
     @property
     def named_inputs(self) -> dict[str, Array]:
@@ -357,22 +357,14 @@ class Graph:
             op.inputs = list(arrays)
         for op in operands:
             record_origin(op.inputs, *op.origins)
-        self.relink()
+        self._relink()
 
     def set_outputs(self, arrays: Iterable[Array], anchors: Iterable[Array] | None = None) -> None:
         """Without `anchors`, the present ones stay."""
         self.outputs = list(arrays)
         if anchors is not None:
             self.anchors = list(anchors)
-        self.relink()
-
-    def relink(self) -> None:
-        for array in self.arrays():
-            array.consumers, array.is_root = {}, False
-        for array in self.anchors + self.outputs:
-            array.is_root = True
-        self.live = set()
-        self._link(self._always_run() + self.anchors + self.outputs)
+        self._relink()
 
     def replace(self, old: Array, new: Array) -> tuple[list[Operator], list[Operator]]:
         """Readers of `old` read `new`, which may be built on it. Returns ops added and removed."""
@@ -407,8 +399,16 @@ class Graph:
         twin.inputs = [twins[array] for array in self.inputs]
         twin.outputs = [twins[array] for array in self.outputs]
         twin.anchors = [twins[array] for array in self.anchors]
-        twin.relink()
+        twin._relink()
         return twin
+
+    def _relink(self) -> None:
+        for array in self.arrays():
+            array.consumers, array.is_root = {}, False
+        for array in self.anchors + self.outputs:
+            array.is_root = True
+        self.live = set()
+        self._link(self._always_run() + self.anchors + self.outputs)
 
     def _always_run(self) -> list[Array]:
         return [op.output for op in self.file_order or self.effects]

@@ -9,8 +9,7 @@ import numpy as np
 from schemas import dims, ops
 from schemas.diagnostics import Finding
 from schemas.graph import Array, DType, Model, Operator
-from schemas.ops.opaque import Opaque
-from schemas.ops.spec import type_code
+from schemas.ops.spec import Opaque, type_code
 from schemas.quantization import QuantizedType
 
 RATIO_MARGIN = 1.001  # a limit itself already fails, and kernels work the ratio out in float32

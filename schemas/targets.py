@@ -7,8 +7,7 @@ from functools import cached_property
 from schemas import dims
 from schemas.diagnostics import Finding, choose
 from schemas.graph import INT32, Array, Model, Operator
-from schemas.ops.opaque import NUMPY_AXES, Opaque
-from schemas.ops.spec import type_code
+from schemas.ops.spec import NUMPY_AXES, Opaque, type_code
 
 Limit = tuple[str, str, Callable[[Operator], bool]]  # ops, what they need, whether one has it
 

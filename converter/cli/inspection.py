@@ -18,7 +18,7 @@ from converter.tflite.reader import read_model
 from converter.tflite.versions import min_runtime_version
 from schemas.diagnostics import Finding, InputError, UnsupportedError
 from schemas.graph import Model
-from schemas.ops.opaque import Opaque
+from schemas.ops.spec import Opaque
 
 FORMAT_VERSION = 1
 Shapes = Mapping[str, Sequence[int | None]]

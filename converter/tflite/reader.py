@@ -24,8 +24,7 @@ from schemas.diagnostics import InputError, InvalidOperands, UnsupportedError, U
 from schemas.dims import Undecidable
 from schemas.graph import INT32, Array, Graph, Model, Operator, Origin, StoredOperator, Values
 from schemas.limits import DEEPEST_CALL
-from schemas.ops.opaque import NUMPY_AXES, Opaque
-from schemas.ops.spec import PARAMETER_ROLES, TABLE
+from schemas.ops.spec import NUMPY_AXES, PARAMETER_ROLES, TABLE, Opaque
 from schemas.ops.traits import broadcast
 from schemas.ops.versions import version_of
 from schemas.traits import Effect

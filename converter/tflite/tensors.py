@@ -12,7 +12,7 @@ from converter.tflite.flatbuffer import names_in
 from schemas import dims
 from schemas.diagnostics import UnsupportedError
 from schemas.graph import Array, DType, StoredTensor, Values
-from schemas.ops.opaque import NUMPY_AXES
+from schemas.ops.spec import NUMPY_AXES
 from schemas.quantization import MinMax, QuantizedType
 
 OTHER = np.dtype("V1")  # stands for each type that numpy lacks; `Array.file_table` has the real one

@@ -4,7 +4,7 @@ import re
 
 from converter.tflite.flatbuffer import MIN_RUNTIME
 from schemas.graph import Model, Operator
-from schemas.ops.opaque import Opaque
+from schemas.ops.spec import Opaque
 from schemas.ops.versions import NEWEST, OLDEST, Runtime, first_runtime, parse_runtime, version_of
 
 

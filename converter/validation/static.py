@@ -13,8 +13,7 @@ from graph_transforms.quantize.ensure_uint8_weights_safe import describe, unsafe
 from schemas import dims, ops
 from schemas.diagnostics import Finding
 from schemas.graph import INT32, INT64, Model, Operator
-from schemas.ops.opaque import Opaque
-from schemas.ops.spec import ACTIVATION_BOUNDS, TABLE
+from schemas.ops.spec import ACTIVATION_BOUNDS, TABLE, Opaque
 from schemas.ops.versions import version_of
 from schemas.rules import check_quantization
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from graph_transforms.legalize.copies import copy_into
 from graph_transforms.rewrite import Rules
 from schemas import builder as b
 from schemas import dims, ops
@@ -44,19 +45,14 @@ def _readable(array: Array) -> Array:
 
     Nor can it return an empty result that a kernel sized as it ran, so a TRANSPOSE copies that.
     """
+    result = Array(array.dtype, array.shape, array.name)
     if _may_turn_out_empty(array) and array.producer and array.producer.spec is not ops.TRANSPOSE:
-        result = Array(array.dtype, array.shape, array.name)
-        origins = array.producer.origins
-        Operator(ops.TRANSPOSE, [array, constant(range(array.rank), INT32)], [result], {}, origins)
-        return result
+        return copy_into(result, array, array.producer.origins)
     if array.data is None or array.data.size:
         return array
-    result = Array(array.dtype, array.shape, array.name)
     if array.dtype == np.float16:  # SLICE has no kernel for it
         wide = _readable(constant(array.data, np.float32))
-        Operator(ops.CAST, [wide], [result], {"dtype": array.dtype})
-        return result
+        return Operator(ops.CAST, [wide], [result], {"dtype": array.dtype}).output
     whole = constant(np.zeros([size or 1 for size in array.data.shape]), array.dtype)
     start = constant([0] * array.rank, INT32)
-    Operator(ops.SLICE, [whole, start, b.shape_of(array, INT32)], [result], {})
-    return result
+    return Operator(ops.SLICE, [whole, start, b.shape_of(array, INT32)], [result], {}).output

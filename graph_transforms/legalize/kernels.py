@@ -3,19 +3,20 @@
 import numpy as np
 
 from graph_transforms.context import Context
-from graph_transforms.legalize.unsigned import (
-    UINT32,
-    UINT64,
-    converted,
-    flipped_for,
-    is_exact_with_sign,
-)
 from graph_transforms.rewrite import substitute
 from schemas import builder as b
 from schemas import ops
 from schemas.diagnostics import Finding, UnsupportedError
 from schemas.graph import FLOAT32, INT32, INT64, Array, DType, Graph, Model, Operator
-from schemas.ops.spec import DATA, type_code
+from schemas.ops.spec import DATA, SAME_SCALE, Move, moving, type_code
+
+UINT32, UINT64 = np.dtype("uint32"), np.dtype("uint64")
+# LiteRT can only move uint64, so it is computed in int64. These give the same bits in both.
+MODULAR = [ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.SUM, ops.REDUCE_PROD, ops.CUMSUM]
+EQUALITIES = [ops.EQUAL, ops.NOT_EQUAL]
+# These only compare, so they are right once the top bit is flipped.
+ORDERED = [ops.LESS, ops.LESS_EQUAL, ops.GREATER, ops.GREATER_EQUAL, ops.TOPK_V2]
+ORDERED += [ops.ARG_MAX, ops.ARG_MIN, *moving(Move.COMPARES)]
 
 
 def fit_kernels(model: Model, context: Context) -> None:
@@ -39,7 +40,7 @@ def _missing_type(op: Operator) -> DType | None:
 
 def _retype(graph: Graph, op: Operator, dtype: DType) -> list[Finding]:
     if op.spec is ops.CAST and dtype == UINT64:
-        substitute(graph, op, [converted(op.inputs[0], op.output.dtype)])
+        substitute(graph, op, [_converted(op.inputs[0], op.output.dtype)])
         return []
     if op.spec is ops.DIV and dtype in (UINT32, INT64) and any(map(_exceeds_int32, op.inputs)):
         quotient = b.long_division(*(b.cast(array, INT64) for array in op.inputs))
@@ -49,21 +50,19 @@ def _retype(graph: Graph, op: Operator, dtype: DType) -> list[Finding]:
     stand_in = _stand_in(op, dtype)
     if stand_in is None:
         return [Finding("type", op.place, message, "Use float32 or int32 in the source.")]
-    same_bits = (dtype, stand_in) == (UINT64, INT64) and is_exact_with_sign(op.spec)
+    is_sign_blind = op.spec.result is SAME_SCALE or op.spec in MODULAR + EQUALITIES + ORDERED
+    same_bits = (dtype, stand_in) == (UINT64, INT64) and is_sign_blind
 
     def flipped(x: Array) -> Array:
-        return flipped_for(op.spec, x) if same_bits else x
+        return ops.ADD(x, np.iinfo(INT64).min) if same_bits and op.spec in ORDERED else x
 
     operands = [
-        flipped(converted(array, stand_in)) if op.spec.operand(i) is DATA else array
+        flipped(_converted(array, stand_in)) if op.spec.operand(i) is DATA else array
         for i, array in enumerate(op.inputs)
     ]
-    results = zip(op.spec.results(*operands, **op.options), op.outputs, strict=True)
-    substitute(
-        graph,
-        op,
-        [converted(flipped(r) if old.dtype == dtype else r, old.dtype) for r, old in results],
-    )
+    pairs = zip(op.spec.results(*operands, **op.options), op.outputs, strict=True)
+    results = [_converted(flipped(y) if old.dtype == dtype else y, old.dtype) for y, old in pairs]
+    substitute(graph, op, results)
     if same_bits or np.can_cast(dtype, stand_in):
         return []
     remedy = f"It runs in {stand_in}, so larger values would come out wrong."
@@ -86,3 +85,14 @@ def _stand_in(op: Operator, dtype: DType) -> DType | None:
     exact = (wide for wide in usable if np.can_cast(dtype, wide))
     signed = [wide for wide in usable if wide.kind == "i" and dtype.kind in "iu"]
     return next(exact, signed[-1] if signed else None)
+
+
+def _converted(x: Array, dtype: DType) -> Array:
+    """A cast that may be from or to uint64."""
+    if x.dtype == UINT64 and dtype.kind == "f":
+        signed = b.cast(b.bitcast(x, INT64), FLOAT32)
+        return b.cast(ops.SELECT_V2(ops.LESS(signed, 0), ops.ADD(signed, 2.0**64), signed), dtype)
+    if x.dtype.kind == "f" and dtype == UINT64:
+        x = b.cast(x, FLOAT32)
+        x = ops.SELECT_V2(ops.LESS(x, 2.0**63), x, ops.SUB(x, 2.0**64))
+    return b.wrapped(x, dtype)

@@ -1,4 +1,4 @@
-"""Spells what a target or an older runtime lacks with ops that it has."""
+"""Spells what LiteRT, a target or an older runtime lacks with ops that it has."""
 
 import math
 from collections.abc import Callable
@@ -7,12 +7,16 @@ from functools import reduce
 from graph_transforms.rewrite import Rule, Rules
 from schemas import builder as b
 from schemas import dims, ops
-from schemas.graph import FLOAT32, INT32, Array, Graph, Operator, scalar, upstream
+from schemas.graph import FLOAT32, INT32, Array, Graph, Operator, constant, scalar, upstream
 from schemas.ops.spec import like
 
 RULES = Rules()
 COARSE_RULES = Rules()  # only for ops that will run in 8 bits
 HIGHEST_POWER = 8
+ERF_RULES = Rules()  # no runtime has a kernel for it
+# Of x * P(x^2), fitted to artanh(erf(x)) up to the point where erf rounds to 1. Highest first.
+COEFFICIENTS = -2.8393124e-06, 6.8171111e-05, -0.00056232061, -0.00026503659, 0.10280419, 1.1283751
+SATURATION = 4.0
 
 
 def use_substitutes(
@@ -137,3 +141,17 @@ def slice_with_four_axes(op: Operator) -> Array | None:
         return None
     block = ops.SLICE(b.with_rank(x, 4), [0] * added + [*begin.data], [1] * added + [*size.data])
     return b.reshape(block, op.output.shape)
+
+
+def expand_erf(graph: Graph) -> None:
+    ERF_RULES.apply(graph)
+
+
+@ERF_RULES.on(ops.ERF)
+def erf_by_tanh(op: Operator) -> Array:
+    """ERF(x) -> TANH(x * P(x * x)), which is within 1e-6."""
+    x = b.clamp(op.inputs[0], -SATURATION, SATURATION)
+    square, polynomial = ops.MUL(x, x), constant(COEFFICIENTS[0])
+    for coefficient in COEFFICIENTS[1:]:
+        polynomial = ops.ADD(ops.MUL(square, polynomial), coefficient)
+    return ops.TANH(ops.MUL(x, polynomial))

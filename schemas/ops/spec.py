@@ -2,22 +2,23 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from schemas import dims, limits
-from schemas.diagnostics import InvalidOperands
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.graph import INT32, Array, DType, Operator, Values, constant
 from schemas.graph import OpSpec as OpSpec
 from schemas.quantization import TrainedGrid
 from schemas.traits import ACTIVATION_BOUNDS as ACTIVATION_BOUNDS
-from schemas.traits import MOVABLE, Function, Operand, OutputGrid
+from schemas.traits import MOVABLE, Function, Operand, OutputGrid, never
 from schemas.traits import Move as Move
 
 FREELY_FOLDED_ELEMENTS = 2**16  # past this, a folded result may be at most twice its operands
 MOST_FOLDED_SIZES = 2**10  # each open one takes ops of its own to compute
 ANY_NUMBER = range(1, 2**31)  # an arity
+NUMPY_AXES = 64  # the most that an ndarray has
 
 DATA = Operand("data")
 SELECTOR = Operand("selector")  # indices or a condition: computed like data, but never quantized
@@ -63,6 +64,28 @@ class Row(OpSpec):
                 x = constant(x, typed[0].dtype if typed and role != "selector" else None)
             arrays.append(x)
         return arrays
+
+
+def _unknown(*_: Any, **__: Any) -> NoReturn:
+    raise UnsupportedNode("only a runtime knows what this op computes")
+
+
+class Opaque(OpSpec):
+    """An op of a .tflite file that no row expresses. No pass matches it or quantizes it."""
+
+    def __init__(self, name: str, evaluate: Function = _unknown) -> None:
+        super().__init__(
+            name=name,
+            operands=[SELECTOR],
+            arity=ANY_NUMBER,
+            infer=_unknown,
+            evaluate=evaluate,
+            result=NOT_QUANTIZED,
+            types="",
+            versions="",
+            max_rank=NUMPY_AXES,
+            foldable=never,
+        )
 
 
 TABLE: dict[str, OpSpec] = {}

@@ -11,10 +11,9 @@ import pytest
 import graph_transforms
 from graph_transforms.fuse import fuse, speed_up_float
 from graph_transforms.legalize.empties import remove_empties
-from graph_transforms.legalize.erf import expand_erf
 from graph_transforms.legalize.int64 import narrow_int64
 from graph_transforms.legalize.ranks import merge_axes
-from graph_transforms.legalize.substitutes import use_substitutes
+from graph_transforms.legalize.substitutes import expand_erf, use_substitutes
 from graph_transforms.quantize.source import float16
 from graph_transforms.rewrite import Rules
 from graph_transforms.simplify import simplify

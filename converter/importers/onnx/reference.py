@@ -9,7 +9,7 @@ from converter.runtimes.reference import Reference, Unavailable, or_unavailable
 from converter.samples import Sample
 from schemas import dims
 from schemas.graph import Model
-from schemas.ops.suppression import NON_MAX_SUPPRESSION_V4
+from schemas.ops.detection import NON_MAX_SUPPRESSION_V4
 
 SESSION = Path(__file__).with_name("session.py"), "OnnxSession"
 

@@ -7,9 +7,9 @@ from graph_transforms.context import Context
 from graph_transforms.float_error import is_rounded_soon
 from graph_transforms.modes import INTEGER_MODES
 from graph_transforms.quantize.forms import delegated, norms, offsets
-from graph_transforms.rewrite import Rule, Rules
+from graph_transforms.rewrite import Replacement, Rule, Rules
 from schemas import ops
-from schemas.graph import FLOAT32, Array, Graph, Model, Operator
+from schemas.graph import FLOAT32, Graph, Model, Operator
 
 EIGHT_BIT_MODES = ("int8", "uint8")  # XNNPACK takes no int16 op, however it is spelled
 SIGNED_MODES = ("int8", "int16x8")  # uint8 has no RSQRT, BATCH_MATMUL or scales by channel
@@ -19,23 +19,21 @@ RULES_AND_MODES = (
     (delegated.RULES, EIGHT_BIT_MODES),
     (delegated.HARD_SWISH_RULES, INTEGER_MODES),
 )
-# With no XNNPACK to please, more ops only cost memory. HARD_SWISH has no int16 kernel, though.
+# Firmware has no XNNPACK, so more ops only cost memory. HARD_SWISH has no int16 kernel, though.
 FOR_FIRMWARE = (*RULES_AND_MODES[:2], (delegated.HARD_SWISH_RULES, ("int16x8",)))
 
 
 def use_integer_forms(model: Model, context: Context) -> None:
     """Only where there are samples, as the new arrays need ranges."""
-    if context.scheme and context.calibrator:
+    if (scheme := context.scheme) and context.calibrator:
         for key in context.calibrator.signatures:
-            respell(
-                model.signatures[key], context.scheme.mode_of, context.scheme.target.is_firmware
-            )
+            respell(model.signatures[key], scheme.mode_of, scheme.target.is_firmware)
 
 
 def respell(graph: Graph, mode_of: Callable[[Operator], str], is_firmware: bool = False) -> None:
     """Only ops in an integer mode are rewritten, and none whose result has a given range."""
 
-    def guarded(rule: Rule, modes: Container[str], op: Operator) -> Array | list[Array] | None:
+    def guarded(modes: Container[str], rule: Rule, op: Operator) -> Replacement:
         y = op.output
         is_marked = y.minmax or any(reader.spec is ops.FAKE_QUANT for reader in y.consumers)
         if y.dtype != FLOAT32 or is_marked or mode_of(op) not in modes:
@@ -43,8 +41,5 @@ def respell(graph: Graph, mode_of: Callable[[Operator], str], is_firmware: bool 
         # These rules would round constants again, which a trained grid forbids.
         return None if any(x.trained for x in op.inputs) or is_rounded_soon(y) else rule(op)
 
-    chosen = Rules()
-    for rules, modes in FOR_FIRMWARE if is_firmware else RULES_AND_MODES:
-        for spec, each in rules.by_spec.items():
-            chosen.by_spec[spec] += [partial(guarded, rule, modes) for rule in each]
-    chosen.apply(graph)
+    table = FOR_FIRMWARE if is_firmware else RULES_AND_MODES
+    Rules(*(Rules(rules, guard=partial(guarded, modes)) for rules, modes in table)).apply(graph)

@@ -8,7 +8,7 @@ from converter.tflite.reader import read_model
 from converter.tflite.versions import min_runtime_version
 from schemas import ops
 from schemas.diagnostics import InputError, UnsupportedError
-from schemas.ops.opaque import Opaque
+from schemas.ops.spec import Opaque
 from tests.graphs import RESOLVERS, op_names, to_bytes
 from tests.tflite_files import File, answers, counter, dense, normal, quantized, recurrent, unpacked
 

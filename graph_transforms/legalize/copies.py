@@ -1,0 +1,95 @@
+"""Copies a value where LiteRT, which reuses buffers, would overwrite it before it is read."""
+
+from collections import Counter
+
+from graph_transforms.context import Context
+from schemas import builder as b
+from schemas import dims, ops
+from schemas.graph import INT32, Array, Graph, Model, Operator, Origin, constant
+
+VIEWS = (ops.RESHAPE, ops.BITCAST)
+IN_PLACE = (ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.SOFTMAX, ops.DYNAMIC_UPDATE_SLICE)
+LOOKBACK = 8  # in ops; a limit keeps the pass linear
+
+
+def copy_shared_views(graph: Graph) -> None:
+    """LiteRT runs some ops in place. It counts the readers of the operand and of the first array in
+    the buffer, but not of those in between. So it misses the other readers of a reshaped array.
+    """
+    suspects = [
+        (op, index)
+        for op in graph.operators()
+        if op.spec in IN_PLACE and not op.is_verbatim and not op.output.is_root
+        for index, x in enumerate(op.inputs[:2])
+        if x.producer and x.producer.spec in VIEWS and _may_fill(op.output, x)
+    ]
+    if not suspects:
+        return
+    uses = Counter([*graph.outputs, *(x for op in graph.live for x in op.inputs)])
+    operands: dict[Operator, list[Array]] = {}
+    for op, index in suspects:
+        if _hides_a_reader(op, x := op.inputs[index], uses):
+            copy = Array(x.dtype, x.shape, quantization=x.quantization, minmax=x.minmax)
+            operands.setdefault(op, list(op.inputs))[index] = copy_into(copy, x, op.origins)
+    graph.set_inputs(operands)
+
+
+def _may_fill(result: Array, x: Array) -> bool:
+    sizes = dims.product(result.shape), dims.product(x.shape)
+    return sizes[0] == sizes[1] or not dims.is_static(sizes)
+
+
+def _hides_a_reader(op: Operator, x: Array, uses: Counter[Array]) -> bool:
+    if uses[x] > 1:
+        return False
+    while uses[x] == 1 and x.producer and x.producer.spec in VIEWS:
+        x = x.producer.inputs[0]
+    if uses[x] == 1 or x.is_root or not x.producer or x.producer.spec not in VIEWS + IN_PLACE:
+        return False
+    waiting = x.consumers.keys() - _ancestors(op)
+    if not waiting and sum(reader.spec in VIEWS for reader in x.consumers) == 1:
+        return False
+    # It lies in an earlier array's buffer only if it could take that over.
+    earlier = (y for y in x.producer.inputs[:2] if y.producer and _may_fill(x, y))
+    return x.producer.spec in VIEWS or any(uses[y] == 1 for y in earlier)
+
+
+def _ancestors(op: Operator) -> set[Operator]:
+    """Some of the ops that run before it in any order."""
+    found, level = set[Operator](), {op}
+    for _ in range(LOOKBACK):
+        level = {x.producer for each in level for x in each.inputs if x.producer}
+        found |= level
+    return found
+
+
+def copy_borrowed_results(model: Model, context: Context) -> None:
+    """WHILE and IF hand buffers on in place, so a result that is not fresh can be wrong."""
+    for graph in model.graphs():
+        if graph not in model.signatures.values():
+            _copy_results(graph)
+
+
+def _copy_results(graph: Graph) -> None:
+    """Only a loop's value that stays in its own place may pass through untouched."""
+    fresh: set[Array] = set()
+    varying = set(graph.inputs)  # LiteRT works out the others once, into a buffer of its own
+    for op in graph.operators():
+        if op.spec is not ops.SHAPE and not varying.isdisjoint(op.inputs):
+            varying.update(op.outputs)
+            fresh.update(op.outputs)
+    outputs = list(graph.outputs)
+    for index, array in enumerate(graph.outputs):
+        if array not in fresh and graph.inputs[index : index + 1] != [array]:
+            # Built by hand, as the op would fold. LiteRT would work out a RESHAPE only once, too.
+            outputs[index] = Array(array.dtype, array.shape, quantization=array.quantization)
+            shape = b.shape_of(array, INT32) if dims.is_static(array.shape) else ops.SHAPE(array)
+            Operator(ops.BROADCAST_TO, [array, shape], [outputs[index]], {})
+        fresh.discard(array)
+    graph.set_outputs(outputs)
+
+
+def copy_into(result: Array, x: Array, origins: tuple[Origin, ...]) -> Array:
+    """Built by hand, as the builder leaves out a TRANSPOSE that moves nothing."""
+    Operator(ops.TRANSPOSE, [x, constant(range(x.rank), INT32)], [result], {}, origins)
+    return result

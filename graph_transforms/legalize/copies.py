@@ -13,9 +13,8 @@ LOOKBACK = 8  # in ops; a limit keeps the pass linear
 
 
 def copy_shared_views(graph: Graph) -> None:
-    """LiteRT runs some ops in place. It counts the readers of the operand and of the first array in
-    the buffer, but not of those in between. So it misses the other readers of a reshaped array.
-    """
+    """An op that LiteRT runs in place can overwrite a reshaped array that is still needed."""
+    # LiteRT counts the readers of the operand and of the buffer's first array, but none in between.
     suspects = [
         (op, index)
         for op in graph.operators()

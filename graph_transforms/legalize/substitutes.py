@@ -12,9 +12,9 @@ from schemas.ops.spec import like
 
 RULES = Rules()
 COARSE_RULES = Rules()  # only for ops that will run in 8 bits
+ERF_RULES = Rules()  # for every target, as no runtime has a kernel for it
 HIGHEST_POWER = 8
-ERF_RULES = Rules()  # no runtime has a kernel for it
-# Of x * P(x^2), fitted to artanh(erf(x)) up to the point where erf rounds to 1. Highest first.
+# Of x * P(x^2), fitted to artanh(erf(x)) up to SATURATION, where erf rounds to 1. Highest first.
 COEFFICIENTS = -2.8393124e-06, 6.8171111e-05, -0.00056232061, -0.00026503659, 0.10280419, 1.1283751
 SATURATION = 4.0
 

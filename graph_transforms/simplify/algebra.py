@@ -79,7 +79,7 @@ def divide_by_multiplying(op: Operator) -> Array | None:
 
 @RULES.on(ops.POW)
 def expand_simple_power(op: Operator) -> Array | None:
-    """POW(x, 2) -> x * x, and likewise for the other POWERS."""
+    """POW(x, 2) -> x * x, and likewise for the other exponents in POWERS."""
     x, exponent = op.inputs
     if x.dtype != FLOAT32 or x.shape != op.output.shape:
         return None

@@ -82,7 +82,7 @@ def mask_by_adding(op: Operator) -> Array | None:
         fill = scalar(other)
         if fill is None or not _are_scores(scores) or not _feeds_softmax(op.output):
             continue
-        if abs(fill) < ABSORBING:
+        if abs(fill) < ABSORBING:  # the masked scores have to be cleared first
             scores = ops.MUL(scores, ops.SELECT_V2(condition, *np.array([1, 0], FLOAT32)[::step]))
         return ops.ADD(scores, ops.SELECT_V2(condition, *[constant(0.0), other][::step]))
     return None

@@ -24,7 +24,8 @@ HARD_SWISH_RULES.on(*LAYERS)(fold_into_layer_after)  # the next layer absorbs th
 def average_by_convolving(op: Operator) -> Array | None:
     """AVERAGE_POOL_2D(x) -> DEPTHWISE_CONV_2D(x, 1 / cells)."""
     # Equal weights are exact on any grid, and the result gets a scale of its own.
-    (x,), kernel, channels = op.inputs, dims.fixed(kernel_of(op)), op.output.shape[-1]
+    (x,) = op.inputs
+    kernel, channels = dims.fixed(kernel_of(op)), op.output.shape[-1]
     windows = zip(x.shape[1:3], geometry(kernel, op.options), strict=True)
     pads = any(same_padding(size, span, stride) != (0, 0) for size, (span, stride, _) in windows)
     if not isinstance(channels, int) or (op.options["padding"] == "SAME" and pads):

@@ -32,6 +32,11 @@ from schemas.traits import Effect
 # How rows and composites refuse shapes and values, such as an axis out of range or a stride of 0.
 REFUSALS = (UnsupportedNode, Undecidable, IndexError, ValueError, ZeroDivisionError, OverflowError)
 SHAPE_OPERANDS = {"FILL": [0], "SCATTER_ND": [2]}  # where no row tells
+PARAMETER_RANKS = {  # where a row relies on them
+    **dict.fromkeys(("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"), (1, 2)),
+    **dict.fromkeys(("TRANSPOSE", "REVERSE_V2", "TRANSPOSE_CONV", "DYNAMIC_UPDATE_SLICE"), (1,)),
+    **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "STRIDED_SLICE"), (1, 1, 1)),
+}
 SUBGRAPH_LISTS = ("branch_subgraph_indices", "called_computations")
 
 
@@ -171,8 +176,13 @@ def has_plain_operands(op: Operator, stored: StoredOperator) -> bool:
     options, count = options_of(stored), len(op.outputs)
     if options.get("num_splits", options.get("num", count)) != count:
         return False
-    parameters = (op.inputs[i] for i in _parameters(op, stored.builtin))
+    parameters = [op.inputs[i] for i in _parameters(op, stored.builtin)]
     if any(dims.nominal_size(x.shape) > 2 * NUMPY_AXES for x in parameters):
+        return False
+    if stored.builtin != "RESHAPE" and any(x.dtype.kind not in "iu" for x in parameters):
+        return False  # RESHAPE would turn to its options
+    ranks = PARAMETER_RANKS.get(stored.builtin, ())
+    if any(x.rank != rank for x, rank in zip(parameters, ranks, strict=False)):
         return False
     is_gapless = -1 not in stored.table.inputs[: len(op.inputs)]
     return is_gapless and not stored.intermediates and all(map(is_plain, op.inputs + op.outputs))

@@ -11,7 +11,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import DTypeLike
 
-from converter.tflite.archive import relocated
+from converter.tflite.attachments import relocated
 from converter.tflite.buffers import Buffers, nibbles
 from converter.tflite.flatbuffer import (
     ALIGNMENT,

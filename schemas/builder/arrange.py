@@ -42,6 +42,7 @@ def expand_dims(x: Array, *axes: int) -> Array:
     """Axes are positions in the result."""
     rank, sizes = x.rank + len(axes), iter(x.shape)
     new = {normal_axis(axis, rank) for axis in axes}
+    agree(len(new), len(axes), "the numbers of new axes and of different ones")
     return reshape(x, [1 if axis in new else next(sizes) for axis in range(rank)])
 
 
@@ -52,7 +53,10 @@ def squeeze(x: Array, *axes: int) -> Array:
     return reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in gone])
 
 
-def squeeze_all(x: Array) -> Array:
+def squeeze_listed(x: Array, squeeze_dims: Sequence[int] = ()) -> Array:
+    """With no axes listed, all those of size 1 go."""
+    if squeeze_dims:
+        return squeeze(x, *squeeze_dims)
     if not dims.is_static(x.shape):
         raise dims.Undecidable(f"which sizes of {list(x.shape)} are 1 is known only at run time")
     return reshape(x, [dim for dim in x.shape if dim != 1])
@@ -100,6 +104,12 @@ def split(x: Array, sizes: Sequence[Dim], axis: int) -> list[Array]:
     if is_even and ops.SPLIT.supports(type_code(x.dtype)):
         return ops.SPLIT.results(axis, x, num_splits=len(sizes))
     return [narrow(x, axis, end - size, size) for end, size in zip(ends, sizes, strict=True)]
+
+
+def split_with_rest(x: Array, sizes: Sequence[Dim], axis: int) -> list[Array]:
+    """A size of -1 takes what the others leave."""
+    rest = x.shape[normal_axis(axis, x.rank)] - sum(size for size in sizes if size != -1)
+    return split(x, [rest if size == -1 else size for size in sizes], axis)
 
 
 def unstack(x: Array, count: int, axis: int) -> list[Array]:

@@ -1,18 +1,45 @@
-"""Integer tensors that a source computes with, and the real values that they stand for."""
+"""Quantization that is part of the source: its roundings, its codes and their real values."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from schemas import ops
-from schemas.builder.arrange import cast
-from schemas.builder.rounding import fake_quant
+from schemas.builder.arithmetic import clamp
+from schemas.builder.arrange import cast, reshape
 from schemas.graph import FLOAT32, Array, Operator, Values, constant
 from schemas.ops.spec import DATA, Move, moving
 from schemas.quantization import QuantizedType, TrainedGrid
 
 # Applying one of these to codes is the same as applying it to their real values.
 _MOVES = (*moving(Move.REARRANGES, Move.COPIES, Move.SELECTS, Move.COMPARES), ops.PAD, ops.CAST)
+
+
+def fake_quant(x: Array, simulated: Array, trained: TrainedGrid | None) -> Array:
+    """`simulated` is `x` rounded as the source does it, by plain float ops.
+
+    `trained` is None where the grid follows the data. A constant is rounded at once, and keeps its
+    grid through the ops that only move it.
+    """
+    if simulated.data is None:
+        return ops.FAKE_QUANT(x, simulated, trained=trained)
+    rounded = constant(simulated.data, name=x.name)
+    rounded.trained = trained
+    return rounded
+
+
+def along(values: Array, axis: int | None, rank: int) -> Array:
+    """One value, or a vector that is to broadcast along an axis."""
+    return reshape(values, [] if axis is None else [-1, *[1] * (rank - 1 - axis % rank)])
+
+
+def round_ties(x: Array, *, upward: bool) -> Array:
+    """Ties go toward plus infinity, or else to the even neighbour."""
+    return ops.FLOOR(ops.ADD(x, 0.5)) if upward else ops.ROUND(x)
+
+
+def whole_steps(steps: Array, low: Any, high: Any, *, upward: bool = False) -> Array:
+    return clamp(round_ties(steps, upward=upward), low, high)
 
 
 class Moves(NamedTuple):

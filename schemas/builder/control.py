@@ -117,7 +117,7 @@ def scan(
         else:
             return after, list(map(stack, zip(*history[:: -1 if reverse else 1], strict=True)))
     for sample in samples:
-        require_known_before(sample, start)
+        require_known_before(sample.shape, start)
 
     def body(values: list[Array]) -> list[Array]:
         done, *rest = values
@@ -143,9 +143,9 @@ def row(x: Array, index: Array) -> Array:
     return ops.GATHER(x, index, axis=0) if index.data is None else take(x, index.data.item(), 0)
 
 
-def require_known_before(x: Array, moment: int) -> None:
+def require_known_before(shape: Iterable[dims.Dim], moment: int) -> None:
     """A loop can collect only what has a shape before the loop starts."""
-    if any(symbol.serial > moment for dim in x.shape for symbol in dims.symbols_in(dim)):
+    if any(symbol.serial > moment for dim in shape for symbol in dims.symbols_in(dim)):
         raise UnsupportedNode("it collects tensors whose shape depends on data")
 
 

@@ -1,4 +1,4 @@
-"""The elementwise ops that ONNX and TensorFlow name and define alike."""
+"""The ops that ONNX and TensorFlow name and define alike."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -30,6 +30,7 @@ UNARY: dict[str, Unary] = {
     "Log1p": b.log1p,
     "Neg": ops.NEG,
     "Reciprocal": lambda x: ops.DIV(1, x),
+    "Relu": lambda x: b.clamp(x, 0),
     "Sigmoid": ops.LOGISTIC,
     "Sign": b.sign,
     "Sin": ops.SIN,
@@ -52,6 +53,10 @@ BINARY: dict[str, Binary] = {
 }
 
 
+def _einsum(*inputs: Array, equation: str) -> Array:
+    return b.einsum(equation, *inputs)
+
+
 def register(table: Lowerings, unary: Mapping[str, Unary], binary: Mapping[str, Binary]) -> None:
     """These ops, and a format's own. A key may hold several names."""
 
@@ -65,3 +70,4 @@ def register(table: Lowerings, unary: Mapping[str, Unary], binary: Mapping[str, 
         table.register(*names.split())(partial(of_one, function))
     for names, operation in {**BINARY, **binary}.items():
         table.register(*names.split())(partial(of_two, operation))
+    table.register("Einsum")(_einsum)

@@ -5,12 +5,12 @@ parameters in order, and an omitted one leaves the default. A variadic op takes 
 Attributes are passed by name, so one parameter serves an attribute that later became an input.
 An attribute that the function does not name is refused.
 
-Every argument is checked against its parameter's annotation. An input whose parameter takes no
-Array must be constant, and arrives as numbers or Dims.
+Every argument is checked against its parameter's annotation, and none means Array. An input whose
+parameter takes no Array must be constant, and arrives as numbers or Dims.
 """
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from types import UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin
@@ -22,6 +22,7 @@ from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.graph import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_LISTS = (Iterable, Sequence)
 
 
 class AttributeGroup:
@@ -136,10 +137,11 @@ def conformed(value: Any, annotation: Any, name: str, is_item: bool = False) -> 
 @cache
 def _accepted(annotation: Any) -> tuple[tuple[Any, ...], Any]:
     """The classes that an annotation allows, and the type of the items if it allows a sequence."""
+    annotation = Array if annotation is inspect.Parameter.empty else annotation
     is_union = get_origin(annotation) in (Union, UnionType)
     options = get_args(annotation) if is_union else [annotation]
-    classes = tuple(get_origin(x) or x for x in options if get_origin(x) is not Sequence)
-    items = (get_args(x)[0] for x in options if get_origin(x) is Sequence)
+    classes = tuple(get_origin(x) or x for x in options if get_origin(x) not in _LISTS)
+    items = (get_args(x)[0] for x in options if get_origin(x) in _LISTS)
     return classes, next(items, None)
 
 

@@ -22,8 +22,7 @@ from converter.importers.onnx.functions import (
 from converter.importers.onnx.protos import AttributeProto, FunctionProto, NodeProto, TensorProto
 from converter.importers.onnx.registry import LOWERINGS
 from converter.importers.onnx.storage import OnnxFile
-from converter.importers.onnx.subgraphs import Subgraph, names_read, outer_names
-from converter.importers.onnx.values import Value, arrays_in
+from converter.importers.onnx.values import Subgraph, Value, arrays_in, names_read, outer_names
 from converter.options.groups import Selection
 from schemas.diagnostics import Diagnostics, Finding, InputError, UnsupportedNode
 from schemas.graph import Array, Origin, record_origin

@@ -1,11 +1,13 @@
-"""What a name in a graph may stand for, besides a tensor. Neither reaches the file."""
+"""What a lowering may get besides tensors: sequences, optionals and subgraphs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from converter.importers.onnx.protos import GraphProto, NodeProto
 from schemas import builder as b
-from schemas.diagnostics import UnsupportedNode
+from schemas.builder import TensorList
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.dims import Dim
 from schemas.graph import Array
 
@@ -35,32 +37,7 @@ class Listed:
         return b.stack(self.items)
 
 
-@dataclass(frozen=True)
-class Stacked:
-    """A sequence of tensors of one shape, whose length may be open."""
-
-    rows: Array  # the first is a spare, as kernels mishandle empty arrays
-
-    @classmethod
-    def empty(cls, like: Array) -> "Stacked":
-        return cls(b.full((1, *like.shape), 0, like.dtype))
-
-    @classmethod
-    def of(cls, elements: Array) -> "Stacked":
-        return cls(b.concat([b.full((1, *elements.shape[1:]), 0, elements.dtype), elements], 0))
-
-    @property
-    def length(self) -> Dim:
-        return self.rows.shape[0] - 1
-
-    def stacked(self) -> Array:
-        return b.narrow(self.rows, 0, 1, self.length)
-
-    def appended(self, x: Array) -> "Stacked":
-        return Stacked(b.concat([self.rows, b.expand_dims(x, 0)], 0))
-
-
-Tensors: TypeAlias = Listed | Stacked
+Tensors: TypeAlias = Listed | TensorList
 Value: TypeAlias = Array | Tensors | Absent
 
 
@@ -68,5 +45,37 @@ def arrays_in(values: Iterable[Value | None]) -> Iterator[Array]:
     for value in values:
         if isinstance(value, Listed):
             yield from value.items
-        elif isinstance(value, Array | Stacked):
-            yield value.rows if isinstance(value, Stacked) else value
+        elif isinstance(value, Array | TensorList):
+            yield value.array if isinstance(value, TensorList) else value
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """Each call lowers the nodes anew, and raises Failed if something is in their way."""
+
+    proto: GraphProto
+    run: Callable[[Sequence[Value | None], Sequence[str]], list[Value]]
+
+    def __call__(self, *arguments: Value | None, count: int | None = None) -> list[Value]:
+        """The first `count` results. An argument of None is one that they should not need."""
+        constants = {tensor.name for tensor in self.proto.initializer}
+        needed = sum(value.name not in constants for value in self.proto.input)
+        if not needed <= len(arguments) <= len(self.proto.input) or not self.proto.output:
+            raise InvalidOperands(f"its subgraph does not fit its {len(arguments)} operands")
+        return self.run(arguments, [value.name for value in self.proto.output[:count]])
+
+
+def names_read(node: NodeProto) -> Iterator[str]:
+    """Its inputs, and what its subgraphs take from around them."""
+    yield from node.input
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield from outer_names(attribute.g)
+
+
+def outer_names(graph: GraphProto) -> list[str]:
+    own = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
+    own.update(name for node in graph.node for name in node.output)
+    read = [name for node in graph.node for name in names_read(node)]
+    read += [value.name for value in graph.output]
+    return [name for name in dict.fromkeys(read) if name and name not in own]

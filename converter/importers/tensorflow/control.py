@@ -1,20 +1,84 @@
-"""Loops and branches over arrays and lists, and the ops of TensorFlow 2 that make them."""
+"""Ops that steer and compute nothing: constants, variables, identities, calls, loops, branches."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from converter.importers.common.obstacles import Failed, obstacles
-from converter.importers.tensorflow.bodies import Node, Tensor
-from converter.importers.tensorflow.plumbing import inline
-from converter.importers.tensorflow.scope import Results, Scope, Steps, handles, outputs_of
-from converter.importers.tensorflow.values import TensorList, Value, array_of
+from converter.importers.common.obstacles import Failed, invalid, obstacles
+from converter.importers.tensorflow.bodies import CONTROL, Node, Tensor
+from converter.importers.tensorflow.decoding import computed_type
+from converter.importers.tensorflow.scope import (
+    Results,
+    Scope,
+    Steps,
+    Value,
+    array_of,
+    handles,
+    outputs_of,
+)
+from converter.importers.tensorflow.variables import CALLS
 from schemas import builder as b
 from schemas import dims, ops
+from schemas.builder import TensorList
 from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.graph import BOOL, Array, constant
 
+# A variable's handle stands for its value, which cannot change, as every write is refused.
+IDENTITIES = """Identity RefIdentity ReadVariableOp PlaceholderWithDefault StopGradient Snapshot
+    PreventGradient GuaranteeConst DeepCopy CheckNumerics CheckNumericsV2 EnsureShape Print
+    DebugIdentity DebugIdentityV2 DebugGradientIdentity""".split()  # noqa: SIM905
 Pass = Callable[[list[Value]], list[Value]]
 Branch = Callable[[], list[Value]]
+
+
+@handles("Const", "HostConst", "VarHandleOp", "VariableV2", "Variable")
+def stored(scope: Scope, node: Node, tensor: Tensor) -> Steps[Results]:
+    yield from ()
+    code = node.proto.attr["dtype"].type
+    dtype = computed_type(code)
+    scope.file.types_seen.add(code)
+    data = node.value if node.op.endswith("Const") else scope.file.variables.read(node)
+    return {Tensor(node.name): constant(data, dtype)}
+
+
+@handles("Placeholder", "PlaceholderV2")
+def unfed(scope: Scope, node: Node, tensor: Tensor) -> Steps[Results]:
+    yield from ()
+    message = f"the outputs also depend on {node.name!r}"
+    raise invalid("inputs", message, "Add it, or cut after it.")
+
+
+@handles(*IDENTITIES)
+def identity(scope: Scope, node: Node, tensor: Tensor) -> Steps[Results]:
+    return {Tensor(node.name): (yield scope, node.input(0))}
+
+
+@handles("IdentityN")
+def identities(scope: Scope, node: Node, tensor: Tensor) -> Steps[Results]:
+    if tensor.port == CONTROL:
+        return {tensor: obstacles((yield from scope.need(x.control for x in node.inputs)))}
+    return {tensor: (yield scope, node.input(tensor.port))}
+
+
+@handles(*CALLS)
+def call(scope: Scope, node: Node, tensor: Tensor) -> Steps[Results]:
+    function = node.attribute("f") if node.op in CALLS else node.op
+    return (yield from inline(scope, node, tensor, function, node.inputs))
+
+
+def inline(
+    scope: Scope, node: Node, tensor: Tensor, function: str, operands: Sequence[Tensor]
+) -> Steps[Results]:
+    inner = scope.call(node, function, operands)
+    results = inner.body.results
+    effects = yield from inner.need(inner.body.effects)
+    if tensor.port == CONTROL:
+        effects += yield from inner.need(each.control for each in results)
+        effects += yield from scope.need(each.control for each in operands)
+        return {tensor: obstacles(effects)}
+    if tensor.port >= len(results):
+        return {}
+    value = yield inner, results[tensor.port]
+    return {tensor: obstacles([*effects, value]) or value}
 
 
 @handles("While", "StatelessWhile")
@@ -126,10 +190,7 @@ def _shaped(value: Value, model: Value, start: int) -> Value:
     """An unwritten list gets the shape of the elements that a trial, begun at `start`, wrote."""
     if not isinstance(value, TensorList) or value.rows or not (rows := array_of(model)):
         return value
-    element = rows.shape[1:]
-    if any(symbol.serial > start for dim in element for symbol in dims.symbols_in(dim)):
-        raise UnsupportedNode("it fills a list with tensors whose shape depends on data")
-    return value.holding(value.filled(element))
+    return value.shaped(rows.shape[1:], start)
 
 
 def _require(values: Iterable[Value]) -> None:

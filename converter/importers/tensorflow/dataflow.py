@@ -7,10 +7,8 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from converter.importers.tensorflow.bodies import Body, Node, Tensor
-from converter.importers.tensorflow.control import branch_taken, choose, loop
-from converter.importers.tensorflow.plumbing import identity
-from converter.importers.tensorflow.scope import Results, Scope, Steps, handles, outputs_of
-from converter.importers.tensorflow.values import Value
+from converter.importers.tensorflow.control import branch_taken, choose, identity, loop
+from converter.importers.tensorflow.scope import Results, Scope, Steps, Value, handles, outputs_of
 from schemas.diagnostics import UnsupportedNode
 
 SWITCH, MERGE, ENTER, EXIT, NEXT = (

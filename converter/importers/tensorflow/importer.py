@@ -1,20 +1,35 @@
-"""Reads a GraphDef or a SavedModel into graphs of TFLite builtins."""
+"""Reads a GraphDef or a SavedModel into graphs of TFLite builtins, one signature at a time."""
 
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from converter.importers.common.boundary import Boundary
-from converter.importers.common.obstacles import Failed, obstacles
+from converter.importers.common.boundary import Boundary, arrays_among, in_float32
+from converter.importers.common.obstacles import Failed, invalid, obstacles
+from converter.importers.common.shapes import Sizes
 from converter.importers.frontend import Imported
 
 # Importing `dataflow` and `ops` fills the tables of handlers and lowerings.
 from converter.importers.tensorflow import dataflow, ops, protos  # noqa: F401
-from converter.importers.tensorflow.decoding import type_name
-from converter.importers.tensorflow.ends import PLACEHOLDERS
-from converter.importers.tensorflow.files import File
-from converter.importers.tensorflow.signatures import SignatureImport
+from converter.importers.tensorflow.bodies import Body, Tensor, parse_tensor
+from converter.importers.tensorflow.decoding import sizes_of, type_name
+from converter.importers.tensorflow.files import (
+    PLACEHOLDERS,
+    File,
+    declared_shape,
+    declared_type,
+    sinks,
+)
+from converter.importers.tensorflow.protos import Message
+from converter.importers.tensorflow.scope import Scope, Value
 from converter.options.groups import Selection
-from schemas.diagnostics import Diagnostics, InputError, InvalidOperands, UnsupportedError
-from schemas.graph import Model
+from schemas import dims
+from schemas.diagnostics import Diagnostics, Finding, InputError, InvalidOperands, UnsupportedError
+from schemas.graph import Array, DType, Graph, Model, Origin, record_origin
+
+# The ops that are told the shape of their result, with the position of that operand.
+SHAPE_OPERANDS = {"Reshape": 1, "BroadcastTo": 1, "Fill": 0, "ScatterNd": 2}
 
 
 def import_tensorflow(path: Path, selection: Selection, log: Diagnostics) -> Imported:
@@ -47,3 +62,164 @@ def import_tensorflow(path: Path, selection: Selection, log: Diagnostics) -> Imp
         raise UnsupportedError(f"{others} In the way of {names}:", failed.findings)
     boundary.warn_of_floats(map(type_name, file.types_seen), ["float64", "float16", "bfloat16"])
     return imported
+
+
+@dataclass
+class Places(Mapping[str, tuple[Scope, Tensor]]):
+    """Where each name leads: that of a port, or of a tensor, which may be in a called function."""
+
+    top: Scope
+    ports: Mapping[str, Message]
+
+    def __getitem__(self, name: str) -> tuple[Scope, Tensor]:
+        tensor = _tensor_of(name, self.ports)
+        for scope in self.top.inlined():
+            local = tensor.node.removeprefix(scope.prefix)
+            if (
+                tensor.node.startswith(scope.prefix)
+                and local in scope.body.nodes
+                and tensor.port >= 0
+            ):
+                return scope, Tensor(local, tensor.port)
+        raise KeyError(name)
+
+    def __iter__(self) -> Iterator[str]:
+        nodes = (scope.prefix + node for scope in self.top.inlined() for node in scope.body.nodes)
+        return iter(dict.fromkeys([*self.ports, *nodes]))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+class SignatureImport:
+    """`signature` is empty for a frozen graph."""
+
+    def __init__(self, file: File, signature: Message, boundary: Boundary) -> None:
+        self.file, self.boundary = file, boundary
+        self.own_inputs = dict(sorted(signature.inputs.items()))
+        self.own_outputs = dict(sorted(signature.outputs.items()))
+        self.output_names = list(file.selection.outputs or self.own_outputs) or sinks(file)
+        if not self.output_names:
+            raise InputError(f"No node of {file.path} looks like an output. Give `outputs`.")
+        self.scope = self._new_scope()
+        self.outputs = boundary.outputs(self.output_names, Places(self.scope, self.own_outputs))
+        reached = {node.name for node in self.scope.body.reached if node.op in PLACEHOLDERS}
+        own = list(self.own_inputs) or [name for name in file.nodes if name in reached]
+        self.inputs = boundary.inputs(own, Places(self.scope, self.own_inputs))
+        if len(set(self.inputs.values())) < len(self.inputs):
+            raise InputError(f"Two of the inputs {[*self.inputs]} are the same tensor. Drop one.")
+
+    def graph(self, name: str) -> Graph:
+        """Raises Failed with all that is in the way."""
+        inputs = {port: self._input(port, *place) for port, place in self.inputs.items()}
+        for port, (scope, tensor) in self.inputs.items():
+            _feed(scope, tensor, inputs[port])
+        outputs = {port: self._output(port, *place) for port, place in self.outputs.items()}
+        # An input that the outputs turn out not to need may be dropped, unless it was asked for.
+        kept = inputs if self.file.selection.inputs else arrays_among(inputs)
+        graph = self.boundary.graph(name, kept, outputs)
+        self._note_choices(graph)
+        return graph
+
+    def tensors(self, graph: Graph) -> dict[str, Array]:
+        """By every name that the source has for them."""
+        named: dict[str, Value] = {}
+        for scope in reversed(list(self.scope.inlined())):
+            for tensor, value in scope.values.items():
+                if tensor.port >= 0:
+                    named[f"{scope.prefix}{tensor.node}:{tensor.port}"] = value
+                    named[f"{scope.prefix}{tensor}"] = value
+        for port, (scope, tensor) in (self.inputs | self.outputs).items():
+            named[port] = scope.values.get(tensor)
+        present = set(graph.arrays())
+        return {name: array for name, array in arrays_among(named).items() if array in present}
+
+    def _new_scope(self) -> Scope:
+        ends = [_tensor_of(name, self.own_outputs) for name in self.output_names]
+        if any(tensor.node not in self.file.nodes for tensor in ends):
+            # It may be in a function that the model's own outputs call.
+            names = [info.name for info in self.own_outputs.values()] or sinks(self.file)
+            ends += map(parse_tensor, names)
+        body, library = Body(self.file.nodes, ends), self.file.library
+        if library.protos:
+            library.expansion.require_bounded(f for node in body.reached for f in node.functions())
+        return Scope(self.file, body)
+
+    @cached_property
+    def _uncut(self) -> Places:
+        """The whole model, to tell what the part that is cut off would deliver."""
+        top = self._new_scope()
+        names = {parse_tensor(info.name).node: name for name, info in self.own_inputs.items()}
+        for node in self.file.nodes.values():
+            if node.op in PLACEHOLDERS:
+                name, tensor = names.get(node.name, node.name), Tensor(node.name)
+                _feed(top, tensor, self._input(name, top, tensor))
+        return Places(top, self.own_inputs)
+
+    def _input(self, name: str, scope: Scope, tensor: Tensor) -> Array | Failed:
+        node = scope.body.nodes[tensor.node]
+        code = declared_type(node, tensor.port)
+        sizes: Sizes | None = declared_shape(node, tensor.port, self.file.version)
+        told, dtype = None, None
+        if info := self.own_inputs.get(name):
+            code = info.dtype or code
+            told = sizes_of(info.tensor_shape) if info.HasField("tensor_shape") else None
+        elif not node.op.startswith("Placeholder"):
+            told, dtype = _delivered(*self._uncut[name])
+        sizes = sizes if told is None else told
+        is_unknown = sizes is None and name not in self.file.selection.input_shapes
+        array = self.boundary.input(name, type_name(code), () if is_unknown else sizes, dtype)
+        if is_unknown:
+            unknown = invalid(
+                f"input {name!r}", "its shape is unknown", "Give it in `input_shapes`."
+            )
+            return obstacles([array]) or unknown
+        return array
+
+    def _output(self, name: str, scope: Scope, tensor: Tensor) -> Array | Failed:
+        (value,) = scope.compute([tensor])
+        node, info = scope.body.nodes[tensor.node], self.own_outputs.get(name)
+        code = info.dtype if info else declared_type(node, tensor.port)
+        result = self.boundary.output(name, value, type_name(code))
+        if isinstance(result, Array) and result is not value:
+            record_origin([result], Origin(node.name, node.op))
+        return result
+
+    def _note_choices(self, graph: Graph) -> None:
+        selection, log = self.file.selection, self.boundary.log
+        for option, named, taken in (
+            ("inputs", selection.inputs or self.own_inputs, graph.input_names),
+            ("outputs", selection.outputs or self.own_outputs, graph.output_names),
+        ):
+            if taken and not named:
+                log.note(
+                    f"The model does not name its {option}, so these were taken: "
+                    f"{', '.join(map(repr, taken))}. Choose others with `{option}`."
+                )
+        if dropped := ", ".join(repr(x) for x in self.inputs if x not in graph.input_names):
+            log.note(f"The outputs do not need these inputs, so they are left out: {dropped}.")
+
+
+def _tensor_of(name: str, ports: Mapping[str, Message]) -> Tensor:
+    if name in ports and not ports[name].name:
+        message = "sparse and ragged tensors are not supported"
+        remedy = "Export the model with dense tensors in its signature."
+        raise Failed(Finding("unsupported-type", f"port {name!r}", message, remedy))
+    return parse_tensor(ports[name].name if name in ports else name)
+
+
+def _delivered(scope: Scope, tensor: Tensor) -> tuple[tuple[int | None, ...] | None, DType | None]:
+    """The sizes and the type of a tensor. The sizes may be known even if its data is not."""
+    (value,) = scope.compute([tensor])
+    if isinstance(value, Array):
+        return dims.open_as(None, value.shape), value.dtype
+    node = scope.body.nodes[tensor.node]
+    if node.op in SHAPE_OPERANDS:
+        (shape,) = scope.compute([node.input(SHAPE_OPERANDS[node.op])])
+        if isinstance(shape, Array) and shape.data is not None and shape.dtype.kind == "i":
+            return tuple(size if size >= 0 else None for size in shape.data.ravel().tolist()), None
+    return None, None
+
+
+def _feed(scope: Scope, tensor: Tensor, value: Array | Failed) -> None:
+    scope.feed(tensor, in_float32(value) if isinstance(value, Array) else value)

@@ -16,13 +16,15 @@ from converter.importers.tensorflow.bodies import CONTROL, WRITES, Body, Node, T
 from converter.importers.tensorflow.decoding import attribute_value
 from converter.importers.tensorflow.files import File
 from converter.importers.tensorflow.registry import BOOKKEEPING, LOWERINGS
-from converter.importers.tensorflow.values import TensorList, Value, array_of
 from converter.importers.tensorflow.variables import CALLS
+from schemas.builder import TensorList
 from schemas.diagnostics import Finding, InvalidOperands, UnsupportedNode
 from schemas.graph import Array, Origin, record_origin
 from schemas.limits import DEEPEST_CALL, LimitError
 from schemas.ops.detection import DETECTION_POSTPROCESS
 
+# None is the value of a control edge with nothing in its way.
+Value: TypeAlias = Array | TensorList | Failed | None
 T = TypeVar("T")
 Steps: TypeAlias = Generator[tuple["Scope", Tensor], Value, T]
 Results: TypeAlias = Mapping[Tensor, Value]
@@ -31,6 +33,12 @@ Handler: TypeAlias = Callable[["Scope", Node, Tensor], Steps[Results]]
 STATEFUL = "variable-write"
 NO_KERNEL = ", not as a custom op either, as its results are unknown and LiteRT could not run it"
 HANDLERS: dict[str, Handler] = {}
+
+
+def array_of(value: Value) -> Array | None:
+    if isinstance(value, TensorList):
+        return value.rows
+    return value if isinstance(value, Array) else None
 
 
 def handles(*op_types: str) -> Callable[[Handler], Handler]:

@@ -14,7 +14,7 @@ from schemas import dims, ops
 from schemas.diagnostics import UnsupportedNode
 from schemas.graph import FLOAT32, INT32, Array, StoredOperator, constant
 from schemas.ops.spec import TABLE, OpSpec
-from schemas.ops.traits import broadcast_shapes, entries, known, normal_axis
+from schemas.ops.traits import entries, known, normal_axis
 
 Lowering = Callable[..., Array | list[Array]]
 # These choose between integer kernels, which is the quantizer's business.
@@ -56,10 +56,6 @@ def _reshape(x: Array, shape: Array | None = None, *, new_shape: Any = None) -> 
     return ops.RESHAPE(x, shape) if shape.value is None else b.reshape(x, entries(shape))
 
 
-def _squeeze(x: Array, *, squeeze_dims: Any = None) -> Array:
-    return b.squeeze(x, *axes) if (axes := listed(squeeze_dims)) else b.squeeze_all(x)
-
-
 def _strided_slice(*operands: Array, offset: bool = False, **masks: int) -> Array:
     if offset:
         raise UnsupportedNode("the ends are offsets")
@@ -68,11 +64,8 @@ def _strided_slice(*operands: Array, offset: bool = False, **masks: int) -> Arra
 
 
 def _split_v(x: Array, sizes: Array, axis: Array, **_: int) -> list[Array]:
-    parts: list[dims.Dim] = [*_numbers(sizes)]
     (index,) = _numbers(axis)
-    if -1 in parts:
-        parts[parts.index(-1)] = x.shape[index] - sum(parts) - 1
-    return b.split(x, parts, index)
+    return b.split_with_rest(x, _numbers(sizes), index)
 
 
 def _split(axis: Array, x: Array, *, num_splits: int) -> list[Array]:
@@ -85,13 +78,6 @@ def _broadcast(x: Array, shape: Array) -> Array:
     if shape.value is None:
         return ops.BROADCAST_TO(b.with_rank(x, len(sizes)), shape)
     return b.broadcast_to(x, sizes)
-
-
-def _broadcast_args(first: Array, second: Array) -> Array:
-    if first.value is None or second.value is None:
-        raise UnsupportedNode("the shapes depend on data")
-    shape = broadcast_shapes(tuple(entries(first)), tuple(entries(second)))
-    return constant(np.array(shape, object), first.dtype)
 
 
 def _select(condition: Array, x: Array, y: Array) -> Array:
@@ -136,7 +122,7 @@ def _blocks(function: Callable[..., Array], x: Array, block: Array, amounts: Arr
 
 FROM_ALL_OPTIONS: dict[str, Lowering] = {
     "ADD_N": lambda *terms: reduce(ops.ADD, terms),
-    "BROADCAST_ARGS": _broadcast_args,
+    "BROADCAST_ARGS": b.broadcast_args,
     "EMBEDDING_LOOKUP": lambda ids, table: ops.GATHER(table, ids),
     "EXPAND_DIMS": lambda x, axis: b.expand_dims(x, *_numbers(axis)),
     "FILL": lambda shape, value: _broadcast(value, shape),
@@ -145,7 +131,7 @@ FROM_ALL_OPTIONS: dict[str, Lowering] = {
     "RESHAPE": _reshape,
     "SELECT": _select,
     "SPLIT_V": _split_v,
-    "SQUEEZE": _squeeze,
+    "SQUEEZE": lambda x, squeeze_dims=None: b.squeeze_listed(x, listed(squeeze_dims)),
     "STRIDED_SLICE": _strided_slice,
     "UNPACK": lambda x, num, axis: b.unstack(x, num, axis),
     "ZEROS_LIKE": lambda x: b.broadcast_to(constant(0, x.dtype), x.shape),

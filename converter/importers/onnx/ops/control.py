@@ -5,10 +5,10 @@ from functools import partial, reduce
 
 from converter.importers.common.obstacles import Failed, obstacles
 from converter.importers.onnx.registry import lowers
-from converter.importers.onnx.subgraphs import Subgraph
-from converter.importers.onnx.values import Absent, Listed, Stacked, Value
+from converter.importers.onnx.values import Absent, Listed, Subgraph, Value
 from schemas import builder as b
 from schemas import dims, ops
+from schemas.builder import TensorList
 from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.graph import INT32, INT64, Array, constant, upstream
 from schemas.ops.traits import agree, normal_axis
@@ -114,11 +114,11 @@ def loop(*inputs: Value | None, body: Subgraph) -> list[Value]:
         index, values = arrays[0], _unpacked(arrays[2:], models)
         flag, after, rows = step(index, values[:carried])
         for stack, row, sample in zip(arrays[2 + carried :], rows, samples, strict=True):
-            after.append(Stacked(stack).appended(b.reshape(row, sample.shape)))
+            after.append(_listed(stack).appended(b.reshape(row, sample.shape)))
         return [ops.ADD(index, 1), flag, *map(_packed, after)]
 
     arrays = b.while_loop(test, advance, [constant(0, INT64), goes_on, *map(_packed, models)])[2:]
-    return [*_unpacked(arrays[:carried], state), *(Stacked(y).stacked() for y in arrays[carried:])]
+    return [*_unpacked(arrays[:carried], state), *(_listed(y).stacked() for y in arrays[carried:])]
 
 
 @lowers("Scan", since=9)
@@ -193,9 +193,8 @@ def _tensor(x: Value) -> Array:
     return x
 
 
-def _empty(like: Array, start: int) -> Stacked:
-    b.require_known_before(like, start)
-    return Stacked.empty(like)
+def _empty(like: Array, start: int) -> TensorList:
+    return TensorList(like.dtype, spare=1).shaped(like.shape, start)
 
 
 def _fillable(before: Value, after: Value, start: int) -> Value:
@@ -210,9 +209,13 @@ def _packed(x: Value) -> Array:
     if isinstance(x, Absent):
         raise UnsupportedNode("whether an optional has an element is known only at run time")
     if isinstance(x, Listed):
-        return Stacked.of(x.stacked()).rows
-    return x.rows if isinstance(x, Stacked) else x
+        return TensorList.with_spare(x.stacked()).array
+    return x.array if isinstance(x, TensorList) else x
 
 
 def _unpacked(arrays: Sequence[Array], models: Sequence[Value]) -> list[Value]:
-    return [x if isinstance(m, Array) else Stacked(x) for x, m in zip(arrays, models, strict=True)]
+    return [x if isinstance(m, Array) else _listed(x) for x, m in zip(arrays, models, strict=True)]
+
+
+def _listed(rows: Array) -> TensorList:
+    return TensorList(rows.dtype, rows, spare=1)

@@ -1,7 +1,11 @@
-"""Arithmetic, comparisons, logic and casts."""
+"""Arithmetic, comparisons, logic, casts and activations.
+
+ONNX's own function bodies serve for the rarer activations, such as Mish and Celu.
+"""
 
 import math
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 
 from converter.importers.common import elementwise
 from converter.importers.common.lowering import choice
@@ -10,9 +14,10 @@ from converter.importers.onnx.registry import LOWERINGS, lowers
 from converter.importers.onnx.storage import computed_type, stored_type
 from converter.importers.onnx.values import Value
 from schemas import builder as b
-from schemas import ops
+from schemas import dims, ops
 from schemas.diagnostics import UnsupportedNode
 from schemas.graph import FLOAT32, Array, constant
+from schemas.ops.traits import normal_axis
 
 UNARY: dict[str, elementwise.Unary] = {
     "BitwiseNot": b.bitwise_not,
@@ -29,8 +34,14 @@ BINARY: dict[str, elementwise.Binary] = {
     "Or": ops.LOGICAL_OR,
     "Xor": ops.NOT_EQUAL,
 }
+OF_FLOAT8 = ("saturate", "round_mode")  # attributes for types that are refused
 VARIADIC = {"Max": ops.MAXIMUM, "Min": ops.MINIMUM, "Sum": ops.ADD}
 elementwise.register(LOWERINGS, UNARY, BINARY)
+lowers("Elu")(partial(b.elu, alpha=1.0))
+lowers("LeakyRelu")(partial(b.leaky_relu, alpha=0.01))
+lowers("Where")(lambda condition, x, y: ops.SELECT_V2(condition, x, y))
+lowers("Mean")(lambda *inputs: b.scale(reduce(ops.ADD, inputs), 1 / len(inputs)))
+lowers("CastLike", ignores=OF_FLOAT8)(lambda x, like: b.cast(x, like.dtype))
 
 
 @lowers("Identity")
@@ -41,11 +52,6 @@ def identity(x: Value) -> Value:
 @lowers(*VARIADIC)
 def variadic(*inputs: Array, op_type: str) -> Array:
     return reduce(VARIADIC[op_type], inputs)
-
-
-@lowers("Mean")
-def mean(*inputs: Array) -> Array:
-    return b.scale(reduce(ops.ADD, inputs), 1 / len(inputs))
 
 
 @lowers("Pow")
@@ -84,14 +90,8 @@ def is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> A
     return ops.EQUAL(tested, math.inf if detect_positive else -math.inf)
 
 
-@lowers("Where")
-def where(condition: Array, x: Array, y: Array) -> Array:
-    return ops.SELECT_V2(condition, x, y)
-
-
-# `saturate` and `round_mode` concern only the 8-bit floats, which are refused.
-@lowers("Cast", since=6)
-def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
+@lowers("Cast", since=6, ignores=OF_FLOAT8)
+def cast(x: Array, *, to: int) -> Array:
     if to in (TensorProto.FLOAT16, TensorProto.BFLOAT16):
         if x.data is not None:
             return constant(constant(x.data, stored_type(to)).data, FLOAT32)
@@ -101,6 +101,53 @@ def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Arr
     return b.cast(x, computed_type(to))
 
 
-@lowers("CastLike")
-def cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
-    return b.cast(x, like.dtype)
+@lowers("Clip")
+def clip(x: Array, min: Array | float = -math.inf, max: Array | float = math.inf) -> Array:
+    return b.clamp(x, min, max)
+
+
+@lowers("PRelu", since=7)
+def prelu(x: Array, slope: Array) -> Array:
+    if slope.data is not None and slope.data.size == 1 and x.dtype.kind == "f":
+        return b.leaky_relu(x, slope.data.item())
+    return ops.PRELU(x, slope)
+
+
+@lowers("Selu", since=6)
+def selu(x: Array, *, alpha: float = b.SELU_ALPHA, gamma: float = b.SELU_GAIN) -> Array:
+    return b.scale(b.elu(x, alpha), gamma)
+
+
+@lowers("HardSigmoid")
+def hard_sigmoid(x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
+    return b.hard_sigmoid(x, alpha, beta)
+
+
+@lowers("Gelu")
+def gelu(x: Array, *, approximate: str = "none") -> Array:
+    return ops.GELU(x, approximate=choice("approximate", approximate, "none", "tanh") == "tanh")
+
+
+def hardmax(x: Array) -> Array:
+    return b.one_hot(ops.ARG_MAX(x, [x.rank - 1]), x.shape[-1], constant(1.0), constant(0.0))
+
+
+def over_axis(function: Callable[[Array], Array], x: Array, *, axis: int = -1) -> Array:
+    return b.along_last_axis(function, x, axis)
+
+
+def over_tail(function: Callable[[Array], Array], x: Array, *, axis: int = 1) -> Array:
+    """Before opset 13, all the axes from `axis` on count as one."""
+    axis = normal_axis(axis, x.rank)
+    rows = b.reshape(x, (*x.shape[:axis], dims.product(x.shape[axis:])))
+    return b.reshape(function(rows), x.shape)
+
+
+ON_ROWS: dict[str, Callable[[Array], Array]] = {
+    "Hardmax": hardmax,
+    "LogSoftmax": ops.LOG_SOFTMAX,
+    "Softmax": ops.SOFTMAX,
+}
+for op_type, function in ON_ROWS.items():
+    lowers(op_type)(partial(over_tail, function))
+    lowers(op_type, since=13)(partial(over_axis, function))

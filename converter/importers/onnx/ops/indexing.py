@@ -15,6 +15,11 @@ from schemas.ops.traits import entries, normal_axis
 
 REDUCTIONS = {"none": None, "add": ops.ADD, "mul": ops.MUL, "max": ops.MAXIMUM, "min": ops.MINIMUM}
 
+lowers("Gather")(partial(b.gather, axis=0))
+lowers("GatherElements")(partial(b.take_along_axis, axis=0))
+lowers("GatherND")(b.gather_nd)
+lowers("ReverseSequence")(partial(b.reverse_sequence, time_axis=0, batch_axis=1))
+
 
 @lowers("Slice")
 def slice_(
@@ -41,21 +46,6 @@ def slice_(
             start = max(start, -size)  # ONNX starts at the first element, where Python takes none
         cuts[axis] = slice(start, end, max(-dims.UNBOUNDED // 2, min(step, dims.UNBOUNDED // 2)))
     return b.sliced(x, cuts)
-
-
-@lowers("Gather")
-def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
-    return b.gather(x, indices, axis)
-
-
-@lowers("GatherElements")
-def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
-    return b.take_along_axis(x, indices, axis)
-
-
-@lowers("GatherND")
-def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
-    return b.gather_nd(x, indices, batch_dims)
 
 
 @lowers("ScatterND")

@@ -1,4 +1,4 @@
-"""Einsum, determinants, and ops that mark one place in each row."""
+"""Matrix products, determinants, and ops that mark one place in each row."""
 
 from converter.importers.onnx.registry import lowers
 from converter.importers.onnx.storage import computed_type
@@ -7,15 +7,25 @@ from schemas import ops
 from schemas.diagnostics import InvalidOperands
 from schemas.graph import INT64, Array
 
-
-@lowers("Einsum")
-def einsum(*inputs: Array, equation: str) -> Array:
-    return b.einsum(equation.replace(" ", ""), *inputs)
+lowers("MatMul")(b.matmul)
+lowers("Det")(b.determinant)
 
 
-@lowers("Det")
-def determinant(x: Array) -> Array:
-    return b.determinant(x)
+@lowers("Gemm")
+def gemm(
+    x: Array,
+    y: Array,
+    bias: Array | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Array:
+    x = b.move_axis(x, -1, -2) if transA and x.rank > 1 else x
+    y = b.transpose(y, (1, 0)) if transB else y
+    product = b.scale(b.matmul(x, y), alpha)
+    return ops.ADD(product, b.scale(bias, beta)) if bias and beta else product
 
 
 @lowers("EyeLike")

@@ -6,11 +6,13 @@ from converter.importers.common.lowering import choice, sizes_in
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
 from schemas import dims, limits, ops
-from schemas.builder.arrange import TO_NCHW, TO_NHWC
 from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.dims import Dim
 from schemas.graph import Array, constant
 from schemas.ops.traits import agree, normal_axis
+
+lowers("Expand")(lambda x, shape: b.broadcast_to(x, b.as_sizes(shape)))
+lowers("Tile", since=6)(lambda x, repeats: b.tile(x, b.as_sizes(repeats)))
 
 
 @lowers("Reshape")
@@ -31,7 +33,7 @@ def flatten(x: Array, *, axis: int = 1) -> Array:
 
 @lowers("Squeeze")
 def squeeze(x: Array, axes: Sequence[int] = ()) -> Array:
-    return b.squeeze(x, *axes) if axes else b.squeeze_all(x)
+    return b.squeeze_listed(x, axes)
 
 
 @lowers("Unsqueeze")
@@ -68,16 +70,6 @@ def split(
     return b.split(x, split, axis)
 
 
-@lowers("Expand")
-def expand(x: Array, shape: Array) -> Array:
-    return b.broadcast_to(x, b.as_sizes(shape))
-
-
-@lowers("Tile", since=6)
-def tile(x: Array, repeats: Array) -> Array:
-    return b.tile(x, b.as_sizes(repeats))
-
-
 @lowers("Pad", since=2)
 def pad(
     x: Array,
@@ -98,28 +90,21 @@ def pad(
     return b.pad_from_data(x, amounts, mode)
 
 
-@lowers("DepthToSpace")
-def depth_to_space(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
+@lowers("DepthToSpace", "SpaceToDepth")
+def move_blocks(x: Array, *, blocksize: int, mode: str = "DCR", op_type: str) -> Array:
     agree(x.rank, 4, "the rank and 4")
-    n, c, h, w = x.shape
-    blocks = b.reshape(x, (n, c // blocksize**2, blocksize, blocksize, h, w))
+    (n, c, h, w), side = x.shape, blocksize
+    if op_type == "DepthToSpace":
+        spec, order = ops.DEPTH_TO_SPACE, (0, 1, 4, 2, 5, 3)
+        blocks = b.reshape(x, (n, c // side**2, side, side, h, w))
+        shape = (n, c // side**2, h * side, w * side)
+    else:
+        spec, order = ops.SPACE_TO_DEPTH, (0, 1, 3, 5, 2, 4)
+        blocks = b.reshape(x, (n, c, h // side, side, w // side, side))
+        shape = (n, c * side**2, h // side, w // side)
     if choice("mode", mode, "DCR", "CRD") == "DCR":
-        result = ops.DEPTH_TO_SPACE(b.transpose(x, TO_NHWC), block_size=blocksize)
-        return b.transpose(result, TO_NCHW)
-    shape = (n, c // blocksize**2, h * blocksize, w * blocksize)
-    return b.reshape(b.transpose(blocks, (0, 1, 4, 2, 5, 3)), shape)
-
-
-@lowers("SpaceToDepth")
-def space_to_depth(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
-    agree(x.rank, 4, "the rank and 4")
-    n, c, h, w = x.shape
-    blocks = b.reshape(x, (n, c, h // blocksize, blocksize, w // blocksize, blocksize))
-    if choice("mode", mode, "DCR", "CRD") == "DCR":
-        result = ops.SPACE_TO_DEPTH(b.transpose(x, TO_NHWC), block_size=blocksize)
-        return b.transpose(result, TO_NCHW)
-    shape = (n, c * blocksize**2, h // blocksize, w // blocksize)
-    return b.reshape(b.transpose(blocks, (0, 1, 3, 5, 2, 4)), shape)
+        return b.along_last_axis(lambda v: spec(v, block_size=side), x, 1)
+    return b.reshape(b.transpose(blocks, order), shape)
 
 
 @lowers("Dropout", since=7)

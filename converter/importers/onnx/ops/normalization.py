@@ -10,7 +10,8 @@ from schemas.graph import Array
 from schemas.ops.traits import normal_axis
 
 
-@lowers("BatchNormalization", since=7)
+# Without `spatial`, the parameters have the shape of a whole sample, which broadcasts as well.
+@lowers("BatchNormalization", since=7, ignores=["momentum", "spatial"])
 def batch_normalization(
     x: Array,
     scale: Array,
@@ -19,8 +20,6 @@ def batch_normalization(
     variance: Array,
     *,
     epsilon: float = 1e-5,
-    momentum: float = 0.9,
-    spatial: int = 1,  # if 0, the parameters have the shape of a whole sample
     training_mode: int = 0,
     declared_outputs: int,
 ) -> Array:
@@ -36,15 +35,9 @@ def instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: floa
     return b.scale_and_shift(y, b.by_channel(scale, x), b.by_channel(bias, x))
 
 
-@lowers("GroupNormalization", since=18)
+@lowers("GroupNormalization", since=18, ignores=["stash_type"])
 def group_normalization(
-    x: Array,
-    scale: Array,
-    bias: Array,
-    *,
-    num_groups: int,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
+    x: Array, scale: Array, bias: Array, *, num_groups: int, epsilon: float = 1e-5
 ) -> Array:
     def for_each_channel(p: Array) -> Array:
         """Before opset 21 there is one value for each group."""
@@ -55,15 +48,9 @@ def group_normalization(
     return b.scale_and_shift(y, for_each_channel(scale), for_each_channel(bias))
 
 
-@lowers("LayerNormalization")
+@lowers("LayerNormalization", ignores=["stash_type"])
 def layer_normalization(
-    x: Array,
-    scale: Array,
-    bias: Array | None = None,
-    *,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
+    x: Array, scale: Array, bias: Array | None = None, *, axis: int = -1, epsilon: float = 1e-5
 ) -> list[Array]:
     axes = range(normal_axis(axis, x.rank), x.rank)
     mean, deviation = b.moments(x, axes)
@@ -71,10 +58,8 @@ def layer_normalization(
     return [b.scale_and_shift(ops.MUL(deviation, inverse), scale, bias), mean, inverse]
 
 
-@lowers("RMSNormalization")
-def rms_normalization(
-    x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Array:
+@lowers("RMSNormalization", ignores=["stash_type"])
+def rms_normalization(x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5) -> Array:
     axes = range(normal_axis(axis, x.rank), x.rank)
     return b.scale_and_shift(b.rms_norm(x, axes, epsilon), scale)
 

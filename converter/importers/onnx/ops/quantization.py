@@ -82,7 +82,7 @@ class Parameters:
 
 
 # `saturate` concerns only the 8-bit floats, which are refused.
-@lowers("QuantizeLinear", "com.microsoft.QuantizeLinear")
+@lowers("QuantizeLinear", "com.microsoft.QuantizeLinear", ignores=["precision", "saturate"])
 def quantize(
     x: Array,
     scale: Array,
@@ -91,8 +91,6 @@ def quantize(
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
-    precision: int = 0,
-    saturate: int = 1,
 ) -> Array:
     if zero is None:
         dtype, bits = code_type(output_dtype or TensorProto.UINT8)
@@ -101,15 +99,10 @@ def quantize(
     return Parameters.read(x, scale, zero, axis, block_size).encode(b.cast(x, FLOAT32))
 
 
-@lowers("DequantizeLinear", "com.microsoft.DequantizeLinear")
+# Every float type is computed as float32.
+@lowers("DequantizeLinear", "com.microsoft.DequantizeLinear", ignores=["output_dtype"])
 def dequantize(
-    x: Array,
-    scale: Array,
-    zero: Array | None = None,
-    *,
-    axis: int = 1,
-    block_size: int = 0,
-    output_dtype: int = 0,  # every float type is computed as float32
+    x: Array, scale: Array, zero: Array | None = None, *, axis: int = 1, block_size: int = 0
 ) -> Array:
     return Parameters.read(x, scale, zero, axis, block_size).decode(x)
 

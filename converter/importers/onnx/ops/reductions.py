@@ -1,4 +1,4 @@
-"""Ops that combine or rank the elements along axes."""
+"""Ops that combine, count or rank the elements along axes."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -6,9 +6,9 @@ from functools import partial
 from converter.importers.common.lowering import single, sizes_in
 from converter.importers.onnx.registry import lowers
 from schemas import builder as b
-from schemas import ops
-from schemas.diagnostics import InvalidOperands
-from schemas.graph import INT64, Array
+from schemas import dims, ops
+from schemas.diagnostics import InvalidOperands, UnsupportedNode
+from schemas.graph import INT32, INT64, Array
 from schemas.ops.spec import OpSpec
 from schemas.ops.traits import normal_axis
 
@@ -27,6 +27,7 @@ REDUCERS: dict[str, Reducer] = {
     "ReduceSum": total,
     "ReduceSumSquare": lambda x, *how: total(ops.MUL(x, x), *how),
 }
+MOST_COMPARISONS = 2**24
 
 
 def reduction(
@@ -56,12 +57,12 @@ for op_type, reducer in REDUCERS.items():
     lowers(op_type)(partial(reduction, reducer))
 lowers("ArgMax")(partial(position, ops.ARG_MAX))
 lowers("ArgMin")(partial(position, ops.ARG_MIN))
+lowers("CumSum")(b.cumsum)
+lowers("CumProd")(b.cumprod)
 
 
-@lowers("TopK")
-def top_k(
-    x: Array, k: Array | Sequence[int], *, axis: int = -1, largest: int = 1, sorted: int = 1
-) -> list[Array]:
+@lowers("TopK", ignores=["sorted"])
+def top_k(x: Array, k: Array | Sequence[int], *, axis: int = -1, largest: int = 1) -> list[Array]:
     """The result is always sorted, which `sorted=0` allows."""
     count, rows = single(sizes_in(k), "k"), b.move_axis(x, axis, -1)
     if isinstance(count, int) and isinstance(size := rows.shape[-1], int) and count > size:
@@ -71,12 +72,24 @@ def top_k(
     return [b.move_axis(each, -1, axis) for each in (values, b.cast(indices, INT64))]
 
 
-@lowers("CumSum")
-def cumsum(x: Array, axis: int, *, exclusive: int = 0, reverse: int = 0) -> Array:
-    axis = normal_axis(axis, x.rank)
-    return ops.CUMSUM(x, axis, exclusive=bool(exclusive), reverse=bool(reverse))
-
-
-@lowers("CumProd")
-def cumprod(x: Array, axis: int, *, exclusive: int = 0, reverse: int = 0) -> Array:
-    return b.cumprod(x, axis, bool(exclusive), bool(reverse))
+@lowers("Unique")
+def unique(x: Array, *, axis: int | None = None, sorted: int = 1) -> list[Array]:
+    """Compares every item with every other. TFLite's own op neither sorts nor counts."""
+    items = b.reshape(x, [dims.product(x.shape)]) if axis is None else b.move_axis(x, axis, 0)
+    count, width = items.shape[0], dims.product(items.shape[1:])
+    if dims.nominal_size((count, count, width)) > MOST_COMPARISONS:
+        raise UnsupportedNode(f"it would take more than {MOST_COMPARISONS} comparisons")
+    ours, theirs = b.reshape(items, (count, 1, width)), b.reshape(items, (1, count, width))
+    differs = ops.NOT_EQUAL(ours, theirs)
+    same = b.cast(ops.LOGICAL_NOT(ops.REDUCE_ANY(differs, [2])), INT32)
+    is_first = ops.EQUAL(ops.ARG_MAX(same, [1], output_type=INT32), b.positions(count))
+    firsts = b.squeeze(ops.WHERE(is_first), 1)
+    if sorted:  # by the number of smaller items; the first entry that differs decides
+        decisive = b.expand_dims(ops.ARG_MAX(b.cast(differs, INT32), [2]), 2)
+        smaller = b.take_along_axis(b.cast(ops.LESS(theirs, ours), INT32), decisive, 2)
+        ranks = ops.GATHER(ops.SUM(smaller, (1, 2)), firsts)
+        _, order = ops.TOPK_V2.results(ops.NEG(ranks), firsts.shape[0])
+        firsts = ops.GATHER(firsts, order)
+    members, values = ops.GATHER(same, firsts), ops.GATHER(items, firsts)
+    values = values if axis is None else b.move_axis(values, 0, axis)
+    return [values, firsts, ops.ARG_MAX(members, [0]), b.cast(ops.SUM(members, [1]), INT64)]

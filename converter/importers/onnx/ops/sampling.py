@@ -1,16 +1,17 @@
-"""Ops that read a picture at computed positions."""
+"""Ops of detectors: those that read a picture at computed positions, and the choice of boxes."""
 
 from functools import reduce
 
 import numpy as np
 
 from converter.importers.common.lowering import choice
-from converter.importers.onnx.ops.convolution import Ints, read_windows
+from converter.importers.onnx.ops.windows import Sliding
 from converter.importers.onnx.registry import lowers
+from converter.options.groups import Selection
 from schemas import builder as b
 from schemas import dims, limits, ops
 from schemas.dims import Dim
-from schemas.graph import FLOAT32, Array, constant
+from schemas.graph import FLOAT32, INT32, INT64, Array, constant
 from schemas.ops.traits import agree
 
 BLENDS: dict[str, b.Blend] = {
@@ -116,15 +117,12 @@ def deform_conv(
     bias: Array | None = None,
     mask: Array | None = None,
     *,
-    dilations: Ints = (),
+    sliding: Sliding,
     group: int = 1,
-    kernel_shape: Ints = (),
     offset_group: int = 1,
-    pads: Ints = (),
-    strides: Ints = (),
 ) -> Array:
     """Gathers what each tap of the filters sees, and mixes that by a 1 x 1 convolution."""
-    windows = read_windows(x, kernel_shape or w.shape[2:], strides, dilations, pads, "NOTSET")
+    windows = sliding.windows(x, w.shape[2:])
     (batch, channels, *sizes), places = x.shape, dims.fixed(offset.shape[2:])
     kernel = [window.size for window in windows]
     rows, cells, points = batch * offset_group, dims.product(kernel), dims.product(places)
@@ -143,3 +141,37 @@ def deform_conv(
     columns = b.reshape(b.transpose(seen, (0, 3, 1, 4, 2)), (batch, points, channels * cells))
     y = b.convolve(columns, b.reshape(w, (w.shape[0], 1, -1)), bias, [b.Window()], group)
     return b.move_axis(b.reshape(y, (batch, *places, w.shape[0])), -1, 1)
+
+
+@lowers("NonMaxSuppression")
+def non_max_suppression(
+    boxes: Array,
+    scores: Array,
+    most: Array | None = None,
+    overlap: Array | None = None,
+    least_score: Array | None = None,
+    *,
+    center_point_box: int = 0,
+    selection: Selection,
+) -> Array:
+    """Rows of picture, class and box. With `pad_nms`, rows of -1 fill up to the most possible."""
+    if center_point_box:
+        centres, sizes = b.split(boxes, [2, 2], -1)
+        halves = ops.MUL(sizes, 0.5)
+        boxes = b.concat([ops.SUB(centres, halves), ops.ADD(centres, halves)], -1)
+    most, overlap = most or constant(0, INT64), overlap or constant(0.0)
+    table = b.surviving_boxes(boxes, scores, most, overlap, least_score)
+    if (total := dims.product(table.shape)) == 0:
+        return b.full((0, 3), 0, INT64)
+    _, classes, width = (np.array(size, object) for size in table.shape)
+    numbers = b.reshape(table, [total])
+    is_kept = ops.GREATER_EQUAL(numbers, 0)
+    if selection.pad_nms:
+        places = ops.TOPK_V2.results(b.cast(is_kept, INT32), np.array(total, object))[1]
+    else:
+        places = b.cast(b.squeeze(b.nonzero(is_kept), 1), INT32)
+    row, box = ops.FLOOR_DIV(places, width), ops.GATHER(numbers, places)
+    found = b.stack([ops.FLOOR_DIV(row, classes), ops.FLOOR_MOD(row, classes), box], 1)
+    if selection.pad_nms:
+        found = ops.SELECT_V2(b.expand_dims(ops.LESS(box, 0), 1), -1, found)
+    return b.cast(found, INT64)

@@ -5,23 +5,17 @@ from typing import Any
 
 from converter.importers.common.lowering import conformed
 from converter.importers.onnx.registry import lowers
-from converter.importers.onnx.values import Absent, Listed, Stacked, Tensors, Value
+from converter.importers.onnx.values import Absent, Listed, Tensors, Value
 from schemas import builder as b
 from schemas import dims, limits
+from schemas.builder import TensorList
 from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.dims import Dim
 from schemas.graph import INT64, Array, constant
 from schemas.ops.traits import normal_axis
 
-
-@lowers("SequenceEmpty")
-def sequence_empty(*, dtype: int = 0) -> Listed:
-    return Listed()
-
-
-@lowers("SequenceConstruct")
-def sequence_construct(*items: Array) -> Listed:
-    return Listed(items)
+lowers("SequenceEmpty", ignores=["dtype"])(lambda: Listed())
+lowers("SequenceConstruct")(lambda *items: Listed(items))
 
 
 @lowers("SequenceLength")
@@ -38,7 +32,7 @@ def sequence_at(sequence: Tensors, position: Array) -> Array:
 
 @lowers("SequenceInsert")
 def sequence_insert(sequence: Tensors, x: Array, position: Array | None = None) -> Tensors:
-    if isinstance(sequence, Stacked) and not position:
+    if isinstance(sequence, TensorList) and not position:
         return sequence.appended(x)
     items = _items(sequence)
     place = _place(position, len(items), len(items)) if position else len(items)
@@ -61,7 +55,9 @@ def split_to_sequence(
         return Listed(tuple(b.split(x, split, axis)))
     if split is None and not isinstance(size, int):
         axis = normal_axis(axis, x.rank)
-        return Stacked.of(b.move_axis(b.expand_dims(x, axis + 1) if keepdims else x, axis, 0))
+        return TensorList.with_spare(
+            b.move_axis(b.expand_dims(x, axis + 1) if keepdims else x, axis, 0)
+        )
     total, part = dims.fixed([size, 1 if split is None else split])
     if part < 1:
         raise InvalidOperands(f"'split' must be positive, but is {part}")
@@ -102,7 +98,7 @@ def optional_get_element(x: Value) -> Value:
 
 
 def _items(sequence: Tensors) -> tuple[Array, ...]:
-    if isinstance(sequence, Stacked):
+    if isinstance(sequence, TensorList):
         raise UnsupportedNode("a sequence whose length is open can only be appended to")
     return sequence.items
 

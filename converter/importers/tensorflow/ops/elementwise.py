@@ -1,7 +1,7 @@
 """Arithmetic, comparisons, logic, activations and casts."""
 
 import math
-from functools import reduce
+from functools import partial, reduce
 
 from converter.importers.common import elementwise
 from converter.importers.tensorflow.registry import LOWERINGS, lowers
@@ -39,7 +39,6 @@ UNARY: dict[str, elementwise.Unary] = {
     "LogicalNot": ops.LOGICAL_NOT,
     "LogSoftmax": ops.LOG_SOFTMAX,
     "OnesLike": lambda x: b.full(x.shape, 1, x.dtype),
-    "Relu": lambda x: b.clamp(x, 0),
     "Relu6": lambda x: b.clamp(x, 0, 6),
     "Rint Round": lambda x: ops.ROUND(x) if x.dtype == FLOAT32 else x,
     "Rsqrt": ops.RSQRT,
@@ -72,26 +71,11 @@ BINARY: dict[str, elementwise.Binary] = {
     "Xlogy": lambda x, y: _zero_where_zero(x, ops.MUL(x, ops.LOG(y))),
 }
 elementwise.register(LOWERINGS, UNARY, BINARY)
-
-
-@lowers("Equal", "NotEqual")
-def equal(x: Array, y: Array, *, incompatible_shape_error: bool = True, op_type: str) -> Array:
-    return (ops.EQUAL if op_type == "Equal" else ops.NOT_EQUAL)(x, y)
-
-
-@lowers("AddN")
-def add_all(*inputs: Array) -> Array:
-    return reduce(ops.ADD, inputs)
-
-
-@lowers("ClipByValue")
-def clip(x: Array, low: Array, high: Array) -> Array:
-    return b.clamp(x, low, high)
-
-
-@lowers("LeakyRelu")
-def leaky_relu(x: Array, *, alpha: float = 0.2) -> Array:
-    return b.leaky_relu(x, alpha)
+lowers("LeakyRelu")(partial(b.leaky_relu, alpha=0.2))
+lowers("AddN")(lambda *inputs: reduce(ops.ADD, inputs))
+lowers("ClipByValue")(lambda x, low, high: b.clamp(x, low, high))
+lowers("Equal", ignores=["incompatible_shape_error"])(lambda x, y: ops.EQUAL(x, y))
+lowers("NotEqual", ignores=["incompatible_shape_error"])(lambda x, y: ops.NOT_EQUAL(x, y))
 
 
 @lowers("Select", "SelectV2")

@@ -8,10 +8,12 @@ from schemas import builder as b
 from schemas import dims, ops
 from schemas.diagnostics import UnsupportedNode
 from schemas.dims import Dim
-from schemas.graph import BOOL, INT32, Array, DType
+from schemas.graph import BOOL, INT32, Array
 from schemas.ops.traits import agree, normal_axis
 
 lowers("StridedSlice")(b.strided_slice)
+lowers("OneHot")(b.one_hot)
+lowers("Where")(lambda x: ops.WHERE(b.cast(x, BOOL)))
 
 
 @lowers("Slice")
@@ -20,16 +22,8 @@ def slice_(x: Array, begin: Array, size: Array) -> Array:
     return ops.SLICE(x, begin, size)
 
 
-@lowers("Gather", "GatherV2", "ResourceGather")
-def gather(
-    x: Array,
-    indices: Array,
-    axis: int | None = None,
-    *,
-    batch_dims: int = 0,
-    validate_indices: bool = True,
-    dtype: DType | None = None,
-) -> Array:
+@lowers("Gather", "GatherV2", "ResourceGather", ignores=("dtype", "validate_indices"))
+def gather(x: Array, indices: Array, axis: int | None = None, *, batch_dims: int = 0) -> Array:
     """TensorFlow has no negative indices, so computed ones go to the kernel as they are."""
     batch_dims += indices.rank * (batch_dims < 0)
     axis = normal_axis(batch_dims if axis is None else axis, x.rank)
@@ -39,10 +33,8 @@ def gather(
     return ops.GATHER(x, indices, axis=axis, batch_dims=batch_dims)
 
 
-@lowers("GatherNd", "ResourceGatherNd")
-def gather_nd(
-    x: Array, indices: Array, *, bad_indices_policy: str = "", dtype: DType | None = None
-) -> Array:
+@lowers("GatherNd", "ResourceGatherNd", ignores=["dtype"])
+def gather_nd(x: Array, indices: Array, *, bad_indices_policy: str = "") -> Array:
     _require_valid_indices(bad_indices_policy)
     return ops.GATHER_ND(x, indices)
 
@@ -64,33 +56,21 @@ def scatter_into(
     return (ops.ADD if op_type == "TensorScatterAdd" else ops.SUB)(x, change)
 
 
-@lowers("OneHot")
-def one_hot(indices: Array, depth: Array, on: Array, off: Array, *, axis: int = -1) -> Array:
-    return b.one_hot(indices, depth, on, off, axis)
-
-
-@lowers("Where")
-def where(x: Array) -> Array:
-    return ops.WHERE(b.cast(x, BOOL))
-
-
 @lowers("MatrixBandPart")
 def band_part(x: Array, lower: Dim, upper: Dim) -> Array:
     return b.band(x, None if lower < 0 else -lower, None if upper < 0 else upper)
 
 
-@lowers("MatrixDiagV3")
-def diagonal_matrix(
-    x: Array, k: Sequence[int], rows: Dim, columns: Dim, fill: Array, *, align: str = ""
-) -> Array:
+@lowers("MatrixDiagV3", ignores=["align"])
+def diagonal_matrix(x: Array, k: Sequence[int], rows: Dim, columns: Dim, fill: Array) -> Array:
     size = x.shape[-1]
     if set(k) != {0} or not {rows, columns} <= {-1, size}:
         raise UnsupportedNode("only the main diagonal of a square matrix is supported")
     return b.one_hot(b.positions(size), size, b.expand_dims(x, -1), fill)
 
 
-@lowers("MatrixDiagPartV3")
-def diagonal(x: Array, k: Sequence[int], fill: Array, *, align: str = "") -> Array:
+@lowers("MatrixDiagPartV3", ignores=["align"])
+def diagonal(x: Array, k: Sequence[int], fill: Array) -> Array:
     if set(k) != {0}:
         raise UnsupportedNode("only the main diagonal is supported")
     side = dims.minimum(*x.shape[-2:])

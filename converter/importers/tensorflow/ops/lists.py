@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from converter.importers.tensorflow.registry import lowers
-from converter.importers.tensorflow.values import TensorList, scalar
 from schemas import builder as b
 from schemas import dims, ops
+from schemas.builder import TensorList
 from schemas.diagnostics import UnsupportedNode
 from schemas.dims import Dim
 from schemas.graph import INT32, Array, DType, constant
 from schemas.ops.traits import entries
 
 Declared = Sequence[Dim | None] | None
+ARRAY_HINTS = ("clear_after_read", "identical_element_shapes", "tensor_array_name")
 
 
 @lowers("TensorListReserve")
@@ -35,7 +36,7 @@ def from_tensor(tensor: Array, element_shape: Array) -> TensorList:
 
 @lowers("TensorListLength")
 def length(items: TensorList) -> Array:
-    return scalar(items.length)
+    return _scalar(items.length)
 
 
 @lowers("TensorListElementShape")
@@ -43,12 +44,7 @@ def shape_of_element(items: TensorList, *, shape_type: DType) -> Array:
     return constant(np.array(_rows(items).shape[1:], object), shape_type)
 
 
-@lowers("TensorListGetItem")
-def get_item(items: TensorList, index: Array, element_shape: Array) -> Array:
-    return _pick(_rows(items, _declared(element_shape)), index)
-
-
-@lowers("TensorListGather")
+@lowers("TensorListGetItem", "TensorListGather")
 def gather(items: TensorList, indices: Array, element_shape: Array) -> Array:
     return _pick(_rows(items, _declared(element_shape)), indices)
 
@@ -73,7 +69,7 @@ def set_item(
 
 @lowers("TensorListPushBack")
 def push_back(items: TensorList, item: Array) -> TensorList:
-    return _write(items, scalar(items.length), b.expand_dims(item, 0), grows=True)
+    return _write(items, _scalar(items.length), b.expand_dims(item, 0), grows=True)
 
 
 @lowers("TensorListPopBack", outputs=("output_handle", "tensor"))
@@ -103,41 +99,29 @@ def scatter(
     return _scatter(TensorList(tensor.dtype, None, count), indices, tensor, grows=True)
 
 
-@lowers("TensorArrayV3", outputs=("handle", "flow"))
+@lowers("TensorArrayV3", ignores=ARRAY_HINTS, outputs=("handle", "flow"))
 def tensor_array(
-    size: Array,
-    *,
-    dtype: DType,
-    element_shape: Declared = None,
-    dynamic_size: bool = False,
-    clear_after_read: bool = True,
-    identical_element_shapes: bool = False,
-    tensor_array_name: str = "",
+    size: Array, *, dtype: DType, element_shape: Declared = None, dynamic_size: bool = False
 ) -> list[TensorList]:
     return [TensorList(dtype, None, _size(size), element_shape, dynamic_size)] * 2
 
 
 @lowers("TensorArraySizeV3")
 def array_size(handle: TensorList, flow: TensorList) -> Array:
-    return scalar(flow.length)
+    return _scalar(flow.length)
 
 
-@lowers("TensorArrayReadV3", "TensorArrayGatherV3")
+@lowers("TensorArrayReadV3", "TensorArrayGatherV3", ignores=["dtype"])
 def array_read(
-    handle: TensorList,
-    indices: Array,
-    flow: TensorList,
-    *,
-    dtype: DType,
-    element_shape: Declared = None,
+    handle: TensorList, indices: Array, flow: TensorList, *, element_shape: Declared = None
 ) -> Array:
     return _pick(_rows(flow, element_shape), indices)
 
 
-@lowers("TensorArrayConcatV3", outputs=("value", "lengths"))
-def array_concat(
-    handle: TensorList, flow: TensorList, *, dtype: DType, element_shape_except0: Declared = None
-) -> Array:
+@lowers(
+    "TensorArrayConcatV3", ignores=("dtype", "element_shape_except0"), outputs=("value", "lengths")
+)
+def array_concat(handle: TensorList, flow: TensorList) -> Array:
     return _joined(_rows(flow))
 
 
@@ -215,7 +199,7 @@ def _write(items: TensorList, index: Array, block: Array, grows: bool) -> Tensor
     if grows and start == items.length:
         return items.holding(b.concat([rows, block], 0))
     if grows:
-        rows = _extended(rows, _size(ops.ADD(index, scalar(count))))
+        rows = _extended(rows, _size(ops.ADD(index, _scalar(count))))
     elif dims.lowest(items.length) < 1:  # LiteRT checks the sizes even if the loop never runs
         rows = _extended(rows, count)
     starts = b.concat([b.reshape(index, (1,)), constant([0] * (rows.rank - 1), INT32)], 0)
@@ -224,9 +208,13 @@ def _write(items: TensorList, index: Array, block: Array, grows: bool) -> Tensor
 
 def _scatter(items: TensorList, indices: Array, block: Array, grows: bool) -> TensorList:
     if _counts_from_zero(indices):
-        return _write(items, scalar(0), block, grows)
+        return _write(items, _scalar(0), block, grows)
     if indices.data is None:
         raise UnsupportedNode("the indices must be constant, or count from 0")
     rows, block = _fitted(items, block)
     rows = _extended(rows, int(indices.data.max()) + 1) if grows else rows
     return items.holding(b.overwrite(rows, b.expand_dims(indices, 1), block))
+
+
+def _scalar(size: Dim) -> Array:
+    return constant(np.array(size, object), INT32)

@@ -1,39 +1,37 @@
-"""Ops that reshape, reorder, join, split, repeat or pad."""
+"""Ops that read a shape, or that reshape, reorder, join, split, repeat or pad."""
 
 from collections.abc import Sequence
+
+import numpy as np
 
 from converter.importers.common.lowering import choice, conformed
 from converter.importers.tensorflow.ops.windows import channels_last
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
-from schemas import limits, ops
+from schemas import dims, limits, ops
 from schemas.dims import Dim
-from schemas.graph import Array
-from schemas.ops.traits import agree, normal_axis
+from schemas.graph import INT32, Array, DType, constant
+from schemas.ops.traits import agree, known, normal_axis
 
-Amounts = Sequence[Sequence[Dim]]
+lowers("BatchToSpaceND")(b.batch_to_space)
+lowers("BroadcastArgs")(b.broadcast_args)
+lowers("Range")(b.arange)
+lowers("Rank")(lambda x: constant(x.rank, INT32))
+lowers("SpaceToBatchND")(b.space_to_batch)
+lowers("Squeeze")(b.squeeze_listed)
+lowers("Transpose")(b.transpose)
 
 
 @lowers("Reshape")
 def reshape(x: Array, shape: Array) -> Array:
     if shape.value is None:
         return ops.RESHAPE(x, shape)
-    return b.reshape(x, shape.value.reshape(-1).tolist())
-
-
-@lowers("Squeeze")
-def squeeze(x: Array, *, squeeze_dims: Sequence[int] = ()) -> Array:
-    return b.squeeze(x, *squeeze_dims) if squeeze_dims else b.squeeze_all(x)
+    return b.reshape(x, conformed(shape, Sequence[Dim], "shape"))
 
 
 @lowers("ExpandDims")
 def expand_dims(x: Array, axis: int) -> Array:
     return b.expand_dims(x, axis)
-
-
-@lowers("Transpose")
-def transpose(x: Array, perm: Sequence[int]) -> Array:
-    return b.transpose(x, perm)
 
 
 @lowers("Concat", "ConcatV2")
@@ -61,15 +59,17 @@ def split(axis: int, x: Array, *, num_split: int) -> list[Array]:
 
 @lowers("SplitV")
 def split_by_sizes(x: Array, sizes: Sequence[Dim], axis: int, *, num_split: int) -> list[Array]:
-    axis = normal_axis(axis, x.rank)
     agree(len(sizes), num_split, "the numbers of sizes and of outputs")
-    rest = x.shape[axis] - sum(size for size in sizes if size != -1)
-    return b.split(x, [rest if size == -1 else size for size in sizes], axis)
+    return b.split_with_rest(x, sizes, axis)
 
 
 @lowers("Tile")
 def tile(x: Array, repeats: Array) -> Array:
-    return ops.TILE(x, repeats) if repeats.value is None else b.tile(x, repeats.value.tolist())
+    return (
+        ops.TILE(x, repeats)
+        if repeats.value is None
+        else b.tile(x, conformed(repeats, Sequence[Dim], "multiples"))
+    )
 
 
 @lowers("ReverseV2")
@@ -94,7 +94,7 @@ def pad(x: Array, amounts: Array, value: Array | int = 0) -> Array:
     agree(amounts.shape[0], x.rank, "the number of paddings and the rank")
     if amounts.value is None:
         return ops.PADV2(x, amounts, value)
-    return b.pad(x, amounts.value.tolist(), value)
+    return b.pad(x, conformed(amounts, Sequence[Sequence[Dim]], "paddings"), value)
 
 
 @lowers("MirrorPad")
@@ -109,11 +109,37 @@ def move_blocks(x: Array, *, block_size: int, data_format: str = "NHWC", op_type
     return channels_last(lambda v: spec(v, block_size=block_size), x, data_format)
 
 
-@lowers("SpaceToBatchND")
-def space_to_batch(x: Array, block: Sequence[int], paddings: Amounts) -> Array:
-    return b.space_to_batch(x, block, [(low, high) for low, high in paddings])
+@lowers("Shape", "ShapeN", "VariableShape")
+def shapes(*inputs: Array, out_type: DType = INT32) -> list[Array]:
+    return [b.shape_of(x, out_type) for x in inputs]
 
 
-@lowers("BatchToSpaceND")
-def batch_to_space(x: Array, block: Sequence[int], crops: Amounts) -> Array:
-    return b.batch_to_space(x, block, [(low, high) for low, high in crops])
+@lowers("Size")
+def size(x: Array, *, out_type: DType = INT32) -> Array:
+    return constant(np.array(dims.product(x.shape), object), out_type)
+
+
+@lowers("BroadcastTo", "Fill")
+def broadcast_to(x: Array, shape: Array, *, op_type: str) -> Array:
+    if op_type == "Fill":  # which has the shape first
+        x, shape = shape, x
+    if shape.value is None:
+        return ops.BROADCAST_TO(x, shape)
+    return b.broadcast_to(x, conformed(shape, Sequence[Dim], "shape"))
+
+
+@lowers("InvertPermutation")
+def invert_permutation(order: Array) -> Array:
+    return constant(np.argsort(known(order, "the permutation")), order.dtype)
+
+
+@lowers("ListDiff", outputs=("out", "idx"))
+def list_difference(x: Array, y: Array, *, out_idx: DType = INT32) -> list[Array]:
+    values = np.array(known(x, "the list"), x.dtype)
+    kept = np.flatnonzero(~np.isin(values, known(y, "what is taken from the list")))
+    return [constant(values[kept]), constant(kept, out_idx)]
+
+
+@lowers("RandomUniform", "RandomStandardNormal", ignores=("seed", "seed2"))
+def random(shape: Array, *, dtype: DType, op_type: str) -> Array:
+    return (ops.RANDOM_UNIFORM if op_type == "RandomUniform" else ops.RANDOM_STANDARD_NORMAL)(shape)

@@ -4,9 +4,11 @@ Ties depend on the last bit, so each step is TensorFlow's own, in float32 and in
 ranges fold as they are built, and the same steps serve ranges that are computed at run time.
 """
 
+from typing import Any
+
 import numpy as np
 
-from converter.importers.common.lowering import choice
+from converter.importers.common.lowering import Lowering, choice
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
 from schemas import ops
@@ -98,42 +100,18 @@ def quantize_and_dequantize(
 
 @lowers("QuantizeAndDequantizeV3")
 def quantize_and_dequantize_v3(
-    x: Array,
-    min: Array,
-    max: Array,
-    num_bits: int,
-    *,
-    signed_input: bool = True,
-    range_given: bool = True,
-    narrow_range: bool = False,
-    axis: int = -1,
-) -> Array:
-    return quantize_and_dequantize(
-        x,
-        min,
-        max,
-        signed_input=signed_input,
-        num_bits=num_bits,
-        range_given=range_given,
-        narrow_range=narrow_range,
-        axis=axis,
-    )
+    x: Array, min: Array, max: Array, num_bits: int, **attributes: Any
+) -> list[Array]:
+    attributes = {"range_given": True, **attributes, "num_bits": num_bits}
+    return Lowering(quantize_and_dequantize)([x, min, max], attributes)
 
 
 @lowers("QuantizeAndDequantize")
 def quantize_and_dequantize_v1(
-    x: Array,
-    *,
-    signed_input: bool = True,
-    num_bits: int = 8,
-    range_given: bool = False,
-    input_min: float = 0,
-    input_max: float = 0,
-) -> Array:
+    x: Array, *, input_min: float = 0, input_max: float = 0, **attributes: Any
+) -> list[Array]:
     ends = constant(input_min, FLOAT32), constant(input_max, FLOAT32)
-    return quantize_and_dequantize(
-        x, *ends, signed_input=signed_input, num_bits=num_bits, range_given=range_given
-    )
+    return Lowering(quantize_and_dequantize)([x, *ends], attributes)
 
 
 def _range_along(x: Array, min: Array, max: Array, axis: int | None) -> tuple[Array, Array]:

@@ -21,6 +21,11 @@ REDUCTIONS = {
     "Sum": ops.SUM,
 }
 
+lowers("Cumsum")(b.cumsum)
+lowers("Cumprod")(b.cumprod)
+lowers("MatrixDeterminant")(b.determinant)
+lowers("L2Loss")(lambda x: ops.MUL(b.reduce_axes(ops.SUM, ops.MUL(x, x), range(x.rank)), 0.5))
+
 
 @lowers(*REDUCTIONS)
 def reduction(x: Array, axes: Sequence[int], *, keep_dims: bool = False, op_type: str) -> Array:
@@ -39,26 +44,6 @@ def top_k(x: Array, k: Array, *, sorted: bool = True, index_type: DType = INT32)
     """The result is always sorted, which `sorted=False` allows."""
     values, indices = ops.TOPK_V2.results(x, k)
     return [values, b.cast(indices, index_type)]
-
-
-@lowers("Cumsum")
-def cumsum(x: Array, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Array:
-    return ops.CUMSUM(x, normal_axis(axis, x.rank), exclusive=exclusive, reverse=reverse)
-
-
-@lowers("Cumprod")
-def cumprod(x: Array, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Array:
-    return b.cumprod(x, axis, exclusive, reverse)
-
-
-@lowers("MatrixDeterminant")
-def determinant(x: Array) -> Array:
-    return b.determinant(x)
-
-
-@lowers("L2Loss")
-def half_sum_of_squares(x: Array) -> Array:
-    return ops.MUL(b.reduce_axes(ops.SUM, ops.MUL(x, x), range(x.rank)), 0.5)
 
 
 @lowers("UnsortedSegmentSum")
@@ -108,8 +93,3 @@ def matmul(
     if x.dtype != FLOAT32 or max(x.rank, y.rank) > ops.BATCH_MATMUL.max_rank:
         return b.einsum("...ij,...jk->...ik", x, y)
     return b.matmul(x, y)
-
-
-@lowers("Einsum")
-def einsum(*inputs: Array, equation: str) -> Array:
-    return b.einsum(equation, *inputs)

@@ -32,6 +32,7 @@ def resize(
     op_type: str,
 ) -> Array:
     agree(x.rank, 4, "the rank and 4")
+    agree(size.rank, 1, "the rank of the size and 1")
     if align_corners and half_pixel_centers:
         raise InvalidOperands("align_corners and half_pixel_centers exclude each other")
     flags = {"align_corners": align_corners, "half_pixel_centers": half_pixel_centers}

@@ -1,9 +1,10 @@
 """Convolutions and pools, and the attributes that describe a sliding window."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
-from converter.importers.common.lowering import choice
+from converter.importers.common.lowering import AttributeGroup, choice
 from converter.importers.tensorflow.registry import lowers
 from schemas import builder as b
 from schemas import dims, ops
@@ -36,27 +37,27 @@ def _spatial(values: Sequence[Item], data_format: str, idle: Item | None = None)
     return rest
 
 
-def _windows(
-    shape: Sequence[Dim],
-    kernel: Sequence[Dim],
-    strides: Ints,
-    dilations: Ints,
-    padding: str,
-    amounts: Ints,
-    data_format: str,
-) -> list[b.Window]:
-    """Apart from `kernel`, these have an entry for every axis of the data, or none."""
-    rank = len(shape)
-    dilations, amounts = dilations or [1] * rank, amounts or [0] * 2 * rank
-    if {len(kernel) + 2, len(strides), len(dilations), len(amounts) / 2} != {rank}:
-        raise InvalidOperands(f"the window's attributes do not fit data of rank {rank}")
-    sizes = [b.fixed_size(size, "the size of a filter") for size in kernel]
-    steps, gaps = (_spatial(each, data_format, 1) for each in (strides, dilations))
-    before, after = (_spatial(amounts[side::2], data_format, 0) for side in (0, 1))
-    windows = list(map(b.Window, sizes, steps, gaps, before, after))
-    if choice("padding", padding, "SAME", "VALID", "EXPLICIT") != "SAME":
-        return windows
-    return list(map(b.Window.same, windows, _spatial(shape, data_format)))
+@dataclass(frozen=True)
+class Framing(AttributeGroup):
+    """The lists have an entry for every axis of the data, or none. So do the strides."""
+
+    padding: str
+    dilations: Ints = ()
+    explicit_paddings: Ints = ()
+    data_format: str = "NHWC"
+
+    def windows(self, shape: Sequence[Dim], kernel: Sequence[Dim], strides: Ints) -> list[b.Window]:
+        rank, data_format = len(shape), self.data_format
+        dilations, amounts = self.dilations or [1] * rank, self.explicit_paddings or [0] * 2 * rank
+        if {len(kernel) + 2, len(strides), len(dilations), len(amounts) / 2} != {rank}:
+            raise InvalidOperands(f"the window's attributes do not fit data of rank {rank}")
+        sizes = [b.fixed_size(size, "the size of a filter") for size in kernel]
+        steps, gaps = (_spatial(each, data_format, 1) for each in (strides, dilations))
+        before, after = (_spatial(amounts[side::2], data_format, 0) for side in (0, 1))
+        windows = list(map(b.Window, sizes, steps, gaps, before, after))
+        if choice("padding", self.padding, "SAME", "VALID", "EXPLICIT") != "SAME":
+            return windows
+        return list(map(b.Window.same, windows, _spatial(shape, data_format)))
 
 
 def _grouped(filters: Array, channels: Dim, op_type: str) -> tuple[Array, int]:
@@ -69,20 +70,10 @@ def _grouped(filters: Array, channels: Dim, op_type: str) -> tuple[Array, int]:
 
 
 @lowers("Conv2D", "Conv3D", "DepthwiseConv2dNative")
-def convolve(
-    x: Array,
-    filters: Array,
-    *,
-    strides: Ints,
-    padding: str,
-    explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-    dilations: Ints = (),
-    op_type: str,
-) -> Array:
+def convolve(x: Array, filters: Array, *, strides: Ints, framing: Framing, op_type: str) -> Array:
     outer = x.shape[: x.rank - filters.rank + 1]  # there may be several batch axes
     x, kernel = b.reshape(x, (dims.product(outer), *x.shape[len(outer) :])), filters.shape[:-2]
-    windows = _windows(x.shape, kernel, strides, dilations, padding, explicit_paddings, data_format)
+    windows, data_format = framing.windows(x.shape, kernel, strides), framing.data_format
     filters, groups = _grouped(filters, x.shape[channel_axis(data_format)], op_type)
     y = channels_last(lambda v: b.convolve(v, filters, None, windows, groups), x, data_format)
     return b.reshape(y, outer + y.shape[1:])
@@ -94,23 +85,14 @@ def convolve(
     "DepthwiseConv2dNativeBackpropInput",
 )
 def convolve_transposed(
-    shape: Sequence[Dim],
-    filters: Array,
-    x: Array,
-    *,
-    strides: Ints,
-    padding: str,
-    explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-    dilations: Ints = (),
-    op_type: str,
+    shape: Sequence[Dim], filters: Array, x: Array, *, strides: Ints, framing: Framing, op_type: str
 ) -> Array:
     """The attributes are those of the convolution from the result, which has `shape`, to `x`."""
     *kernel, width, _ = filters.shape
-    axis = channel_axis(data_format)
+    axis = channel_axis(data_format := framing.data_format)
     if len(shape) == len(kernel):
         shape = [1, width, *shape] if axis == 1 else [1, *shape, width]
-    forward = _windows(shape, kernel, strides, dilations, padding, explicit_paddings, data_format)
+    forward = framing.windows(shape, kernel, strides)
     sizes = zip(forward, _spatial(x.shape, data_format), _spatial(shape, data_format), strict=True)
     windows = [w.padded(w.before, (n - 1) * w.stride + w.span - w.before - m) for w, n, m in sizes]
     filters, groups = _grouped(filters, shape[axis], op_type)
@@ -121,18 +103,9 @@ def convolve_transposed(
 
 
 @lowers("MaxPool", "MaxPoolV2", "MaxPool3D", "AvgPool", "AvgPool3D")
-def pool(
-    x: Array,
-    ksize: Ints,
-    strides: Ints,
-    *,
-    padding: str,
-    explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-    op_type: str,
-) -> Array:
-    kernel = _spatial(ksize, data_format, 1)
-    windows = _windows(x.shape, kernel, strides, (), padding, explicit_paddings, data_format)
+def pool(x: Array, ksize: Ints, strides: Ints, *, framing: Framing, op_type: str) -> Array:
+    data_format = framing.data_format
+    windows = framing.windows(x.shape, _spatial(ksize, data_format, 1), strides)
     function = b.max_pool if op_type.startswith("Max") else b.average_pool
     # The kernel takes no plain integers, and float32 holds the short ones exactly.
     wide = b.cast(x, FLOAT32) if x.dtype.itemsize <= 2 else x
@@ -141,7 +114,7 @@ def pool(
 
 @lowers("ExtractImagePatches")
 def patches(x: Array, *, ksizes: Ints, strides: Ints, rates: Ints, padding: str) -> Array:
-    windows = _windows(x.shape, _spatial(ksizes, "NHWC", 1), strides, rates, padding, (), "NHWC")
+    windows = Framing(padding, rates).windows(x.shape, _spatial(ksizes, "NHWC", 1), strides)
     x, side = b.pad_windows(x, windows), windows[0].size
     if all((w.size, w.stride, w.dilation) == (side, side, 1) for w in windows):
         for axis in (1, 2):

@@ -1,7 +1,7 @@
 """What every importer is asked, and what it answers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,6 @@ class Imported:
     model: Model
     tensors: dict[str, dict[str, Array]]  # by signature, then by their names in the source
     source_bytes: int  # with external data
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
     data_files: Sequence[Path] = ()  # that hold its external weights
     rounds: bool = False  # the source itself is quantized
     has_float16_weights: bool = False  # most of them are stored so

@@ -93,7 +93,6 @@ class Source:
             raise failed.refusal() from None
         if signature is not None and signature not in imported.model.signatures:
             raise unknown_name("signature", signature, "signature", imported.model.signatures)
-        imported.notes, imported.warnings = list(own.notes), list(own.warnings)
         if log:
             log.include(own)
         return imported

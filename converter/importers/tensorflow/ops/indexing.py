@@ -73,7 +73,8 @@ def diagonal_matrix(x: Array, k: Sequence[int], rows: Dim, columns: Dim, fill: A
 def diagonal(x: Array, k: Sequence[int], fill: Array) -> Array:
     if set(k) != {0}:
         raise UnsupportedNode("only the main diagonal is supported")
-    side = dims.minimum(*x.shape[-2:])
+    rows, columns = x.shape[-2:]
+    side = dims.minimum(rows, columns)
     return b.einsum("...ii->...i", b.narrow(b.narrow(x, -1, 0, side), -2, 0, side))
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from converter.importers.sources import Source
 from converter.options.groups import Selection
-from schemas.diagnostics import InputError, UnsupportedError
+from schemas.diagnostics import Diagnostics, InputError, UnsupportedError
 from schemas.interpreter import run_graph
 from tests.onnx_models import assert_matches, model
 
@@ -104,9 +104,10 @@ def test_a_cut_gets_past_an_unsupported_op():
     proto = model("g (float[2] x) => (float[] y) { a = local.Mystery(x) y = Relu(a) }")
     with pytest.raises(InputError, match="shape of 'a' is unknown"):
         graph_of(proto, inputs=["a"])
-    imported = Source.of(proto, Selection(inputs=["a"], input_shapes={"a": (5,)})).load()
+    log = Diagnostics()
+    imported = Source.of(proto, Selection(inputs=["a"], input_shapes={"a": (5,)})).load(log)
     assert imported.tensors["serving_default"]["y"].shape == (5,)
-    assert "taken as float32" in imported.warnings[0]
+    assert "taken as float32" in next(iter(log.warnings))
 
 
 def test_an_initializer_listed_as_an_input_is_a_constant():
@@ -116,11 +117,11 @@ def test_an_initializer_listed_as_an_input_is_a_constant():
 
 def test_other_floats_are_cast_only_at_the_boundary():
     proto = model("g (double[4] x) => (double[4] y) { a = Neg(x) y = Relu(a) }")
-    imported = Source.of(proto, Selection()).load()
-    graph = imported.model.signatures["serving_default"]
+    log = Diagnostics()
+    graph = Source.of(proto, Selection()).load(log).model.signatures["serving_default"]
     assert op_names(graph) == ["CAST", "NEG", "RELU", "CAST"]
     assert graph.outputs[0].dtype == np.float64
-    assert len(imported.warnings) == 1
+    assert len(log.warnings) == 1
 
 
 def test_an_inner_cast_to_float16_rounds():

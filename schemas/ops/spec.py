@@ -137,11 +137,9 @@ def fold(op: Operator) -> list[Array] | None:
         return None
     try:
         results = op.spec.run(values, op.options)
-    except (dims.Undecidable, TypeError):
-        if symbolic:  # not every evaluator can work on open sizes
-            return None
-        raise
-    except (IndexError, ValueError) as error:
+    except (dims.Undecidable, TypeError, IndexError, ValueError) as error:
+        if symbolic and isinstance(error, dims.Undecidable | TypeError):
+            return None  # not every evaluator can work on open sizes
         raise InvalidOperands(str(error)) from error
     folded = [constant(r, output.dtype) for r, output in zip(results, op.outputs, strict=True)]
     if not all(dims.fits_int32(d) for y in folded if y.sizes is not None for d in y.sizes.flat):

@@ -124,3 +124,9 @@ def test_tocos_batch_size_pins_a_vector_too(tmp_path):
     source = tf.graph_file(tmp_path, tf.placeholder("x", -1), tf.node("y", "Neg", "x"))
     flags = {"graph_def_file": str(source), "output_file": "unused", "batch_size": 4}
     assert Translation(flags).keywords()["input_shapes"] == {"x": [4]}
+
+
+def test_constants_of_the_wrong_type_blame_the_model():
+    proto = model("(float[1] x) => (bool[1] y) { y = Sub(a, a) }", a=[True])
+    with pytest.raises(InputError, match="Sub"):
+        convert(proto, verify=False)

@@ -129,4 +129,4 @@ def test_tocos_batch_size_pins_a_vector_too(tmp_path):
 def test_constants_of_the_wrong_type_blame_the_model():
     proto = model("(float[1] x) => (bool[1] y) { y = Sub(a, a) }", a=[True])
     with pytest.raises(InputError, match="Sub"):
-        convert(proto, verify=False)
+        converter.convert(proto, verify=False)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from converter.reports.result import Result
+    from converter.reports.report import Result
     from converter.reports.validation import ValidationReport
     from graph_transforms.settings import UserMetric
 
@@ -113,7 +113,7 @@ def validate(
     """
     given = dict(locals())
     from converter.options import table, values
-    from converter.options.validation import ValidateOptions
+    from converter.options.groups import ValidateOptions
     from converter.system.exhaustion import exhaustion_explained
     from converter.validation.gate import check_files
 

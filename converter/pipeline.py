@@ -5,10 +5,11 @@ from os import PathLike
 from pathlib import Path
 
 from converter.comparison.expected import ReferenceRun
+from converter.comparison.runs import RunnableFile
 from converter.comparison.verifier import verify
 from converter.importers.sources import Source, refuse_nan_weights
 from converter.options.groups import Options
-from converter.reports.result import Result
+from converter.reports.report import Result
 from converter.runtimes import WorkerProcess
 from converter.runtimes.calibrator import open_calibrator
 from converter.samples.split import split_samples
@@ -30,18 +31,17 @@ def run(
     worker: WorkerProcess | None,
 ) -> Result:
     """The worker runs the source and the file. Without one, nothing is verified."""
-    log, deployment = Diagnostics("target"), options.deployment
+    log, data, deployment = Diagnostics("target"), options.data, options.deployment
     source = pin_batch(Source.of(given, options.selection), deployment, log)
     attachments = read_attachments(options.attachments)
     with ExitStack() as stack:
         output = stack.enter_context(atomic_file(destination, source.path))
-        output.refuse_overwriting(
-            [options.data.calibration, options.data.samples], "holds the samples"
-        )
+        output.refuse_overwriting([data.calibration, data.samples], "holds the samples")
         output.refuse_overwriting(options.attachments, "is to be attached")
 
         # Import, while the reference loads the source in the background.
-        reference = worker and stack.enter_context(ReferenceRun(source.reference(), worker))
+        held = stack.enter_context(open_spool())  # its own, as another thread writes to it
+        reference = worker and stack.enter_context(ReferenceRun(source.reference(), worker, held))
         build = prepare(source, options)
         output.refuse_overwriting(build.imported.data_files, "is part of the source")
         refuse_nan_weights(build.imported)
@@ -50,10 +50,8 @@ def run(
         # Compile, while the reference runs.
         spool = stack.enter_context(open_spool())
         calibrates = options.quantization.mode is not None
-        samples = split_samples(options.data, build.model, spool, log, calibrates=calibrates)
-        expected = reference and reference.expect(
-            build.model, samples.verification, samples.origin, build.source_rounds
-        )
+        samples = split_samples(data, build.model, spool, log, calibrates=calibrates)
+        expected = reference and reference.expect(build.imported, samples)
         with open_calibrator(samples.calibration, options.progress) as calibrator:
             build = compile_model(build, source, options, calibrator)
         model = build.model
@@ -66,10 +64,11 @@ def run(
         build.imported.release()
 
         # Check, and only then replace the destination.
+        written = RunnableFile(worker, output.path, model) if worker else None
         verification = None
-        if worker and expected:
-            verification = verify(worker, output.path, model, build.context, expected.result())
-        on_target = try_on_target(worker, output.path, model, deployment, left_to_cpu, log)
+        if written and expected:
+            verification = verify(written, build.context, expected.result())
+        on_target = try_on_target(written, deployment, left_to_cpu, log)
         paths = source.path, Path(destination) if destination else None, output.path
         report = report_on(build, options, paths, verification, on_target, log)
         return Result(report, output.commit())

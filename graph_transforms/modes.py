@@ -1,6 +1,5 @@
 """The precisions in which an operator can run, the globs that choose them, and the scheme."""
 
-import glob
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -22,20 +21,10 @@ WEIGHT_MODES = ("float16", "dynamic-int8", "dynamic-int4")  # activations stay f
 MODES = (*INTEGER_MODES, *WEIGHT_MODES)
 
 
-def mode_of(op: Operator, default: str, precision: Mapping[str, str]) -> str:
-    """The last glob that matches wins."""
-    matches = (mode for pattern, mode in reversed([*precision.items()]) if is_match(op, pattern))
-    return next(matches, default)
-
-
 def is_match(op: Operator, pattern: str) -> bool:
     """By the name or type of any source node that the op came from, or by its own type."""
     names = (op.spec.name, *(name for origin in op.origins for name in origin))
     return pattern in names or any(fnmatchcase(name, pattern) for name in names)
-
-
-def exactly(name: str) -> str:
-    return glob.escape(name)
 
 
 @dataclass(frozen=True)
@@ -62,4 +51,6 @@ class Scheme:
         return replace(self, input_types={}, input_grids={})
 
     def mode_of(self, op: Operator) -> str:
-        return mode_of(op, self.mode, self.precision)
+        """The last glob that matches wins."""
+        globs = reversed([*self.precision.items()])
+        return next((mode for pattern, mode in globs if is_match(op, pattern)), self.mode)

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from graph_transforms.context import Context
 from graph_transforms.fuse import fuse, speed_up_float
-from graph_transforms.interface.changes import choose_interface
-from graph_transforms.interface.io import change_interface
+from graph_transforms.interface.changes import change_interface, choose_interface
 from graph_transforms.interface.signatures import mark_shared_weights, merge_twin_signatures
 from graph_transforms.layout import optimize_layout
 from graph_transforms.legalize.copies import copy_borrowed_results, copy_shared_views
@@ -17,17 +16,13 @@ from graph_transforms.legalize.ranks import merge_axes
 from graph_transforms.legalize.sizes import compute_sizes
 from graph_transforms.legalize.substitutes import expand_erf
 from graph_transforms.legalize.targets import fit_target
+from graph_transforms.quantize.compress import keep_float16, widen_float16_weights
 from graph_transforms.quantize.driver import quantize_model
 from graph_transforms.quantize.drop_fake_quant import drop_fake_quant
 from graph_transforms.quantize.forms import use_integer_forms
 from graph_transforms.quantize.scheme import choose_scheme
+from graph_transforms.quantize.source import fake_quant
 from graph_transforms.quantize.source.codes import lower_encode_decode
-from graph_transforms.quantize.source.fake_quant import (
-    drop_source_grids,
-    mark_given_ranges,
-    resolve_fake_quant,
-)
-from graph_transforms.quantize.source.float16 import keep_float16, widen_float16_weights
 from graph_transforms.simplify import simplify
 from schemas.graph import Graph, Model
 from schemas.targets import LITERT
@@ -61,14 +56,14 @@ def is_float_for_cpu(context: Context) -> bool:
 # What the options mean for this model. The reference is taken from the model after these.
 PREPARE = (
     Pass(merge_twin_signatures),
-    Pass(drop_source_grids, when=lambda context: context.quantization.drop_fake_quant),
+    Pass(fake_quant.drop_source_grids, when=lambda context: context.quantization.drop_fake_quant),
     Pass(choose_interface),
     Pass(choose_scheme),
-    Pass(mark_given_ranges, when=lambda context: context.scheme),
+    Pass(fake_quant.mark_given_ranges, when=lambda context: context.scheme),
 )
 OPTIMIZE = (
     Pass(lower_encode_decode),
-    Pass(resolve_fake_quant),
+    Pass(fake_quant.resolve_fake_quant),
     Pass(widen_float16_weights, when=lambda context: context.quantization.mode),
     Pass(change_interface),
     Pass(mark_shared_weights),

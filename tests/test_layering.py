@@ -14,7 +14,7 @@ ROOMS = {
     "converter": "cli api pipeline stages validation comparison reports importers runtimes "
     "samples tflite options system",
     "graph_transforms": "passes quantize legalize interface layout fuse simplify context "
-    "settings calibrator modes rewrite float_error",
+    "settings modes rewrite float_error",
     "schemas": "check text metrics targets rules implied builder ops interpreter graph traits "
     "quantization dims limits diagnostics",
 }

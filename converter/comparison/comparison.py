@@ -1,16 +1,16 @@
 """Judges how each output of a signature differs from the reference's."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from converter.comparison.outputs import Output
-from converter.comparison.parts import lost_parts
 from converter.reports.verification import OutputFigures
 from schemas.diagnostics import Diagnostics
 from schemas.graph import Values
-from schemas.metrics import Difference, Metric, Pair, compare
+from schemas.metrics import Difference, decibels
 
 TOLERANCE, FLOAT16_TOLERANCE = 1e-3, 2e-2  # as shares of the output's largest value
 ROUNDING_NOISE = 1e-6  # what two float32 sigmoids may differ by, however small their results
@@ -22,12 +22,16 @@ WAY_OUT = (
     "Check that the samples are typical and prepared as in training, "
     "set better `ranges`, or keep the model in float."
 )
+LOST_DB = 12.0
+# Without a seam, a part is a good share of an axis, and set apart by a gap in magnitude.
+LEAST_GAP, LEAST_SHARE, LEAST_VALUES_PER_INDEX = 8.0, 1 / 8, 8
+RANGES_NAMED = 6
 
 
-def tolerance_for(rounds: bool, has_float16: bool) -> float | None:
-    if rounds:
-        return None
-    return FLOAT16_TOLERANCE if has_float16 else TOLERANCE
+class Part(NamedTuple):
+    axis: int
+    indices: str
+    sqnr_db: float
 
 
 class Comparison(Difference):
@@ -96,12 +100,22 @@ class Comparison(Difference):
         """The noise is about as strong as the signal."""
         return self.sqnr_db is not None and self.sqnr_db < BROKEN_DB
 
+    def lost_parts(self) -> Iterator[Part]:
+        """Along each axis, the indices whose noise the overall SQNR hides."""
+        for axis, sums in self.by_axis.items():
+            indices = np.arange(len(sums.T))
+            joined = np.split(indices, self.output.seams.get(axis, []))
+            lost = [part for part in joined if _is_lost(sums, part)]
+            has_enough = self.measured >= LEAST_VALUES_PER_INDEX * len(indices)
+            if not lost and has_enough and not self.are_probabilities:
+                lost = [part for part in _faint_groups(sums[0]) if _is_lost(sums, part)][-1:]
+            if lost and len(part := np.concatenate(lost)) < len(indices):
+                yield Part(axis, _ranges(part), decibels(*sums[:, part].sum(1)))
+
     def tell_notes(self, log: Diagnostics) -> None:
         if self.tolerance and self.flips:
-            log.note(
-                f"{self.flips} of {self.integers} entries of {self.output} differ on "
-                f"{self.runtime}, as near ties do."
-            )
+            entries = f"{self.flips} of {self.integers} entries of {self.output}"
+            log.note(f"{entries} differ on {self.runtime}, as near ties do.")
         if self.undefined:
             log.note(f"Entries of {self.output} that are NaN in the source were not compared.")
 
@@ -126,7 +140,7 @@ class Comparison(Difference):
         if sqnr is not None and sqnr < POOR_DB:
             yield f"{subject} has a poor SQNR of {sqnr:.1f} dB. {WAY_OUT}"
         elif sqnr is not None:
-            for part in lost_parts(self, self.output.seams):
+            for part in self.lost_parts():
                 yield (
                     f"{subject} has lost indices {part.indices} of axis {part.axis}: their SQNR is "
                     f"{part.sqnr_db:.1f} dB, against {sqnr:.1f} dB for the whole. Values of unlike "
@@ -135,10 +149,24 @@ class Comparison(Difference):
                 )
 
 
-def compare_outputs(
-    pairs: Iterable[Pair], comparisons: Sequence[Comparison], metric: Metric | None = None
-) -> float | None:
-    return compare(pairs, {each.output.name: each for each in comparisons}, metric)
+def _is_lost(sums: Values, part: Values) -> bool:
+    signal, noise = sums[:, part].sum(1)
+    return bool(signal) and decibels(signal, noise) < LOST_DB
+
+
+def _faint_groups(signal: Values) -> list[Values]:
+    """The indices below each gap. Weak channels of one kind of value fade out with no gap."""
+    order = np.argsort(signal)
+    order = order[signal[order] > 0]
+    gaps = np.flatnonzero(signal[order[1:]] > LEAST_GAP**2 * signal[order[:-1]]) + 1
+    least = LEAST_SHARE * len(signal)
+    return [np.sort(order[:gap]) for gap in gaps if gap >= least]
+
+
+def _ranges(indices: Values) -> str:
+    runs = np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1)
+    names = [f"{run[0]}..{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+    return ", ".join(names[:RANGES_NAMED]) + " and more" * (len(names) > RANGES_NAMED)
 
 
 def _relative(error: float, largest: float) -> float:

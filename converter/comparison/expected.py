@@ -1,28 +1,40 @@
 """Collects the reference's outputs, which wait on disk until there is a file to compare."""
 
-from collections.abc import Callable, Iterable, Mapping
+import io
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
+from converter.comparison.comparison import FLOAT16_TOLERANCE, TOLERANCE
 from converter.comparison.outputs import Output, describe_outputs
-from converter.comparison.references import GraphReference, graph_reference
 from converter.comparison.seeds import RECIPES, seeded_samples
+from converter.importers.frontend import Imported
+from converter.importers.tflite.reference import TfliteReference
+from converter.reports.verification import OutputFigures, Verification
 from converter.runtimes import RuntimeFailure, WorkerProcess
 from converter.runtimes.reference import Reference, Unavailable
 from converter.samples.sample import Reader, Sample
-from converter.samples.storage import open_spool
+from converter.samples.split import SampleSplit
+from converter.samples.storage import Spool
+from converter.tflite.writer import write_model
+from graph_transforms.context import Context
 from graph_transforms.interface.signatures import distinct_signatures
+from graph_transforms.passes import LEGALIZE, run_passes
+from graph_transforms.quantize.source.fake_quant import has_roundings
 from schemas.diagnostics import Diagnostics, InputError
 from schemas.graph import Graph, Model
+from schemas.interpreter import run_graph
 from schemas.metrics import Metric
 from schemas.ops.control import EndlessLoop
+from schemas.ops.detection import DETECTION_POSTPROCESS
 
 Case = tuple[Reader, Reader]  # inputs, and the reference's outputs
+Given = Mapping[str, list[Reader]]  # the user's samples, by signature
 SEEDED = "seeded inputs"
 
 
@@ -38,8 +50,27 @@ class ReferenceOutputs:
     log: Diagnostics = field(default_factory=lambda: Diagnostics("comparison"))
 
     @property
-    def sample_count(self) -> int:
-        return next((len(self.cases[key]) for key in self.sampled or self.cases), 0)
+    def is_complete(self) -> bool:
+        return bool(self.cases) and all(self.cases.values())
+
+    def tolerance_for(self, file: Model, is_quantized: bool) -> float | None:
+        if self.rounds or is_quantized:
+            return None
+        return FLOAT16_TOLERANCE if self.has_float16 or _has_float16(file) else TOLERANCE
+
+    def summary(
+        self, runtimes: Iterable[str], outputs: Sequence[OutputFigures], metrics: Sequence[float]
+    ) -> Verification:
+        """`metrics` has the user's figure for each signature."""
+        return Verification(
+            verified=bool(outputs),
+            reference=self.reference,
+            runtimes=tuple(dict.fromkeys(runtimes)),
+            inputs=self.origin,
+            sample_count=next((len(self.cases[key]) for key in self.sampled or self.cases), 0),
+            outputs=tuple(outputs),
+            metric=float(np.min(metrics)) if metrics else None,
+        )
 
     def metric_for(self, signature: str, function: Callable[..., float] | None) -> Metric | None:
         """Where there are samples, seeded inputs do not count."""
@@ -47,46 +78,66 @@ class ReferenceOutputs:
         return Metric(function) if function and counts else None
 
 
-class ReferenceRun:
-    """A context manager. The reference works in the background, from before the import."""
+class GraphReference(Reference):
+    """Finds the faults of rewrites and of the exporter, but not those of the importer."""
 
-    def __init__(self, reference: Reference | None, worker: WorkerProcess) -> None:
-        self._reference, self._worker = reference, worker
+    name = "the graph as imported"
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def run(self, worker: WorkerProcess, signature: str, sample: Sample) -> Sample:
+        graph = self._model.signatures[signature]
+        try:
+            outputs = run_graph(graph, [sample[name] for name in graph.input_names])
+        except (ArithmeticError, LookupError, ValueError) as error:
+            raise RuntimeFailure(error) from error
+        return dict(zip(graph.output_names, outputs, strict=True))
+
+
+def graph_reference(model: Model) -> Reference:
+    """numpy runs the graph, unless that has ops which only LiteRT knows."""
+    if {op.spec for op in model.operators() if op.is_verbatim} <= {DETECTION_POSTPROCESS}:
+        return GraphReference(model)
+    runnable, file = model.copy(), io.BytesIO()
+    run_passes(LEGALIZE, runnable, Context())
+    write_model(runnable, file)
+    reference = TfliteReference(file.getvalue())
+    reference.name = GraphReference.name
+    return reference
+
+
+class ReferenceRun(AbstractContextManager["ReferenceRun"]):
+    """The reference works in the background, from before the import, and writes to the spool."""
+
+    def __init__(self, reference: Reference | None, worker: WorkerProcess, spool: Spool) -> None:
+        self._reference, self._worker, self._spool = reference, worker, spool
+        self._background = ThreadPoolExecutor(1)
         self._jobs: list[Future[Any]] = []
-
-    def __enter__(self) -> Self:
-        with ExitStack() as stack:
-            self._spool = stack.enter_context(open_spool())
-            self._background = stack.enter_context(ThreadPoolExecutor(1))
-            if self._reference:
-                self._jobs.append(self._background.submit(self._reference.start, self._worker))
-            self._resources = stack.pop_all()
-        return self
+        if reference:
+            self._jobs.append(self._background.submit(reference.start, worker))
 
     def __exit__(self, *_: object) -> None:
         if not all(job.done() for job in self._jobs):
             self._worker.kill()  # the thread may be waiting for it
-        self._resources.close()
+        self._background.shutdown()
 
-    def expect(
-        self, model: Model, samples: Mapping[str, Iterable[Sample]], origin: str, rounds: bool
-    ) -> "Future[ReferenceOutputs]":
-        """`model` is as imported, and may be rewritten from now on."""
+    def expect(self, imported: Imported, split: SampleSplit) -> "Future[ReferenceOutputs]":
+        """The model may be rewritten from now on."""
+        model, samples = imported.model, split.verification
         given = {key: list(map(self._spool.store_sample, samples[key])) for key in samples}
         blank = ReferenceOutputs(
             reference=GraphReference.name,
-            origin=origin if given else SEEDED,
+            origin=split.origin if given else SEEDED,
             outputs=describe_outputs(model),
             sampled=list(given),
-            rounds=rounds,
-            has_float16=has_float16(model),
+            rounds=imported.rounds or has_roundings(model),
+            has_float16=_has_float16(model),
         )
         self._jobs.append(self._background.submit(self._ask, blank, model.copy(), given))
         return self._jobs[-1]
 
-    def _ask(
-        self, blank: ReferenceOutputs, model: Model, given: Mapping[str, list[Reader]]
-    ) -> ReferenceOutputs:
+    def _ask(self, blank: ReferenceOutputs, model: Model, given: Given) -> ReferenceOutputs:
         log = Diagnostics("comparison")
         if self._reference:
             try:
@@ -105,11 +156,7 @@ class ReferenceRun:
             return replace(blank, sampled=[], log=log)
 
     def _collect(
-        self,
-        reference: Reference,
-        blank: ReferenceOutputs,
-        model: Model,
-        given: Mapping[str, list[Reader]],
+        self, reference: Reference, blank: ReferenceOutputs, model: Model, given: Given
     ) -> ReferenceOutputs:
         reference.prepare(self._worker, model, blank.rounds)
         cases, log = {}, blank.log
@@ -169,5 +216,5 @@ class ReferenceRun:
         return min(attempts, key=lambda attempt: attempt[0])[1:]
 
 
-def has_float16(model: Model) -> bool:
+def _has_float16(model: Model) -> bool:
     return any(array.dtype == np.float16 for graph in model.graphs() for array in graph.arrays())

@@ -34,13 +34,14 @@ def describe_outputs(model: Model) -> dict[str, list[Output]]:
 def describe(signature: str, name: str, array: Array) -> Output:
     seams = seams_of(array)
     symbols = (symbol for dim in array.shape for symbol in dims.symbols_in(dim))
+    causes = [array, *size_origins([], [array])]  # chance may also reach it through a size
     return Output(
         signature,
         name,
         is_scores=_is_scores(array),
         size_depends_on_data=any(symbol.origin for symbol in symbols),
         seams=seams,
-        is_random=_is_random(array),
+        is_random=any(op.is_random for op in upstream(causes)),
         is_vectors=_is_vectors(array) and not seams,
     )
 
@@ -49,12 +50,6 @@ def _is_vectors(array: Array) -> bool:
     width = array.shape[-1] if array.rank in (2, 3) else None
     is_wide = isinstance(width, int) and width >= NARROWEST_VECTOR
     return is_wide and not array.made_by(ops.SOFTMAX, ops.LOG_SOFTMAX, ops.LOGISTIC)
-
-
-def _is_random(array: Array) -> bool:
-    """Chance may also reach it through a size that depends on data."""
-    sources = size_origins([], [array])
-    return any(op.is_random for op in upstream([array, *sources]))
 
 
 def _is_scores(array: Array) -> bool:

@@ -1,17 +1,20 @@
-"""Runs one signature of the written file on inputs that are in the source's layout and types."""
+"""Loads a file, and runs a signature of it on inputs that are in the source's layout and types."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from converter.comparison.seeds import size_of
 from converter.runtimes import WorkerProcess
+from converter.runtimes.litert import load_litert
 from converter.samples import Sample
 from schemas import dims
 from schemas.builder.arrange import TO_NCHW, TO_NHWC
 from schemas.diagnostics import InputError
-from schemas.graph import Array, Graph, Values
+from schemas.graph import Array, Graph, Model, Values
 
 BUILTIN_MACS = 500_000_000  # for each sample; the builtin kernels can be 50 times slower
 
@@ -25,9 +28,7 @@ class Runner:
 
     def allocate(self, sample: Sample | None) -> None:
         """Without a sample, only fixed sizes are known to be valid."""
-        shapes: dict[str, dims.Shape] = {
-            name: x.shape for name, x in self.graph.named_inputs.items()
-        }
+        shapes = {name: x.shape for name, x in self.graph.named_inputs.items()}
         if sample is not None:
             shapes = {name: self._laid_out(name, sample[name]).shape for name in shapes}
         if all(map(dims.is_static, shapes.values())):
@@ -61,6 +62,18 @@ class Runner:
 
     def _laid_out(self, name: str, values: Values) -> Values:
         return values.transpose(TO_NHWC) if name in self.nhwc else values
+
+
+class RunnableFile(NamedTuple):
+    worker: WorkerProcess
+    path: Path
+    model: Model  # what the file holds
+
+    def load(self, kernels: str) -> None:
+        load_litert(self.worker, self.path, self.model, kernels)
+
+    def runner(self, key: str, nhwc: Collection[str] = ()) -> Runner:
+        return Runner(self.worker, key, self.model.signatures[key], nhwc)
 
 
 def _encoded(name: str, values: Values, port: Array) -> Values:

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from converter.samples import Sample
 from schemas import dims, ops
@@ -61,7 +62,7 @@ def size_of(dim: dims.Dim, sizes: dict[dims.Symbol, int]) -> int:
     return dims.resolve(dim, {symbol: sizes.get(symbol, 1) for symbol in dims.symbols_in(dim)})
 
 
-def _mask(random: np.random.Generator, shape: tuple[int, ...]) -> Values:
+def _mask(random: Generator, shape: tuple[int, ...]) -> Values:
     """Ones and zeros. Each row keeps its first cell, as a softmax of none has no answer."""
     mask = np.atleast_1d(np.squeeze(random.random(shape) < 0.7))
     mask[..., :1] = True
@@ -70,11 +71,7 @@ def _mask(random: np.random.Generator, shape: tuple[int, ...]) -> Values:
 
 
 def _draw(
-    random: np.random.Generator,
-    array: Array,
-    shape: tuple[int, ...],
-    limit: int | None,
-    recipe: SeedRecipe,
+    random: Generator, array: Array, shape: tuple[int, ...], limit: int | None, recipe: SeedRecipe
 ) -> Values:
     if array.dtype.kind == "b":
         return random.integers(0, 2, shape)

@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from converter.runtimes import Crashed, RuntimeFailure, WorkerProcess
+from converter.comparison.runs import RunnableFile
+from converter.runtimes import Crashed, RuntimeFailure
 from converter.runtimes.process import QUOTED_BYTES, WORKER
 from converter.tflite.file import TfliteFile, listed, text
 from converter.tflite.flatbuffer import names_in
 from schemas import dims, ops
 from schemas.diagnostics import Diagnostics, Finding
-from schemas.graph import Array, Model, Values
+from schemas.graph import Array, Values
 from schemas.limits import LimitError
 from schemas.metrics import Difference, Outputs, compare
 
@@ -27,9 +28,7 @@ CLOSE_STEPS, CLOSE_SHARE = 2, 1e-3  # of a grid, and of a float output's largest
 WRONG_SHARE = 0.25  # rounding does not explain a difference of this much of the output's norm
 
 
-def run_on_target(
-    worker: WorkerProcess, path: Path, model: Model, target: str, log: Diagnostics
-) -> int | None:
+def run_on_target(file: RunnableFile, target: str, log: Diagnostics) -> int | None:
     """Returns the size of the arena, if the target has one."""
     if target == "gpu":
         log.note("gpu is checked by rules only: no GPU delegate ran the file.")
@@ -41,20 +40,21 @@ def run_on_target(
         log.note(f"{target} is checked by rules only. For {tool}: {install}")
         return None
     try:
-        return run(worker, path.resolve(), model, log)
+        return run(file, log)
     except (RuntimeFailure, LimitError) as error:
-        said = f"{worker.output()} {'' if isinstance(error, Crashed) else error}"
+        said = f"{file.worker.output()} {'' if isinstance(error, Crashed) else error}"
         reason = " ".join(said.split())[-QUOTED_BYTES:].rstrip(".") or error
         remedy = "Replace the op that it names, or end the model before it with `outputs`."
         log.add(Finding("target-run", tool, f"it refused the file: {reason}", remedy))
         return None
 
 
-def _run_micro(worker: WorkerProcess, path: Path, model: Model, log: Diagnostics) -> int | None:
+def _run_micro(file: RunnableFile, log: Diagnostics) -> int | None:
+    worker, path, model = file
     graph = model.main  # tflite-micro knows no signatures
     computed = [*graph.inputs, *(y for op in model.operators() for y in op.outputs)]
     room = SPARE_ARENA + 16 * sum(dims.nominal_size(dims.open_as(1, x.shape)) for x in computed)
-    worker.load(SESSIONS, "MicroSession", str(path), min(room, LARGEST_ARENA))
+    worker.load(SESSIONS, "MicroSession", str(path.resolve()), min(room, LARGEST_ARENA))
     random = np.random.default_rng(0)
     runs = [worker.call("run", [_seeded(x, random) for x in graph.inputs]) for _ in range(SAMPLES)]
     worker.call("print_allocations")
@@ -76,10 +76,9 @@ def _run_micro(worker: WorkerProcess, path: Path, model: Model, log: Diagnostics
 
 def _judge(name: str, y: Array, difference: Difference, log: Diagnostics) -> None:
     worst, largest = np.max(difference.peaks or [(0, 0)], 0)
-    last = y.producer if y.producer and y.producer.spec is ops.DEQUANTIZE else None
     if y.quantization:
         close = float(CLOSE_STEPS)
-    elif last and last.inputs[0].quantization:
+    elif (last := y.made_by(ops.DEQUANTIZE)) and last.inputs[0].quantization:
         close = (CLOSE_STEPS + 0.5) * last.inputs[0].quantization.scale
     else:
         close = CLOSE_SHARE * largest + 1e-6
@@ -95,21 +94,19 @@ def _judge(name: str, y: Array, difference: Difference, log: Diagnostics) -> Non
 
 
 def _seeded(x: Array, random: np.random.Generator) -> Values:
+    shape = dims.open_as(1, x.shape)
     if grid := x.quantization:
-        values = random.integers(grid.storage_min, grid.storage_max + 1, dims.open_as(1, x.shape))
-        return np.asarray(values, x.dtype)
+        return np.asarray(random.integers(grid.storage_min, grid.storage_max + 1, shape), x.dtype)
     # Plain integers may be indices, so they stay small.
-    return np.asarray(
-        random.random(dims.open_as(1, x.shape)) * (1 if x.dtype.kind == "f" else 2), x.dtype
-    )
+    return np.asarray(random.random(shape) * (1 if x.dtype.kind == "f" else 2), x.dtype)
 
 
-def _compile_with_vela(worker: WorkerProcess, path: Path, model: Model, log: Diagnostics) -> None:
+def _compile_with_vela(file: RunnableFile, log: Diagnostics) -> None:
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "model.tflite")  # Vela goes by the suffix
-        copy.write_bytes(path.read_bytes())
+        copy.write_bytes(file.path.read_bytes())
         flags = ["--accelerator-config", ACCELERATOR, "--output-dir", folder]
-        worker.load(SESSIONS, "run_vela", [str(copy), *flags])
+        file.worker.load(SESSIONS, "run_vela", [str(copy), *flags])
         compiled = Path(folder, "model_vela.tflite")
         if not compiled.exists():
             raise RuntimeFailure("It wrote no file")

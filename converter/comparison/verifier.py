@@ -1,63 +1,49 @@
 """The check that ends a conversion: the written file on each set of kernels."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from converter.comparison.comparison import REPORT_IT, Comparison, compare_outputs, tolerance_for
-from converter.comparison.expected import Case, ReferenceOutputs, has_float16
-from converter.comparison.runs import BUILTIN_MACS, Runner
+from converter.comparison.comparison import REPORT_IT, Comparison
+from converter.comparison.expected import Case, ReferenceOutputs
+from converter.comparison.runs import BUILTIN_MACS, RunnableFile, Runner
 from converter.comparison.seeds import RECIPES
 from converter.reports.verification import Verification
-from converter.runtimes import RuntimeFailure, WorkerProcess
-from converter.runtimes.litert import BUILTIN, XNNPACK, load_litert
+from converter.runtimes import RuntimeFailure
+from converter.runtimes.litert import BUILTIN, XNNPACK
 from converter.samples import Sample
 from converter.tflite.read_back import check_written
 from graph_transforms.context import Context
 from graph_transforms.settings import Quantization
 from schemas.diagnostics import VerificationError
-from schemas.graph import Model, Values
-from schemas.metrics import Pair
+from schemas.graph import Values
+from schemas.metrics import Pair, compare
 
 BUILTIN_SAMPLES = len(RECIPES[0].sizes)
 
 
-def verify(
-    worker: WorkerProcess, path: Path, model: Model, context: Context, expected: ReferenceOutputs
-) -> Verification:
-    """The file at `path` was written from the model, which was compiled in the context."""
-    check_written(path, model)
-    rounds, log = expected.rounds or context.scheme is not None, expected.log
-    tolerance = tolerance_for(rounds, expected.has_float16 or has_float16(model))
-    check = _Check(worker, path, model, context, expected, tolerance)
+def verify(file: RunnableFile, context: Context, expected: ReferenceOutputs) -> Verification:
+    """The file was written from a model that was compiled in the context."""
+    check_written(file.path, file.model)
+    tolerance = expected.tolerance_for(file.model, is_quantized=context.scheme is not None)
+    check, log = _Check(file, context, expected, tolerance), expected.log
     # If the source cannot be run here, neither can the file.
     fast = check.on(XNNPACK) if expected.cases else []
     plain = check.on(BUILTIN) if expected.cases else []
     if len(plain) < len(fast):
-        log.note(
-            f"The {BUILTIN} loaded the file, but do not run what takes over "
-            f"{BUILTIN_MACS // 10**6} million MACs."
-        )
+        most = f"{BUILTIN_MACS // 10**6} million MACs"
+        log.note(f"The {BUILTIN} loaded the file, but do not run what takes over {most}.")
     troubled = {str(each.output) for each in fast if any(each.warnings())}
     for each in fast + [each for each in plain if str(each.output) not in troubled]:
         each.tell_notes(log)
         # The builtin kernels see too few samples for their figure to count by itself.
         for warning in each.warnings() if each.runtime == XNNPACK or each.is_broken else ():
             log.warn(warning)
-    has_cases = bool(expected.cases) and all(expected.cases.values())
-    verification = Verification(
-        verified=has_cases and not any(each.is_blind for each in fast),
-        reference=expected.reference,
-        runtimes=tuple(dict.fromkeys(each.runtime for each in fast + plain)),
-        inputs=expected.origin,
-        sample_count=expected.sample_count,
-        outputs=tuple(each.figures for each in fast),
-        notes=log.notes,
-        warnings=log.warnings,
-        metric=float(np.min(check.figures)) if check.figures else None,
-    )
+    runtimes = [each.runtime for each in fast + plain]
+    summary = expected.summary(runtimes, [each.figures for each in fast], check.metrics)
+    is_verified = expected.is_complete and not any(each.is_blind for each in fast)
+    verification = replace(summary, verified=is_verified, notes=log.notes, warnings=log.warnings)
     _require_goals(verification, context.quantization)
     context.log.include(log)
     return verification
@@ -65,38 +51,34 @@ def verify(
 
 @dataclass
 class _Check:
-    worker: WorkerProcess
-    path: Path
-    model: Model
+    file: RunnableFile
     context: Context
     expected: ReferenceOutputs
     tolerance: float | None
-    figures: list[float] = field(default_factory=list)  # the metric of each signature
+    metrics: list[float] = field(default_factory=list)  # of each signature
 
     def on(self, runtime: str) -> list[Comparison]:
         comparisons, step = [], "load"
         try:
-            load_litert(self.worker, self.path, self.model, runtime)
+            self.file.load(runtime)
             for key, cases in self.expected.cases.items():
                 step = "load"
-                nhwc = self.context.changes[key].nhwc
-                runner = Runner(self.worker, key, self.model.signatures[key], nhwc)
+                runner = self.file.runner(key, self.context.changes[key].nhwc)
                 runner.allocate(cases[0][0]() if cases else None)
                 if runtime == BUILTIN:
                     first = cases[:BUILTIN_SAMPLES]
                     cases = [case for case in first if runner.macs(case[0]()) <= BUILTIN_MACS]
                 step = "run"
                 comparisons += self._compare(runtime, runner, cases) if cases else []
-            self.worker.unload()
+            self.file.worker.unload()
         except RuntimeFailure as error:
-            raise VerificationError(
-                f"LiteRT with {runtime} cannot {step} the file: {error}. {REPORT_IT}"
-            ) from None
+            cause = f"LiteRT with {runtime} cannot {step} the file: {error}"
+            raise VerificationError(f"{cause}. {REPORT_IT}") from None
         return comparisons
 
     def _compare(self, runtime: str, runner: Runner, cases: list[Case]) -> list[Comparison]:
         outputs = self.expected.outputs[runner.key]
-        comparisons = [Comparison(each, runtime, self.tolerance) for each in outputs]
+        comparisons = {each.name: Comparison(each, runtime, self.tolerance) for each in outputs}
         repeats: list[Comparison] = []
 
         def pairs() -> Iterator[Pair]:
@@ -109,14 +91,12 @@ class _Check:
 
         function = self.context.quantization.metric if runtime == XNNPACK else None
         metric = self.expected.metric_for(runner.key, function)
-        if (figure := compare_outputs(pairs(), comparisons, metric)) is not None:
-            self.figures.append(figure)
-        for each in comparisons + repeats:
-            if each.fault:
-                raise VerificationError(
-                    f"On {each.runtime}, {each.output} {each.fault}. {REPORT_IT}"
-                )
-        return comparisons
+        if (figure := compare(pairs(), comparisons, metric)) is not None:
+            self.metrics.append(figure)
+        for each in [*comparisons.values(), *repeats]:
+            if fault := each.fault:
+                raise VerificationError(f"On {each.runtime}, {each.output} {fault}. {REPORT_IT}")
+        return list(comparisons.values())
 
     def _unsteady(
         self, runner: Runner, sample: Sample, first: Sample, expected: Sample

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
 from functools import partial
 from numbers import Integral, Real
 from os import PathLike
@@ -105,7 +106,7 @@ def byte_count(option: str, given: object) -> int:
     assert match
     number, prefix, is_binary = match.groups()
     power = {None: 0, "k": 1, "m": 2, "g": 3}[prefix]
-    return int(float(number) * (1024 if is_binary else 1000) ** power)
+    return int(Decimal(number) * (1024 if is_binary else 1000) ** power)  # a float would round down
 
 
 def parse_shape(text: str) -> list[int]:

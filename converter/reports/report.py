@@ -1,12 +1,12 @@
 """What a conversion tells its user, as data and as text. docs/report.md describes the JSON."""
 
-from __future__ import annotations
-
 import json
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
 
 from converter.reports.text import counted, cut, laid_out, size
 from converter.reports.verification import Verification, as_data, verification_rows
@@ -27,7 +27,7 @@ class TensorInfo:
     zero_point: int | None = None
 
     @classmethod
-    def of(cls, name: str, array: Array) -> TensorInfo:
+    def of(cls, name: str, array: Array) -> Self:
         shape = dims.open_as(-1, array.shape)
         grid = array.quantization
         return cls(name, array.dtype.name, shape, *((grid.scale, grid.zero_point) if grid else ()))
@@ -88,6 +88,19 @@ class Report:
 
     def __str__(self) -> str:
         return laid_out(_sections(self))
+
+
+@dataclass(frozen=True)
+class Result:
+    """What `convert()` returns."""
+
+    report: Report
+    _read: Callable[[], bytes] = field(repr=False)
+
+    @cached_property
+    def model(self) -> bytes:
+        """The file's bytes."""
+        return self._read()
 
 
 def signatures_of(model: Model) -> tuple[Signature, ...]:

@@ -7,18 +7,12 @@ WIDTH, MARGIN, MOST_ROWS = 100, 12, 6
 
 
 def laid_out(sections: Iterable[tuple[str, Sequence[str]]]) -> str:
-    lines = [
-        textwrap.fill(
-            printable(row),
-            WIDTH,
-            initial_indent=("" if index else title).ljust(MARGIN),
-            subsequent_indent=" " * (MARGIN + 2),
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        for title, rows in sections
-        for index, row in enumerate(rows)
-    ]
+    wrapper = textwrap.TextWrapper(WIDTH, break_long_words=False, break_on_hyphens=False)
+    wrapper.subsequent_indent, lines = " " * (MARGIN + 2), []
+    for title, rows in sections:
+        for index, row in enumerate(rows):
+            wrapper.initial_indent = ("" if index else title).ljust(MARGIN)
+            lines.append(wrapper.fill(printable(row)))
     return "\n".join(lines)
 
 
@@ -28,8 +22,9 @@ def printable(text: str) -> str:
 
 
 def size(count: int) -> str:
-    unit, name = next((u, n) for u, n in ((1e6, "MB"), (1e3, "kB"), (0, "bytes")) if count >= u)
-    return f"{count / unit:.1f} {name}" if unit else f"{count} {name}"
+    if count < 1e3:
+        return f"{count} bytes"
+    return f"{count / 1e3:.1f} kB" if count < 1e6 else f"{count / 1e6:.1f} MB"
 
 
 def counted(count: int, plural: str) -> str:

@@ -25,8 +25,8 @@ class Verification:
     inputs: str  # where they came from
     sample_count: int
     outputs: tuple[OutputFigures, ...]
-    notes: tuple[str, ...]
-    warnings: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     metric: float | None = None  # the user's own; the lowest of any signature
 
 
@@ -43,10 +43,8 @@ def verification_rows(done: Verification | None) -> list[str]:
         return ["not verified: verification was turned off"]
     if not done.verified:
         return ["not verified: see the warnings"]
-    method = (
-        f"{' and '.join(done.runtimes)} against {done.reference}, "
-        f"on {counted(done.sample_count, done.inputs)}"
-    )
+    inputs = counted(done.sample_count, done.inputs)
+    method = f"{' and '.join(done.runtimes)} against {done.reference}, on {inputs}"
     metric = [] if done.metric is None else [f"metric {done.metric:g}"]
     return [method, *cut(map(_figures, done.outputs)), *metric]
 

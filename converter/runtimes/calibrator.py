@@ -2,7 +2,7 @@
 
 import copy
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +13,8 @@ import numpy as np
 
 from converter.runtimes import Crashed, RuntimeFailure, WorkerProcess
 from converter.runtimes.litert import load_litert
-from converter.samples import Sample, Samples
+from converter.samples import Sample
+from converter.samples.sample import BySignature
 from converter.samples.split import split_for_tuning
 from converter.tflite.writer import write_model
 from graph_transforms.context import Context
@@ -31,7 +32,7 @@ class LiteRtCalibrator:
     """Implements `Calibrator`. A signature with fewer samples than another repeats them."""
 
     worker: WorkerProcess
-    samples: Mapping[str, Samples]  # by signature
+    samples: BySignature
     progress: bool = False
 
     @property
@@ -97,9 +98,8 @@ class LiteRtCalibrator:
         except Crashed:
             raise
         except RuntimeFailure as error:
-            raise VerificationError(
-                f"LiteRT cannot load the model to measure it: {error}"
-            ) from None
+            message = f"LiteRT cannot load the model to measure it: {error}"
+            raise VerificationError(message) from None
         self.worker.send(request, SIGNATURE, sample, *rest)
         for index, following in zip(indices, [*indices[1:], None], strict=True):
             sample = {} if following is None else self._read(model.main, following)
@@ -115,9 +115,8 @@ class LiteRtCalibrator:
             for key, samples in self.samples.items()
             for name, values in samples[index % len(samples)].items()
         }
-        return {
-            name: np.asarray(joined[name], x.dtype, "C") for name, x in graph.named_inputs.items()
-        }
+        inputs = graph.named_inputs.items()
+        return {name: np.asarray(joined[name], x.dtype, "C") for name, x in inputs}
 
     def _receive(self, index: int) -> Sample:
         try:
@@ -132,9 +131,7 @@ class LiteRtCalibrator:
 
 
 @contextmanager
-def open_calibrator(
-    samples: Mapping[str, Samples], progress: bool
-) -> Iterator[LiteRtCalibrator | None]:
+def open_calibrator(samples: BySignature, progress: bool) -> Iterator[LiteRtCalibrator | None]:
     """It has a worker of its own, as the reference runs meanwhile."""
     with WorkerProcess() if samples else nullcontext() as worker:
         yield LiteRtCalibrator(worker, samples, progress) if worker else None

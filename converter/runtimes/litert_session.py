@@ -38,9 +38,7 @@ class LiteRtSession:
         )
         self.interpreter = self.load()
         self.ports = self.wrapper.GetSignatureDefs() if self.wrapper else {}
-        self.subgraphs = {
-            key: self.wrapper.GetSubgraphIndexFromSignature(key) for key in self.ports
-        }
+        self.subgraphs = {k: self.wrapper.GetSubgraphIndexFromSignature(k) for k in self.ports}
         for key, (inputs, outputs) in names.items() if self.wrapper else ():
             # A signature that the file lacks stands for subgraph 0, with its ports in their order.
             ports = self.ports[key] = self.ports.get(key) or {
@@ -58,9 +56,8 @@ class LiteRtSession:
         if self.wrapper:
             graph = self.subgraphs.get(signature, 0)
             for name, index in self.ports[signature]["inputs"].items():
-                self.wrapper.ResizeInputTensor(
-                    index, np.array(shapes[name], np.int32), False, graph
-                )
+                shape = np.array(shapes[name], np.int32)
+                self.wrapper.ResizeInputTensor(index, shape, False, graph)
             self.wrapper.AllocateTensors(graph)
 
     def run(self, signature: str, inputs: Tensors, copy: bool = True) -> Tensors:

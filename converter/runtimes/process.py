@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from schemas import limits
 
@@ -25,7 +25,7 @@ class Crashed(RuntimeFailure):
     """The child process died."""
 
 
-class WorkerProcess:
+class WorkerProcess(contextlib.AbstractContextManager["WorkerProcess"]):
     """Starts without waiting, so the child's imports overlap with whatever the parent does next."""
 
     def __init__(self) -> None:
@@ -49,9 +49,6 @@ class WorkerProcess:
             )
             stack.enter_context(self._process)
             self._resources = stack.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -10,7 +10,7 @@ from math import prod
 
 import numpy as np
 
-from converter.samples.sample import InputSpec, Reader, Sample
+from converter.samples.sample import InputSpec, Reader, Sample, fits
 from converter.samples.storage import Stored
 from schemas.diagnostics import Diagnostics, InputError
 
@@ -132,14 +132,8 @@ def _splits(array: Stored, port: InputSpec, in_rows: bool) -> dict[int, Split]:
     return {
         prod(outer): Split(array, outer, unit)
         for outer, unit in ways
-        if prod(outer) and _fits(unit, wanted)
+        if prod(outer) and fits(unit, wanted)
     }
-
-
-def _fits(shape: Shape, wanted: Sequence[int | None]) -> bool:
-    return len(shape) == len(wanted) and all(
-        size in (None, given) for given, size in zip(shape, wanted, strict=True)
-    )
 
 
 def _other_layout(array: Stored, port: InputSpec) -> Stored:

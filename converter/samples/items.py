@@ -7,7 +7,7 @@ from os import PathLike
 import numpy as np
 
 from converter.samples.sample import InputSpec
-from converter.samples.storage import Stored, in_memory
+from converter.samples.storage import Stored
 from schemas.diagnostics import Diagnostics, InputError
 
 
@@ -58,7 +58,7 @@ def _numbers(value: object, port: InputSpec, where: str) -> Stored:
     if isinstance(value, str | PathLike):
         raise InputError(f"{where} is a path or text. Give arrays of numbers, or a folder of files")
     try:
-        array = value if isinstance(value, Stored) else in_memory(np.asarray(value))
+        array = value if isinstance(value, Stored) else np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(
             f"{where}: the value for {port} is no array: {error}. Give what numpy.asarray takes"
@@ -68,4 +68,4 @@ def _numbers(value: object, port: InputSpec, where: str) -> Stored:
             f"{where}: the array for {port} holds {array.dtype}, not {np.dtype(port.dtype)}. "
             "Give plain arrays of numbers; Python objects are never unpickled"
         )
-    return array
+    return array if isinstance(array, Stored) else Stored(array.shape, array.dtype, array.view)

@@ -41,11 +41,9 @@ class PictureInput:
         self.mean, self.std = self._scaling()
 
     def readers(self, files: Sequence[Path]) -> list[Reader]:
-        size = self.batch_size
+        size, log = self.batch_size, self.log
         if spare := len(files) % size:
-            self.log.note(
-                f"left out the last {spare} pictures, which do not fill a batch of {size}"
-            )
+            log.note(f"left out the last {spare} pictures, which do not fill a batch of {size}")
         starts = range(0, len(files) - spare, size)
         return [partial(self._read, files[start : start + size]) for start in starts]
 
@@ -87,11 +85,9 @@ class PictureInput:
         axes = self.port.channel_axes
         if len(axes) == 1:
             return axes[0]
-        cause = (
-            "could have its channels first or last"
-            if axes
-            else "has no axis of 1, 3 or 4 channels before or after a height and a width"
-        )
+        cause = "has no axis of 1, 3 or 4 channels before or after a height and a width"
+        if axes:
+            cause = "could have its channels first or last"
         raise InputError(
             f"{self.log.subject}: pictures cannot fill {self.port}, which {cause}. Give arrays "
             "in an .npy or .npz file, or fix open sizes with input_shapes (--input-shape)"

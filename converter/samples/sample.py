@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,6 +12,14 @@ from schemas.diagnostics import InputError
 
 Sample = dict[str, np.ndarray]
 Reader = Callable[[], Sample]
+OpenShape = Sequence[object]  # whatever is no int is open
+
+
+def fits(one: OpenShape, other: OpenShape) -> bool:
+    return len(one) == len(other) and all(
+        a == b or not (isinstance(a, int) and isinstance(b, int))
+        for a, b in zip(one, other, strict=True)
+    )
 
 
 @dataclass(frozen=True)
@@ -76,3 +84,6 @@ class Samples:
             return change(read())
 
         return Samples([partial(changed, read) for read in self.readers])
+
+
+BySignature = Mapping[str, Samples]

@@ -9,55 +9,49 @@ from pathlib import Path
 from typing import Any
 
 from converter.options.groups import Data
-from converter.samples.replay import replayable, snapshot
 from converter.samples.sample import InputSpec, Samples
 from converter.samples.sources import called, open_samples
-from converter.samples.storage import Spool
+from converter.samples.storage import Spool, replayable, snapshot
+from graph_transforms.interface.signatures import distinct_signatures
 from schemas import dims
 from schemas.diagnostics import Diagnostics, InputError, unknown_name
 from schemas.graph import FLOAT32, Array, Model
 
+Specs = Mapping[str, Sequence[InputSpec]]  # by signature
 MOST_SCANNED = 100  # times `max_samples`, so that an endless stream may lack a signature
 
 
 def specs_of(ports: Mapping[str, Array], *, as_reals: bool = False) -> list[InputSpec]:
     """With `as_reals`, a quantized port takes real values and not codes."""
-    return [
-        InputSpec(
-            name, dims.open_as(None, x.shape), FLOAT32 if as_reals and x.quantization else x.dtype
-        )
-        for name, x in ports.items()
-    ]
+    specs = []
+    for name, x in ports.items():
+        dtype = FLOAT32 if as_reals and x.quantization else x.dtype
+        specs.append(InputSpec(name, dims.open_as(None, x.shape), dtype))
+    return specs
+
+
+def input_specs(model: Model, *, as_reals: bool = False) -> Specs:
+    graphs = distinct_signatures(model).items()
+    return {key: specs_of(graph.named_inputs, as_reals=as_reals) for key, graph in graphs}
 
 
 def open_by_signature(
-    source: object,
-    model: Model,
-    specs: Mapping[str, Sequence[InputSpec]],
-    data: Data,
-    spool: Spool,
-    log: Diagnostics,
+    source: object, model: Model, specs: Specs, data: Data, spool: Spool, log: Diagnostics
 ) -> dict[str, Samples]:
     """Samples that name no signature go to each one that they fit. `specs` leaves twins out."""
-    source = called(source)
+    source, found = called(source), {}
     if len(model.signatures) > 1 or isinstance(source, Mapping):
         source, named = _by_name(source, model, data, spool, log)
+        owners = {model.signatures[key]: each for key, each in named.items()}
+        for key, ports in specs.items():
+            if (graph := model.signatures[key]) in owners:
+                on_signature = log.about(log.topic, f"{log.subject} {key!r}")
+                found[key] = open_samples(owners[graph], ports, data, spool, on_signature)
         if named:
-            owners = {model.signatures[key]: each for key, each in named.items()}
-            return {
-                key: open_samples(
-                    owners[graph],
-                    ports,
-                    data,
-                    spool,
-                    log.about(log.topic, f"{log.subject} {key!r}"),
-                )
-                for key, ports in specs.items()
-                if (graph := model.signatures[key]) in owners
-            }
+            return found
     if len(specs) == 1:
         return {key: open_samples(source, ports, data, spool, log) for key, ports in specs.items()}
-    found, errors = {}, []
+    errors = []
     source = replayable(source, spool)
     names = frozenset(port.name for ports in specs.values() for port in ports)
     for key, ports in specs.items():
@@ -85,9 +79,7 @@ def _by_name(
     keys = model.signatures.keys()
     if isinstance(source, str | os.PathLike):
         entries = sorted(Path(source).glob("[!.]*")) if Path(source).is_dir() else []
-        named: Mapping[str, object] = {
-            each.name if each.is_dir() else each.stem: each for each in entries
-        }
+        named = {each.name if each.is_dir() else each.stem: each for each in entries}
         return source, named if named.keys() <= keys else {}
     if isinstance(source, Mapping):
         inputs = {name for graph in model.entries() for name in graph.input_names}

@@ -68,9 +68,8 @@ class _Opener:
             )
         if pictures:
             target = PictureInput(self.ports, self.pictures, self.log)
-            return target.readers(
-                self._spread(pictures, self.limit * target.batch_size, "pictures")
-            )
+            chosen = self._spread(pictures, self.limit * target.batch_size, "pictures")
+            return target.readers(chosen)
         if not arrays:
             suffixes = ", ".join(sorted(PICTURE_SUFFIXES | ARRAY_SUFFIXES))
             raise InputError(

@@ -1,13 +1,11 @@
 """Opens the samples, and shares them out between calibration and verification."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from converter.options.groups import Data
-from converter.samples.sample import Samples
-from converter.samples.signatures import open_by_signature, specs_of
+from converter.samples.sample import BySignature, Samples
+from converter.samples.signatures import input_specs, open_by_signature
 from converter.samples.storage import Spool
-from graph_transforms.interface.signatures import distinct_signatures
 from schemas.diagnostics import Diagnostics
 from schemas.graph import Model
 
@@ -15,10 +13,10 @@ HELD_OUT, JUDGING = (10, 16), (3, 32)  # one in so many, and at most so many
 
 
 class SampleSplit(NamedTuple):
-    """By signature. One that has no samples is left out."""
+    """A signature that has no samples is left out."""
 
-    calibration: Mapping[str, Samples]
-    verification: Mapping[str, Samples]
+    calibration: BySignature
+    verification: BySignature
     origin: str = "given samples"  # of those for verification
 
 
@@ -26,7 +24,7 @@ def split_samples(
     data: Data, model: Model, spool: Spool, log: Diagnostics, *, calibrates: bool
 ) -> SampleSplit:
     """Samples are held out even with verification off, so that it never changes the file."""
-    specs = {key: specs_of(graph.named_inputs) for key, graph in distinct_signatures(model).items()}
+    specs = input_specs(model)
 
     def opened(option: str, source: object) -> dict[str, Samples]:
         if source is None:

@@ -7,8 +7,8 @@ import struct
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -25,6 +25,7 @@ from schemas.diagnostics import InputError
 
 # A zip member's local header, which ends in the lengths of the two fields that precede its data.
 LOCAL_HEADER = struct.Struct("<26xHH")
+Header = tuple[tuple[int, ...], bool, np.dtype]  # as in .npy: shape, Fortran order, type
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,6 @@ class Stored:
         return self.view()
 
 
-def in_memory(array: np.ndarray) -> Stored:
-    return Stored(array.shape, array.dtype, array.view)
-
-
 class Spool:
     """A temporary file without a name, in which arrays wait until they are needed."""
 
@@ -56,9 +53,8 @@ class Spool:
         start = self._file.seek(0, os.SEEK_END)
         self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         self._file.flush()
-        return Stored(
-            array.shape, array.dtype, partial(_view, self._file, start, array.shape, array.dtype)
-        )
+        header = array.shape, False, array.dtype
+        return Stored(array.shape, array.dtype, partial(_view, self._file, start, header))
 
     def store_sample(self, sample: Sample) -> Reader:
         stored = {name: self.store(np.asarray(values)) for name, values in sample.items()}
@@ -68,18 +64,51 @@ class Spool:
         """A compressed member cannot be read in any order, so it is streamed here."""
         start = self._file.seek(0, os.SEEK_END)
         with _reading(path), zipfile.ZipFile(path) as archive, archive.open(member) as packed:
-            shape, fortran_order, dtype = _header(packed)
+            shape, _, dtype = header = _header(packed)
             shutil.copyfileobj(packed, self._file)
             self._file.flush()
             if self._file.tell() - start < math.prod(shape) * dtype.itemsize:
                 raise EOFError(f"{member.filename} is cut short")
-        return partial(_view, self._file, start, shape, dtype, fortran_order)
+        return partial(_view, self._file, start, header)
 
 
 @contextmanager
 def open_spool() -> Iterator[Spool]:
     with tempfile.TemporaryFile("a+b") as file:
         yield Spool(file)
+
+
+class Replay:
+    """Lets several readers take their turns with an iterator.
+
+    It copies each item as it comes, since a generator may fill one buffer again and again.
+    """
+
+    def __init__(self, items: Iterator[object], spool: Spool) -> None:
+        self._items, self._spool = items, spool
+        self._seen: list[object] = []
+
+    def __iter__(self) -> Iterator[object]:
+        yield from self._seen
+        for item in self._items:
+            self._seen.append(snapshot(item, self._spool))
+            yield self._seen[-1]
+
+
+def replayable(source: object, spool: Spool) -> object:
+    return Replay(source, spool) if isinstance(source, Iterator) else source
+
+
+def snapshot(item: object, spool: Spool) -> object:
+    if isinstance(item, Mapping):
+        return {key: snapshot(value, spool) for key, value in item.items()}
+    if isinstance(item, tuple | list):
+        parts = [snapshot(part, spool) for part in item]
+        return parts if isinstance(item, list) else tuple(parts)
+    if hasattr(item, "__array__") and not isinstance(item, np.generic):
+        with suppress(TypeError, ValueError, RuntimeError):  # its reader explains what is wrong
+            return spool.store(np.asarray(item))
+    return item
 
 
 def open_npy(path: Path) -> Stored:
@@ -124,7 +153,7 @@ def _reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+def _header(file: IO[bytes]) -> Header:
     if npy.read_magic(file) == (1, 0):
         return npy.read_array_header_1_0(file)
     return npy.read_array_header_2_0(file)
@@ -140,21 +169,16 @@ def _data_offset(path: Path, member: zipfile.ZipInfo) -> int:
 def _map(path: Path, offset: int) -> np.ndarray:
     with _reading(path), path.open("rb") as file:
         file.seek(offset)
-        shape, fortran_order, dtype = _header(file)
-        return _view(file, file.tell(), shape, dtype, fortran_order)
+        header = _header(file)
+        return _view(file, file.tell(), header)
 
 
 def _on_first_use(unpack: Callable[[], Callable[[], np.ndarray]]) -> np.ndarray:
     return unpack()()
 
 
-def _view(
-    file: IO[bytes],
-    start: int,
-    shape: tuple[int, ...],
-    dtype: np.dtype,
-    fortran_order: bool = False,
-) -> np.ndarray:
+def _view(file: IO[bytes], start: int, header: Header) -> np.ndarray:
+    shape, fortran_order, dtype = header
     if 0 in shape:  # an empty range cannot be mapped
         return np.empty(shape, dtype)
     return np.memmap(file, dtype, "r", start, shape, "F" if fortran_order else "C")

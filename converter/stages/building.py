@@ -9,11 +9,9 @@ from pathlib import Path
 from converter.importers.frontend import Imported
 from converter.importers.sources import Source
 from converter.options.groups import Options
-from graph_transforms.calibrator import Calibrator
-from graph_transforms.context import Context
+from graph_transforms.context import Calibrator, Context
 from graph_transforms.passes import FINALIZE, LEGALIZE, OPTIMIZE, PREPARE, QUANTIZE, run_passes
 from graph_transforms.quantize.driver import search_precision
-from graph_transforms.quantize.source.fake_quant import has_roundings
 from schemas.check import check_graphs
 from schemas.graph import Model
 from schemas.text import model_text
@@ -27,11 +25,6 @@ class Build:
     @property
     def model(self) -> Model:
         return self.imported.model
-
-    @property
-    def source_rounds(self) -> bool:
-        """To be asked before the model is compiled."""
-        return self.imported.rounds or has_roundings(self.model)
 
 
 def prepare(source: Source, options: Options) -> Build:

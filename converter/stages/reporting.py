@@ -32,6 +32,7 @@ def report_on(
         context.log.warn("The file is float: `calibration` and ranges need `quantize`.")
     log.include(context.log)
     _advise_on_shapes(model, log.about("advice"))
+    float_ops = (FloatOp(op.spec.name, op.place, why) for op, why in context.float_ops.items())
     return Report(
         source=str(source) if source else None,
         destination=str(destination) if destination else None,
@@ -41,9 +42,7 @@ def report_on(
         min_runtime_version=min_runtime_version(model),
         signatures=signatures_of(model),
         op_counts=count_ops(model),
-        float_ops=tuple(
-            FloatOp(op.spec.name, op.place, why) for op, why in context.float_ops.items()
-        ),
+        float_ops=tuple(float_ops),
         calibration_samples=len(context.calibrator or ()),
         layers=_ranked(context.layer_errors),
         precision=dict(context.scheme.precision if context.scheme else {}),
@@ -58,17 +57,11 @@ def report_on(
 
 def _ranked(errors: Mapping[Origin, LayerError]) -> tuple[Layer, ...]:
     total = sum(each.noise for each in errors.values())
-    layers = (
-        Layer(
-            *node,
-            position=position,
-            mode=mode,
-            sqnr_db=-10 * math.log10(noise) if noise else None,
-            error_share=noise / total if noise else 0.0,
-            weight_bytes=weight_bytes,
-        )
-        for position, (node, (mode, noise, weight_bytes)) in enumerate(errors.items())
-    )
+    layers = []
+    for position, (node, (mode, noise, weight_bytes)) in enumerate(errors.items()):
+        sqnr_db = -10 * math.log10(noise) if noise else None
+        share = noise / total if noise else 0.0
+        layers.append(Layer(*node, position, mode, sqnr_db, share, weight_bytes))
     return tuple(sorted(layers, key=lambda layer: -layer.error_share))
 
 

@@ -1,13 +1,12 @@
 """Holds a conversion to `target` and `max_runtime_version`."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
+from converter.comparison.runs import RunnableFile
 from converter.comparison.targets import run_on_target
 from converter.importers.common.shapes import batch_pins
 from converter.importers.sources import Source
-from converter.runtimes import WorkerProcess
 from converter.tflite.versions import min_runtime_version
 from graph_transforms.legalize.targets import is_too_new
 from graph_transforms.settings import Deployment
@@ -28,10 +27,9 @@ def pin_batch(source: Source, wanted: Deployment, log: Diagnostics) -> Source:
         return source
     graphs = source.load().model.entries()
     pins = {name: shape for graph in graphs for name, shape in batch_pins(graph).items()}
+    reason = f"{wanted.target} needs static shapes"
     for name in pins:
-        log.note(
-            f"The open batch of {name!r} is pinned to 1, as {wanted.target} needs static shapes."
-        )
+        log.note(f"The open batch of {name!r} is pinned to 1, as {reason}.")
     shapes = {**source.selection.input_shapes, **pins}
     return replace(source, selection=replace(source.selection, input_shapes=shapes))
 
@@ -40,17 +38,15 @@ def require_support(model: Model, wanted: Deployment) -> list[Finding]:
     """Returns what leaves the accelerator, if `fallback` allows that."""
     needed, most = min_runtime_version(model), wanted.max_runtime_version
     if wanted.runtime and parse_runtime(needed) > wanted.runtime:
+        rule = "max-runtime-version"
         remedy = "Raise `max_runtime_version`, or give the node another `precision`."
-        late = (op for op in model.operators() if is_too_new(op, wanted))
-        raise UnsupportedError(
-            f"The file would need runtime {needed}, which is newer than {most}.",
-            (
-                Finding(
-                    "max-runtime-version", op.place, f"{op.spec.name} is too new for {most}", remedy
-                )
-                for op in late
-            ),
-        )
+        late = [
+            Finding(rule, op.place, f"{op.spec.name} is too new for {most}", remedy)
+            for op in model.operators()
+            if is_too_new(op, wanted)
+        ]
+        message = f"The file would need runtime {needed}, which is newer than {most}."
+        raise UnsupportedError(message, late)
     findings = check_target(model, wanted.target)
     if findings and not wanted.fallback:
         raise _unsupported(wanted, findings)
@@ -62,26 +58,20 @@ def require_support(model: Model, wanted: Deployment) -> list[Finding]:
 
 
 def try_on_target(
-    worker: WorkerProcess | None,
-    path: Path,
-    model: Model,
-    wanted: Deployment,
-    left: list[Finding],
-    log: Diagnostics,
+    file: RunnableFile | None, wanted: Deployment, left: list[Finding], log: Diagnostics
 ) -> TargetRun:
-    """`left` is what the rules expect to leave the accelerator. Without a worker, they decide."""
-    trial = Diagnostics()
-    arena = run_on_target(worker, path, model, wanted.target, trial) if worker else None
+    """`left` is what the rules expect to leave the accelerator. Without a file, they decide."""
+    trial = Diagnostics(log.topic)
+    arena = run_on_target(file, wanted.target, trial) if file else None
     errors = [f for f in trial.errors if not (wanted.fallback and f.rule == "target-cpu")]
     if any(finding.rule == "target-mismatch" for finding in errors):
         raise VerificationError(f"The file gives other results on {wanted.target}:", errors)
     if errors:
         raise _unsupported(wanted, errors)
     left = list(trial.errors) or left  # the target's own compiler knows better than the rules
-    for note in [*trial.notes, *(f"Left to the CPU: {f.where}: {f.message}." for f in left)]:
-        log.note(note)
-    for warning in trial.warnings:
-        log.warn(warning)
+    log.include(trial)
+    for finding in left:
+        log.note(f"Left to the CPU: {finding.where}: {finding.message}.")
     return TargetRun(arena, tuple(left))
 
 

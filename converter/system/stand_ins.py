@@ -6,12 +6,10 @@ from pathlib import Path
 
 from schemas.diagnostics import InputError
 
+WEB_PAGE = rb"(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml|!--)"
 STAND_INS = {
     rb"version https://git-lfs": ("a Git LFS pointer", "with `git lfs pull`"),
-    rb"(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml|!--)": (
-        "a web page",
-        "from the page's raw or download link",
-    ),
+    WEB_PAGE: ("a web page", "from the page's raw or download link"),
 }
 HEAD_BYTES = 256
 

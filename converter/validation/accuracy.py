@@ -1,23 +1,14 @@
 """Compares a file's outputs with the right answers, and judges the figures."""
 
 from contextlib import suppress
-from pathlib import Path
 
-import numpy as np
-
-from converter.comparison.comparison import (
-    POOR_EQUAL_SHARE,
-    Comparison,
-    compare_outputs,
-    tolerance_for,
-)
-from converter.comparison.expected import SEEDED, ReferenceOutputs, has_float16
-from converter.comparison.parts import lost_parts
-from converter.comparison.runs import Runner
-from converter.options.validation import DEFAULT_MIN_SQNR, Accuracy
+from converter.comparison.comparison import POOR_EQUAL_SHARE, Comparison
+from converter.comparison.expected import SEEDED, ReferenceOutputs
+from converter.comparison.runs import RunnableFile
+from converter.options.groups import DEFAULT_MIN_SQNR, Accuracy
 from converter.reports.verification import OutputFigures, Verification
-from converter.runtimes import RuntimeFailure, WorkerProcess
-from converter.runtimes.litert import XNNPACK, load_litert
+from converter.runtimes import RuntimeFailure
+from converter.runtimes.litert import XNNPACK
 from converter.tflite.tensors import is_quantized
 from converter.validation.budgets import FILE
 from converter.validation.catalogue import finding
@@ -25,64 +16,48 @@ from converter.validation.pairing import Misfit, Pairing, paired_signatures
 from converter.validation.running import as_finding
 from schemas.diagnostics import Diagnostics, InputError
 from schemas.graph import Model
+from schemas.metrics import compare
 
 
 def check_accuracy(
-    worker: WorkerProcess,
-    path: Path,
-    model: Model,
-    source: Model,
-    expected: ReferenceOutputs,
-    wanted: Accuracy,
-    log: Diagnostics,
+    file: RunnableFile, source: Model, answers: ReferenceOutputs, wanted: Accuracy, log: Diagnostics
 ) -> Verification:
-    """`source` has the ports that the expected outputs are named and laid out for."""
-    is_integer = any(is_quantized(array) for graph in model.graphs() for array in graph.arrays())
-    rounds = expected.rounds or is_integer
-    tolerance = tolerance_for(rounds, expected.has_float16 or has_float16(model))
-    if rounds and expected.origin == SEEDED:
+    """`source` has the ports that the answers are named and laid out for."""
+    arrays = (array for graph in file.model.graphs() for array in graph.arrays())
+    tolerance = answers.tolerance_for(file.model, any(map(is_quantized, arrays)))
+    if not tolerance and answers.origin == SEEDED:
         log.note("Seeded inputs are noise, unlike real data. Give --samples.")
     figures, metrics = [], []
     try:
-        load_litert(worker, path, model)
-        twins = paired_signatures(source, model)
-        for key in expected.cases:
+        file.load(XNNPACK)
+        twins = paired_signatures(source, file.model)
+        for key in answers.cases:
             if (twin := twins[key]) is None:
                 log.add(finding("ports", f"signature {key!r}", "the file lacks it"))
                 continue
-            runner = Runner(worker, twin, model.signatures[twin])
-            pairing = Pairing(runner, source.signatures[key], log)
-            comparisons = [
-                Comparison(each._replace(signature=twin), XNNPACK, tolerance, wanted.has_budgets)
-                for each in expected.outputs[key]
-                if each.name in pairing.outputs
-            ]
-            is_whole = len(comparisons) == len(expected.outputs[key])
-            metric = expected.metric_for(key, wanted.metric if is_whole else None)
+            pairing = Pairing(file.runner(twin), source.signatures[key], log)
+            comparisons = {
+                y.name: Comparison(y, XNNPACK, tolerance, wanted.has_budgets)
+                for y in (output._replace(signature=twin) for output in answers.outputs[key])
+                if y.name in pairing.outputs
+            }
+            is_whole = len(comparisons) == len(answers.outputs[key])
+            metric = answers.metric_for(key, wanted.metric if is_whole else None)
             with suppress(Misfit):
-                figure = compare_outputs(pairing.run(expected.cases[key]), comparisons, metric)
+                figure = compare(pairing.run(answers.cases[key]), comparisons, metric)
                 metrics += [] if figure is None else [figure]
-                figures += [each.figures for each in comparisons if not each.fault]
-                for each in comparisons:
+                figures += [each.figures for each in comparisons.values() if not each.fault]
+                for each in comparisons.values():
                     _judge(each, wanted, log)
     except RuntimeFailure as error:
         log.add(as_finding(XNNPACK, error))
     _check_agreement(figures, wanted, log)
-    lowest = float(np.min(metrics)) if metrics else None
+    summary = answers.summary([XNNPACK], figures, metrics)
+    lowest = summary.metric
     if wanted.min_metric is not None and lowest is not None and not lowest >= wanted.min_metric:
         message = f"its metric is {lowest:g}, not {wanted.min_metric:g}"
         log.add(finding("min-metric", FILE, message))
-    return Verification(
-        verified=bool(figures),
-        reference=expected.reference,
-        runtimes=(XNNPACK,),
-        inputs=expected.origin,
-        sample_count=expected.sample_count,
-        outputs=tuple(figures),
-        notes=(),
-        warnings=(),
-        metric=lowest,
-    )
+    return summary
 
 
 def _judge(comparison: Comparison, wanted: Accuracy, log: Diagnostics) -> None:
@@ -97,7 +72,7 @@ def _judge(comparison: Comparison, wanted: Accuracy, log: Diagnostics) -> None:
     if figures.sqnr_db is not None and figures.sqnr_db < least:
         log.add(finding("min-sqnr", place, f"its SQNR is {figures.sqnr_db:.1f} dB, not {least:g}"))
     else:
-        for part in lost_parts(comparison, comparison.output.seams):
+        for part in comparison.lost_parts():
             if part.sqnr_db < least:
                 what = f"indices {part.indices} of axis {part.axis}"
                 log.add(finding("lost-part", place, f"{what} have {part.sqnr_db:.1f} dB of SQNR"))

@@ -2,31 +2,28 @@
 
 import tempfile
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from itertools import islice
 from os import PathLike
 from pathlib import Path
 
+from converter.comparison.runs import RunnableFile
 from converter.comparison.targets import run_on_target
-from converter.options.validation import ValidateOptions
+from converter.options.groups import ValidateOptions
 from converter.reports.report import count_ops, signatures_of
 from converter.reports.validation import FileReport, ValidationReport
 from converter.reports.verification import Verification
 from converter.runtimes import WorkerProcess
-from converter.samples.replay import replayable
-from converter.samples.signatures import open_by_signature, specs_of
-from converter.samples.storage import Spool, open_spool
+from converter.samples.signatures import input_specs, open_by_signature
+from converter.samples.storage import Spool, open_spool, replayable
 from converter.tflite.reader import read_model
 from converter.tflite.versions import min_runtime_version
 from converter.validation.accuracy import check_accuracy
-from converter.validation.baseline import check_baseline
-from converter.validation.budgets import FILE, check_budgets, check_flatbuffer_size
+from converter.validation.budgets import FILE, check_baseline, check_budgets, check_flatbuffer_size
 from converter.validation.catalogue import finding
 from converter.validation.references import source_outputs, stored_outputs
 from converter.validation.running import check_runs
 from converter.validation.static import check_model
-from graph_transforms.interface.signatures import distinct_signatures
 from schemas.diagnostics import Diagnostics, InputError, UnsupportedError
 from schemas.graph import Model
 from schemas.targets import check_target
@@ -45,9 +42,8 @@ def check_files(files: Sequence[File], options: ValidateOptions) -> ValidationRe
         with open_spool() as spool:  # each file reads the samples anew
             data = replace(options.data, samples=replayable(options.data.samples, spool))
             expected = replayable(options.accuracy.expected, spool)
-            options = replace(
-                options, data=data, accuracy=replace(options.accuracy, expected=expected)
-            )
+            accuracy = replace(options.accuracy, expected=expected)
+            options = replace(options, data=data, accuracy=accuracy)
             baseline = None if options.baseline is None else read_model(Path(options.baseline))
             return ValidationReport(tuple(_check(file, baseline, options) for file in files))
     except UnsupportedError as error:
@@ -71,15 +67,15 @@ def _check_file(path: Path, baseline: Model | None, options: ValidateOptions) ->
     except InputError as error:
         if isinstance(error.__cause__, OSError):
             raise
-        return replace(
-            report, findings=(finding("container", FILE, str(error.__cause__ or error)),)
-        )
+        damage = finding("container", FILE, str(error.__cause__ or error))
+        return replace(report, findings=(damage,))
     log, on_target = Diagnostics(), Diagnostics("advice")
     with WorkerProcess() as worker, open_spool() as spool:
         log.add(*check_model(model), *check_target(model, target))
         log.add(*check_flatbuffer_size(size - len(model.archive), target))
-        verification = _run(worker, path, model, options, spool, log)
-        arena = run_on_target(worker, path, model, target, on_target)
+        file = RunnableFile(worker, path, model)
+        verification = _run(file, options, spool, log)
+        arena = run_on_target(file, target, on_target)
     log.include(on_target)
     if options.budgets.max_arena is not None and arena is None and not log.errors:
         raise InputError(" ".join(["`max_arena` cannot be checked.", *on_target.notes]))
@@ -98,38 +94,25 @@ def _check_file(path: Path, baseline: Model | None, options: ValidateOptions) ->
 
 
 def _run(
-    worker: WorkerProcess,
-    path: Path,
-    model: Model,
-    options: ValidateOptions,
-    spool: Spool,
-    log: Diagnostics,
+    file: RunnableFile, options: ValidateOptions, spool: Spool, log: Diagnostics
 ) -> Verification | None:
     accuracy, data, samples = options.accuracy, options.data, {}
     if data.samples is not None and accuracy.against is None:
-        graphs = distinct_signatures(model).items()
-        specs = {key: specs_of(graph.named_inputs, as_reals=True) for key, graph in graphs}
-        samples = open_by_signature(
-            data.samples, model, specs, data, spool, log.about("samples", "samples")
-        )
+        specs, on_samples = input_specs(file.model, as_reals=True), log.about("samples", "samples")
+        samples = open_by_signature(data.samples, file.model, specs, data, spool, on_samples)
     count = 1 if accuracy.is_wanted else TRIED_SAMPLES
     runs = Diagnostics()
-    check_runs(
-        worker, path, model, {key: list(islice(samples[key], count)) for key in samples}, runs
-    )
+    check_runs(file, {key: list(islice(samples[key], count)) for key in samples}, runs)
     if runs.errors or not accuracy.is_wanted:
         log.include(runs)
         if accuracy.is_wanted:
             log.about("comparison").note("Nothing was compared, as the file does not run.")
         return None
-    with (
-        nullcontext((model, stored_outputs(model, samples, options, spool, log)))
-        if samples
-        else source_outputs(worker, model, options, spool, log)
-    ) as (source, expected):
-        verification = check_accuracy(
-            worker, path, model, source, expected, accuracy, log.about("comparison")
-        )
+    if samples:
+        source, expected = file.model, stored_outputs(file.model, samples, options, spool, log)
+    else:
+        source, expected = source_outputs(file, options, spool, log)
+    verification = check_accuracy(file, source, expected, accuracy, log.about("comparison"))
     for note in runs.notes:
         log.note(note)
     if not verification.verified:  # else it has run after all, on the source's inputs

@@ -1,13 +1,13 @@
 """Finds the file's port for each of the source's. Other tools rename, reorder and transpose."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
 from converter.comparison.expected import Case
 from converter.comparison.runs import Runner
+from converter.samples.sample import OpenShape, fits
 from converter.validation.catalogue import finding
 from converter.validation.running import run_once
 from schemas.diagnostics import Diagnostics
@@ -15,8 +15,6 @@ from schemas.graph import Array, Graph, Model, Values
 from schemas.metrics import Pair
 
 DECORATION = re.compile(r"^serving_default_|:0$|[^a-z0-9]")
-
-Shape = Sequence[Any]  # whatever is no int is open
 
 
 class Misfit(Exception):
@@ -32,9 +30,8 @@ class Pairing:
         self.outputs = self._pair("output", source.named_outputs, runner.graph.named_outputs)
         for name in runner.graph.input_names:
             if name not in self.inputs.values():
-                log.add(
-                    finding("ports", f"input {name!r}", "the source has nothing to feed it with")
-                )
+                message = "the source has nothing to feed it with"
+                log.add(finding("ports", f"input {name!r}", message))
 
     def run(self, cases: Iterable[Case]) -> Iterator[Pair]:
         """Real values, with the source's names and in its layout."""
@@ -83,18 +80,11 @@ def paired_signatures(source: Model, file: Model) -> dict[str, str | None]:
     return pairs | {ours: pairs[ours] or theirs}
 
 
-def fits(one: Shape, other: Shape) -> bool:
-    return len(one) == len(other) and all(
-        a == b or not (isinstance(a, int) and isinstance(b, int))
-        for a, b in zip(one, other, strict=True)
-    )
-
-
-def fits_channels_last(source: Shape, file: Shape) -> bool:
+def fits_channels_last(source: OpenShape, file: OpenShape) -> bool:
     return len(source) > 2 and fits((source[0], *source[2:], source[1]), file)
 
 
-def is_channels_last(source: Shape, file: Shape, *, if_both: bool = False) -> bool:
+def is_channels_last(source: OpenShape, file: OpenShape, *, if_both: bool = False) -> bool:
     """Equal sizes can leave both layouts possible."""
     return fits_channels_last(source, file) and (if_both or not fits(source, file))
 

@@ -1,34 +1,26 @@
 """The right answers for a file: from its source, or as the user has stored them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 
 from converter.comparison.expected import ReferenceOutputs, ReferenceRun
 from converter.comparison.outputs import describe_outputs
+from converter.comparison.runs import RunnableFile
 from converter.importers.frontend import Imported
 from converter.importers.sources import Source
-from converter.options.groups import Pictures, Selection
-from converter.options.validation import ValidateOptions
-from converter.runtimes import WorkerProcess
-from converter.samples import Samples
+from converter.options.groups import Pictures, Selection, ValidateOptions
+from converter.samples.sample import BySignature, fits
 from converter.samples.signatures import open_by_signature, specs_of
 from converter.samples.split import split_samples
 from converter.samples.storage import Spool
-from converter.validation.pairing import fits, is_channels_last, pair, paired_signatures
-from graph_transforms.quantize.source.fake_quant import has_roundings
+from converter.validation.pairing import is_channels_last, pair, paired_signatures
 from schemas import dims
 from schemas.diagnostics import Diagnostics, InputError, UnsupportedError
 from schemas.graph import Model
 
 
 def stored_outputs(
-    model: Model,
-    samples: Mapping[str, Samples],
-    options: ValidateOptions,
-    spool: Spool,
-    log: Diagnostics,
+    model: Model, samples: BySignature, options: ValidateOptions, spool: Spool, log: Diagnostics
 ) -> ReferenceOutputs:
     specs = {key: specs_of(model.signatures[key].named_outputs, as_reals=True) for key in samples}
     data, log = replace(options.data, pictures=Pictures()), log.about("samples", "expected")
@@ -49,27 +41,23 @@ def stored_outputs(
     )
 
 
-@contextmanager
 def source_outputs(
-    worker: WorkerProcess, model: Model, options: ValidateOptions, spool: Spool, log: Diagnostics
-) -> Iterator[tuple[Model, ReferenceOutputs]]:
+    file: RunnableFile, options: ValidateOptions, spool: Spool, log: Diagnostics
+) -> tuple[Model, ReferenceOutputs]:
     """With the source as imported."""
     shapes = dict(options.accuracy.input_shapes)
     source = Source.of(options.accuracy.against, Selection(input_shapes=shapes))
     imported = _load(source)
-    if pins := _pins(imported.model, model):
+    if pins := _pins(imported.model, file.model):
         source = replace(source, selection=Selection(input_shapes=shapes | pins))
         imported = _load(source)
-    with ReferenceRun(source.reference(), worker) as reference:
+    with ReferenceRun(source.reference(), file.worker, spool) as reference:
         samples = split_samples(options.data, imported.model, spool, log, calibrates=False)
-        rounds = imported.rounds or has_roundings(imported.model)
-        expected = reference.expect(
-            imported.model, samples.verification, samples.origin, rounds
-        ).result()
-        if not (expected.cases and all(expected.cases.values())):
-            raise InputError(" ".join(expected.log.warnings))
-        log.include(expected.log)
-        yield imported.model, expected
+        expected = reference.expect(imported, samples).result()
+    if not expected.is_complete:
+        raise InputError(" ".join(expected.log.warnings))
+    log.include(expected.log)
+    return imported.model, expected
 
 
 def _load(source: Source) -> Imported:

@@ -1,17 +1,15 @@
 """Runs a file from any tool in a child process, on XNNPACK and on the builtin kernels."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
-from converter.comparison.runs import BUILTIN_MACS, Runner
+from converter.comparison.runs import BUILTIN_MACS, RunnableFile, Runner
 from converter.comparison.seeds import RECIPES, seeded_samples
-from converter.runtimes import Crashed, RuntimeFailure, WorkerProcess
-from converter.runtimes.litert import BUILTIN, XNNPACK, load_litert
+from converter.runtimes import Crashed, RuntimeFailure
+from converter.runtimes.litert import BUILTIN, XNNPACK
 from converter.samples import Sample
 from converter.validation.catalogue import finding
 from schemas import dims, limits
 from schemas.diagnostics import Diagnostics, Finding
-from schemas.graph import Model
 
 
 def run_once(runner: Runner, sample: Sample) -> Sample:
@@ -27,19 +25,13 @@ def as_finding(runtime: str, error: RuntimeFailure) -> Finding:
     return finding(rule, f"LiteRT with {runtime}", " ".join(str(error).split()))
 
 
-def check_runs(
-    worker: WorkerProcess,
-    path: Path,
-    model: Model,
-    given: Mapping[str, Sequence[Sample]],
-    log: Diagnostics,
-) -> None:
+def check_runs(file: RunnableFile, given: Mapping[str, Sequence[Sample]], log: Diagnostics) -> None:
     """`given` is by signature, and in the file's layout."""
     for runtime in (XNNPACK, BUILTIN):
         try:
-            load_litert(worker, path, model, runtime)
-            for key, graph in model.signatures.items():
-                _try(runtime, Runner(worker, key, graph), given.get(key, ()), log)
+            file.load(runtime)
+            for key in file.model.signatures:
+                _try(runtime, file.runner(key), given.get(key, ()), log)
         except RuntimeFailure as error:
             log.add(as_finding(runtime, error))
 

@@ -1,13 +1,16 @@
-"""Works out which inputs and outputs the I/O options mean, and what each becomes."""
+"""Works out which inputs and outputs the I/O options mean, and changes them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
 from graph_transforms.context import Context, InterfaceChanges
+from graph_transforms.interface.signatures import distinct_signatures
 from graph_transforms.settings import PerPort
+from schemas import builder as b
 from schemas.diagnostics import InputError, choose, unknown_name
-from schemas.graph import FLOAT32, INT32, INT64, Array, DType, Model
+from schemas.dims import Shape
+from schemas.graph import FLOAT32, INT32, INT64, Array, DType, Graph, Model
 from schemas.ops.detection import DETECTION_POSTPROCESS
 
 GRID_TYPES = ("int8", "uint8", "int16")
@@ -81,3 +84,43 @@ def _spread(
             )
         spread |= fitting
     return spread
+
+
+def change_interface(model: Model, context: Context) -> None:
+    """Early, so that other passes absorb the cost. Types with a grid are left for Quantize."""
+    for key, graph in distinct_signatures(model).items():
+        changes = context.changes[key]
+        use_channels_last(graph, changes.nhwc)
+        inputs = [name for name, dtype in changes.input_types.items() if dtype == INT32]
+        outputs = [name for name, dtype in changes.output_types.items() if dtype == INT32]
+        use_int32(graph, inputs, outputs)
+
+
+def use_channels_last(graph: Graph, names: Collection[str]) -> None:
+    """The named NCHW inputs and outputs become NHWC."""
+    for index, (name, old) in enumerate(graph.named_inputs.items()):
+        if name in names:
+            n, c, h, w = old.shape
+            _swap_input(graph, index, old.dtype, (n, h, w, c), lambda new: b.move_axis(new, -1, 1))
+    _adapt_outputs(graph, names, lambda old: b.move_axis(old, 1, -1))
+
+
+def use_int32(graph: Graph, inputs: Collection[str], outputs: Collection[str]) -> None:
+    """The named int64 inputs and outputs become int32."""
+    for index, (name, old) in enumerate(graph.named_inputs.items()):
+        if name in inputs:
+            _swap_input(graph, index, INT32, old.shape, lambda new: b.cast(new, "int64"))
+    _adapt_outputs(graph, outputs, lambda old: b.cast(old, INT32))
+
+
+def _swap_input(
+    graph: Graph, index: int, dtype: DType, shape: Shape, restore: Callable[[Array], Array]
+) -> None:
+    old = graph.inputs[index]
+    graph.inputs[index] = Array(dtype, shape, old.name)
+    graph.replace(old, restore(graph.inputs[index]))
+
+
+def _adapt_outputs(graph: Graph, names: Collection[str], adapt: Callable[[Array], Array]) -> None:
+    ports = graph.named_outputs.items()
+    graph.set_outputs([adapt(array) if name in names else array for name, array in ports])

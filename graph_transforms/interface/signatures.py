@@ -98,25 +98,16 @@ def _wiring(graph: Graph, arrays: list[Array]) -> list[object]:
     """Open sizes are numbered as they appear, because each graph has symbols of its own."""
     index = {array: position for position, array in enumerate(arrays)}
     numbers: dict[object, int] = {}
+
+    def numbered(dim: object) -> object:
+        return dim if isinstance(dim, int) else (numbers.setdefault(dim, len(numbers)), str(dim))
+
     sizes = [(*x.shape, *(() if x.sizes is None else x.sizes.flat)) for x in arrays]
-    return [
-        (graph.input_names, graph.output_names, [index[array] for array in graph.outputs]),
-        [
-            [
-                d if isinstance(d, int) else (numbers.setdefault(d, len(numbers)), str(d))
-                for d in row
-            ]
-            for row in sizes
-        ],
-        *(
-            (
-                op.spec,
-                [index[array] for array in op.inputs + op.outputs],
-                {name: v for name, v in op.options.items() if not isinstance(v, Graph)},
-            )
-            for op in graph.operators()
-        ),
-    ]
+    wiring: list[object] = [list(map(numbered, row)) for row in sizes]
+    for op in graph.operators():
+        options = {name: v for name, v in op.options.items() if not isinstance(v, Graph)}
+        wiring.append((op.spec, [index[array] for array in op.inputs + op.outputs], options))
+    return [graph.input_names, graph.output_names, [index[y] for y in graph.outputs], wiring]
 
 
 def _same_contents(x: Array, y: Array) -> bool:

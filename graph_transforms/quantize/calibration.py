@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from graph_transforms.calibrator import Calibrator, Sample
-from graph_transforms.context import Context
+from graph_transforms.context import Calibrator, Context, Sample
 from graph_transforms.interface.signatures import joined_name
 from graph_transforms.modes import INTEGER_MODES, Scheme
 from graph_transforms.quantize.forms.masks import clamp_masks
@@ -88,9 +87,8 @@ def for_source(graphs: Mapping[str, Graph], context: Context) -> Metric | None:
     def lowest(*sides: Outputs) -> float:
         figures = []
         for key, graph in graphs.items():
-            actual, expected = (
-                {name: restored(key, name, side) for name in graph.output_names} for side in sides
-            )
+            names = graph.output_names
+            actual, expected = ({n: restored(key, n, side) for n in names} for side in sides)
             figures.append(Metric(function).figure(actual, expected))
         return float(np.min(figures))
 

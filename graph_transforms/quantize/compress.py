@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from graph_transforms.context import Context
 from graph_transforms.modes import WEIGHT_MODES
 from graph_transforms.quantize.plan.weights import WEIGHT_BOUNDS, on_grid
 from graph_transforms.quantize.plan.widths import (
@@ -16,8 +17,19 @@ from graph_transforms.quantize.plan.widths import (
     float_constants,
     reads_codes,
 )
+from graph_transforms.rewrite import Rules
 from schemas import ops
-from schemas.graph import Array, Graph, Operator, Values, constant, data_of, record_origin
+from schemas.graph import (
+    FLOAT32,
+    Array,
+    Graph,
+    Model,
+    Operator,
+    Values,
+    constant,
+    data_of,
+    record_origin,
+)
 from schemas.quantization import SMALLEST_SCALE, QuantizedType
 
 SMALLEST_STORED = 256  # below this, a DEQUANTIZE takes more room than it saves
@@ -26,6 +38,7 @@ FLOAT16_PEAKS = (2**-10, 65504)  # beneath them, most values would be subnormal
 ROUNDABLE_PEAKS = (2**-10, 16)
 SMALLEST_ROUNDED = 2**13  # smaller ones, as a normalization's gains, cost more error than room
 TOLERANT_READERS = (ops.ADD, ops.SUB, ops.MUL, ops.CONCATENATION, ops.SLICE)
+WIDENING = Rules()
 
 
 def compress_weights(graph: Graph, modes: Mapping[Operator, str]) -> None:
@@ -36,12 +49,32 @@ def compress_weights(graph: Graph, modes: Mapping[Operator, str]) -> None:
             for inner in op.subgraphs if op in wanted else ():
                 graphs.append(inner)
                 wanted |= {each: modes.get(each, wanted[op]) for each in inner.operators()}
-    wanted = {
-        op: mode for op, mode in wanted.items() if mode in WEIGHT_MODES and not op.is_verbatim
-    }
+    wanted = {op: wanted[op] for op in wanted if wanted[op] in WEIGHT_MODES and not op.is_verbatim}
     bits = code_bits(wanted)
     for each in graphs if wanted else ():
         _compress(each, [op for op in each.operators() if op in wanted], bits)
+
+
+def widen_float16_weights(model: Model, context: Context) -> None:
+    """The quantizer starts from float32."""
+    for graph in model.entries():
+        WIDENING.apply(graph)
+
+
+def keep_float16(model: Model, context: Context) -> None:
+    """Unless they are quantized, a source's float16 weights stay as small as they were."""
+    before = set(model.operators())
+    for graph in model.entries():
+        compress_weights(graph, dict.fromkeys(graph.operators(), "float16"))
+    if not before.issuperset(model.operators()):
+        context.log.note("The weights are stored as float16, as in the source.")
+
+
+@WIDENING.on(ops.DEQUANTIZE)
+def _widen(op: Operator) -> Array | None:
+    """DEQUANTIZE(k) -> float32(k), for a float16 k."""
+    (x,) = op.inputs
+    return constant(x.data, FLOAT32) if x.data is not None and x.dtype.kind == "f" else None
 
 
 def _compress(graph: Graph, operators: list[Operator], bits: Mapping[Array, int]) -> None:
@@ -76,11 +109,8 @@ def _coded(array: Array, axis: int | None, bits: int) -> Array | None:
         return None
     if array.trained:
         is_worth_it = values.size >= SMALLEST_STORED or bits in CODES
-        return (
-            _on_trained_grid(array, axis, bits)
-            if array.trained.num_bits <= 8 and is_worth_it
-            else None
-        )
+        fits = array.trained.num_bits <= 8
+        return _on_trained_grid(array, axis, bits) if fits and is_worth_it else None
     if axis is None or bits not in CODES:
         return None
     rows = np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)

@@ -23,7 +23,6 @@ def drop_fake_quant(graph: Graph) -> None:
 def _may_take_a_grid(x: Array) -> bool:
     if len(x.consumers) > 1 or x.is_root or x.minmax:
         return False
-    op = x.producer
-    return op is None or not (
-        op.spec.result.kind == "fixed" or op.spec.result is BLENDED or len(op.outputs) > 1
-    )
+    if (op := x.producer) is None:
+        return True
+    return op.spec.result.kind != "fixed" and op.spec.result is not BLENDED and len(op.outputs) == 1

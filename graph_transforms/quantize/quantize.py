@@ -1,29 +1,23 @@
 """Quantize: rewrites a float graph to the decided precisions and grids."""
 
+import math
 from collections.abc import Container, Mapping
 from functools import cache
 
 import numpy as np
 
 from graph_transforms.modes import Scheme
-from graph_transforms.quantize.bounds import clamp_to_bounds
 from graph_transforms.quantize.compress import SMALLEST_STORED, compress_weights
+from graph_transforms.quantize.plan import weights
 from graph_transforms.quantize.plan.grids import Grids
 from graph_transforms.quantize.plan.precision import Plan, plan_precision, real_operands
-from graph_transforms.quantize.plan.weights import (
-    bias_grid,
-    bias_of,
-    departures,
-    is_layer,
-    on_grid,
-    weight_grid,
-)
 from graph_transforms.rewrite import Rules
 from graph_transforms.simplify.movement import drop_idle_move
 from schemas import ops
 from schemas.diagnostics import Diagnostics
-from schemas.graph import FLOAT32, Array, DType, Graph, Operator
-from schemas.quantization import MinMax, QuantizedType
+from schemas.graph import FLOAT32, Array, Graph, Operator, constant, record_origin
+from schemas.ops.spec import ACTIVATION_BOUNDS
+from schemas.quantization import MinMax, QuantizedType, storage_bounds
 
 TIDYING = Rules()
 TIDYING.on(ops.RESHAPE)(drop_idle_move)
@@ -40,10 +34,11 @@ def quantize(
     grids = Grids(graph, plan, measured, scheme)
     wanted = {op: _operand_grids(op, grids, scheme) for op in plan.integer}
     _report_departures({op: wanted[op] for op in wanted if op not in tuned}, plan.log)
-    output_grids = [
-        _port_grid(name, array, scheme.output_types, scheme.output_grids, grids)
+    output_grids = {
+        name: scheme.output_grids.get(name) or grids.at_port(array, scheme.output_types[name])
         for name, array in graph.named_outputs.items()
-    ]
+        if name in scheme.output_types
+    }
     written = {
         y: grids.of(y, dtype)
         for op, dtype in plan.integer.items()
@@ -51,8 +46,9 @@ def quantize(
         if y.dtype == FLOAT32
     }
     for name, array in graph.named_inputs.items():
-        if grid := _port_grid(name, array, scheme.input_types, scheme.input_grids, grids):
-            written[array] = grid
+        if name in scheme.input_types:
+            given = scheme.input_grids.get(name)
+            written[array] = given or grids.at_port(array, scheme.input_types[name])
     for array, grid in written.items():
         array.dtype, array.quantization = grid.dtype, grid
 
@@ -70,37 +66,25 @@ def quantize(
         op: [read(array, wanted.get(op, {}).get(index)) for index, array in enumerate(op.inputs)]
         for op in graph.operators()
     }
-    outputs = list(map(read, graph.outputs, output_grids))
+    outputs = [read(y, output_grids.get(name)) for name, y in graph.named_outputs.items()]
     graph.set_inputs(operands)
     graph.set_outputs(outputs)
     floating = [op for op in graph.operators() if op not in plan.integer]
     compress_weights(graph, {op: scheme.mode_of(op) for op in floating})
     TIDYING.apply(graph)
-    clamp_to_bounds(graph)
+    _clamp_to_bounds(graph)
     return plan
 
 
 def _operand_grids(op: Operator, grids: Grids, scheme: Scheme) -> dict[int, QuantizedType]:
     """By position."""
     needs = {index: grids.read_by(op, array) for index, array in real_operands(op).items()}
-    if is_layer(op):
+    if weights.is_layer(op):
         (x,) = needs.values()
-        needs[1] = weight_grid(op, x, op.spec in scheme.per_tensor)
-        if bias_of(op):
-            needs[len(op.inputs) - 1] = bias_grid(x, needs[1])
+        needs[1] = weights.weight_grid(op, x, op.spec in scheme.per_tensor)
+        if weights.bias_of(op):
+            needs[len(op.inputs) - 1] = weights.bias_grid(x, needs[1])
     return needs
-
-
-def _port_grid(
-    name: str,
-    array: Array,
-    types: Mapping[str, DType],
-    given: Mapping[str, QuantizedType],
-    grids: Grids,
-) -> QuantizedType | None:
-    if name not in types:
-        return None
-    return given.get(name) or grids.at_port(array, types[name])
 
 
 def _own_grid(array: Array, scheme: Scheme) -> QuantizedType | None:
@@ -108,9 +92,8 @@ def _own_grid(array: Array, scheme: Scheme) -> QuantizedType | None:
     trained = array.trained
     if not trained or trained.num_bits > 8:
         return None
-    if array.data is not None and (
-        scheme.coverage != "trained" or array.data.size < SMALLEST_STORED
-    ):
+    is_exact = scheme.coverage == "trained"
+    if array.data is not None and not (is_exact and array.data.size >= SMALLEST_STORED):
         return None
     return trained.stored_as(np.uint8 if scheme.mode == "uint8" and array.data is None else np.int8)
 
@@ -119,17 +102,15 @@ def _report_departures(
     wanted: Mapping[Operator, Mapping[int, QuantizedType]], log: Diagnostics
 ) -> None:
     uses: dict[tuple[Array, QuantizedType], Operator] = {}
-    for op in filter(is_layer, wanted):
+    for op in filter(weights.is_layer, wanted):
         uses.setdefault((op.inputs[1], wanted[op][1]), op)
-    results = {op: departures(*use) for use, op in uses.items()}
+    results = {op: weights.departures(*use) for use, op in uses.items()}
     if moved := sum(count for count, _ in results.values()):
         log.note(f"{moved} trained weights moved from -128 to -127, as the spec demands.")
     if changed := [op for op, (_, is_requantized) in results.items() if is_requantized]:
-        exact_way = (
-            'Per-channel grids are kept by quantize="int8".'
-            if wanted[changed[0]][1].dtype == np.uint8
-            else 'Asymmetric per-tensor grids are kept exactly by quantize="uint8".'
-        )
+        exact_way = 'Asymmetric per-tensor grids are kept exactly by quantize="uint8".'
+        if wanted[changed[0]][1].dtype == np.uint8:
+            exact_way = 'Per-channel grids are kept by quantize="int8".'
         log.warn(
             f"The trained weights of {len(changed)} layers, first {changed[0].place}, have a grid "
             f"that this scheme lacks, and were quantized again. {exact_way}"
@@ -142,9 +123,32 @@ def _converted(array: Array, grid: QuantizedType | None) -> Array:
     if grid is None:
         return ops.DEQUANTIZE(array)
     if array.data is not None:
-        return on_grid(array, grid)
+        return weights.on_grid(array, grid)
     if array.dtype == np.int16 and grid.dtype == np.uint8:  # no kernel goes there directly
         array = _converted(array, QuantizedType.of(np.int8, grid.scale, grid.zero_point - 128))
     result = ops.QUANTIZE(array, dtype=grid.dtype)
     result.quantization = grid
     return result
+
+
+def _clamp_to_bounds(graph: Graph) -> None:
+    """A file has no field for storage bounds, so an activation with narrow ones gets a clamp."""
+    for array in graph.arrays():
+        op, grid = array.producer, array.quantization
+        if grid is None or array.data is not None or (op and op.spec.result.kind == "same"):
+            continue
+        kept = op and ACTIVATION_BOUNDS.get(op.activation or op.spec.name)
+        codes = np.rint(np.array(kept or (-math.inf, math.inf)) / grid.scale) + grid.zero_point
+        low, high = np.clip(codes, *storage_bounds(grid.dtype))
+        clamped = array
+        for spec, code, is_needed in (
+            (ops.MAXIMUM, grid.storage_min, low < grid.storage_min),
+            (ops.MINIMUM, grid.storage_max, high > grid.storage_max),
+        ):
+            if is_needed:
+                bound: Array = constant(code, grid.dtype)
+                clamped = spec(clamped, bound)
+                bound.quantization = clamped.quantization = grid
+        if clamped is not array:
+            record_origin([clamped], *(op.origins if op else ()))
+            graph.replace(array, clamped)

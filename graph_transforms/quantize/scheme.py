@@ -18,23 +18,18 @@ PER_AXIS_DENSE_RUNTIME = (2, 17, 0)
 
 def choose_scheme(model: Model, context: Context) -> None:
     wanted = context.quantization
-    changes = {key: context.changes[key] for key in distinct_signatures(model)}
     inputs: dict[str, DType] = {}
     outputs: dict[str, DType] = {}
     lacking = []
-    for key, ports in changes.items():
+    for key in distinct_signatures(model):
+        ports = context.changes[key]
         for joined, types in ((inputs, ports.input_types), (outputs, ports.output_types)):
             for name, dtype in types.items():
                 if dtype.name in GRID_TYPES:
                     joined[joined_name(key, name)] = dtype
                     lacking += [] if name in wanted.ranges else [(name, dtype)]
-    scheme = Scheme(
-        wanted.mode or "int8",
-        inputs,
-        outputs,
-        precision=wanted.precision,
-        target=context.deployment.profile,
-    )
+    mode, target = wanted.mode or "int8", context.deployment.profile
+    scheme = Scheme(mode, inputs, outputs, precision=wanted.precision, target=target)
     if wanted.mode:
         _refuse_quantized(model)
         context.scheme = replace(
@@ -57,10 +52,8 @@ def choose_scheme(model: Model, context: Context) -> None:
 def _refuse_quantized(model: Model) -> None:
     for op in model.operators():
         if op.is_verbatim and any(array.quantization for array in op.inputs + op.outputs):
-            raise InputError(
-                "The source is quantized already. Leave out `quantize`, or start from the float "
-                "model."
-            )
+            remedy = "Leave out `quantize`, or start from the float model."
+            raise InputError(f"The source is quantized already. {remedy}")
 
 
 def _has_one_dense_scale(wanted: Deployment) -> bool:

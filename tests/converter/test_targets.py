@@ -7,6 +7,7 @@ import pytest
 import tflite
 
 from converter import InputError, UnsupportedError, convert
+from converter.comparison.runs import RunnableFile
 from converter.comparison.targets import run_on_target
 from converter.runtimes import WorkerProcess
 from converter.tflite.reader import read_model
@@ -62,7 +63,7 @@ REWRITES = {
 
 def findings_on(target, path):
     with WorkerProcess() as worker:
-        run_on_target(worker, path, read_model(path), target, log := Diagnostics())
+        run_on_target(RunnableFile(worker, path, read_model(path)), target, log := Diagnostics())
     return log.findings
 
 

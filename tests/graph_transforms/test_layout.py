@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graph_transforms.fuse import fuse
-from graph_transforms.interface.io import use_channels_last, use_int32
+from graph_transforms.interface.changes import use_channels_last, use_int32
 from graph_transforms.layout import optimize_layout
 from graph_transforms.layout.orders import without_units
 from graph_transforms.layout.problem import OP_OVERHEAD

@@ -78,10 +78,8 @@ class Grids:
         self.ties: dict[tuple[Array, DType], Tie] = {}
         for op in plan.integer:
             self._tie(op)
-        for types, named in (
-            (scheme.input_types, graph.named_inputs),
-            (scheme.output_types, graph.named_outputs),
-        ):
+        inputs, outputs = graph.named_inputs, graph.named_outputs
+        for types, named in ((scheme.input_types, inputs), (scheme.output_types, outputs)):
             for name, array in named.items():
                 if name in types:
                     self.at_port(array, types[name])
@@ -150,9 +148,8 @@ class Grids:
             own.readers += 1  # a narrower grid of the result's would clip what is averaged
         theirs = [tie_of(array) for array in computed]
         if not own.minmax:  # a measured range already covers the constants that matter
-            own.minmax = _union(
-                [range_of(a, self.measured) for a in operands if a.data is not None]
-            )
+            constants = (array for array in operands if array.data is not None)
+            own.minmax = _union([range_of(array, self.measured) for array in constants])
         inherits = len(computed) == len(operands) and len({tie.fixed for tie in theirs}) == 1
         if not own.fixed and (len(operands) == 1 or (inherits and theirs[0].fixed)):
             for tie in theirs:
@@ -190,13 +187,9 @@ class Grids:
 
 
 def _given_grid(array: Array, dtype: DType) -> QuantizedType | None:
-    if (
-        array.trained
-        and dtype == INT16
-        and array.trained.num_bits <= 8
-        and not array.channel_ranges
-    ):
-        grid = array.trained.stored_as(np.int8)
+    trained = array.trained
+    if trained and dtype == INT16 and trained.num_bits <= 8 and not array.channel_ranges:
+        grid = trained.stored_as(np.int8)
         bounds = grid.storage_min - grid.zero_point, grid.storage_max - grid.zero_point
         return QuantizedType.of(dtype, grid.scale, bounds=bounds)
     return array.minmax and QuantizedType.covering(

@@ -48,9 +48,8 @@ def plan_precision(graph: Graph, measured: Mapping[Array, MinMax], scheme: Schem
 def exact_mode(graph: Graph) -> str:
     """The scheme that keeps more of the trained weights. Activations fit either."""
     layers = [op for op in graph.operators() if is_layer(op)]
-    return max(
-        ("int8", "uint8"), key=lambda m: sum(has_exact_form(op, np.dtype(m)) for op in layers)
-    )
+    kept = {m: sum(has_exact_form(op, np.dtype(m)) for op in layers) for m in ("int8", "uint8")}
+    return "uint8" if kept["uint8"] > kept["int8"] else "int8"
 
 
 def real_operands(op: Operator) -> dict[int, Array]:

@@ -1,1 +1,1 @@
-"""What becomes of the source's own roundings, codes and float16 weights."""
+"""What becomes of the source's own roundings and codes."""

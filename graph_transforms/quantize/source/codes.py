@@ -125,8 +125,5 @@ def _keeps_weights(op: Operator) -> bool:
 
 def _parameters(op: Operator) -> tuple[Array, Array]:
     grid: QuantizedType = op.options["grid"]
-    scale, zero = (
-        b.along(constant(values, FLOAT32), grid.axis, op.output.rank)
-        for values in (grid.scales, grid.zero_points)
-    )
-    return scale, zero
+    scale, zero = constant(grid.scales, FLOAT32), constant(grid.zero_points, FLOAT32)
+    return b.along(scale, grid.axis, op.output.rank), b.along(zero, grid.axis, op.output.rank)

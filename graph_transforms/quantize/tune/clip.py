@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graph_transforms.calibrator import Calibrator
+from graph_transforms.context import Calibrator
 from graph_transforms.quantize.plan.precision import real_operands
 from graph_transforms.quantize.plan.weights import is_layer
 from graph_transforms.quantize.tune.candidate import Candidate
@@ -76,9 +76,8 @@ def coarsest(candidate: Candidate, counts: Mapping[Array, Values]) -> list[list[
     peaky = [group for crest, group in sorted(found, key=lambda row: -row[0]) if crest > HIGH_CREST]
     # Normalized layers have alike values, so a wide range is as suspect as a peaky one.
     wide = sorted(peaky, key=lambda group: -candidate.ranges[group[0]].span)
-    return list(
-        {group[0]: group for pair in zip(wide, peaky, strict=True) for group in pair}.values()
-    )
+    in_turns = (group for pair in zip(wide, peaky, strict=True) for group in pair)
+    return list({group[0]: group for group in in_turns}.values())
 
 
 def halved(candidate: Candidate, arrays: list[Array]) -> Candidate:

@@ -125,9 +125,8 @@ def _headroom(ends: Values) -> Values:
     sides = reach.max(1)
     options = [np.minimum(sides * gain, sides.max()) for gain in (1, 1.5, 2.5, 4, 8, 1e9)]
     rooms = [(box[:, None] / reach).min(0).clip(1, MOST_HEADROOM) for box in options]
-    noises = [
-        box.sum() ** 2 * np.mean(room**-2.0) for box, room in zip(options, rooms, strict=True)
-    ]
+    pairs = zip(options, rooms, strict=True)
+    noises = [box.sum() ** 2 * np.mean(room**-2.0) for box, room in pairs]
     return np.asarray(rooms[int(np.argmin(noises))])
 
 

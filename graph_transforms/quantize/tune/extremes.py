@@ -1,18 +1,15 @@
 """The lowest and highest value of every float activation."""
 
 from collections.abc import Mapping
-from typing import TypeAlias
 
 import numpy as np
 
-from graph_transforms.calibrator import Calibrator
+from graph_transforms.context import Calibrator
 from schemas import ops
 from schemas.graph import FLOAT32, Array, Graph, Values
 from schemas.quantization import MinMax
 
-Extremes: TypeAlias = dict[
-    Array, Values
-]  # a row of minima and one of maxima; see Calibrator.extremes
+Extremes = dict[Array, Values]  # a row of minima and one of maxima; see Calibrator.extremes
 
 
 def measure_extremes(graph: Graph, calibrator: Calibrator, *, by_channel: bool = False) -> Extremes:
@@ -40,10 +37,9 @@ def _overall(ends: Values) -> Values:
 
 def _widened_constants(graph: Graph) -> Extremes:
     """XNNPACK unpacks these inside their readers, and leaves them undefined as outputs."""
-    return {
-        op.output: np.reshape(
-            MinMax.of(x.quantization.dequantize(x.data) if x.quantization else x.data), (2, 1)
-        )
-        for op in graph.operators()
-        if op.spec is ops.DEQUANTIZE and (x := op.inputs[0]).data is not None
-    }
+    found = {}
+    for op in graph.operators():
+        if op.spec is ops.DEQUANTIZE and (x := op.inputs[0]).data is not None:
+            reals = x.quantization.dequantize(x.data) if x.quantization else x.data
+            found[op.output] = np.reshape(MinMax.of(reals), (2, 1))
+    return found

@@ -7,8 +7,7 @@ from collections import Counter
 
 import numpy as np
 
-from graph_transforms.calibrator import Calibrator
-from graph_transforms.context import LayerError
+from graph_transforms.context import Calibrator, LayerError
 from graph_transforms.modes import WEIGHT_MODES, Scheme
 from graph_transforms.quantize.plan.precision import Plan, real_operands
 from graph_transforms.quantize.plan.widths import float_constants

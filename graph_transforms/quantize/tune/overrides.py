@@ -3,10 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from glob import escape
 
 import numpy as np
 
-from graph_transforms.modes import exactly
 from schemas.graph import Operator
 
 
@@ -46,4 +46,4 @@ def _patterns(op: Operator) -> dict[str, None]:
     """Its names, and their beginnings up to a separator."""
     names = [name for origin in op.origins for name in origin if name] + [op.spec.name]
     starts = (name[: found.end()] for name in names for found in re.finditer(r"[/._]", name))
-    return dict.fromkeys(["*", *map(exactly, names), *(f"{exactly(each)}*" for each in starts)])
+    return dict.fromkeys(["*", *map(escape, names), *(f"{escape(each)}*" for each in starts)])

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from graph_transforms.calibrator import Calibrator
+from graph_transforms.context import Calibrator
 from graph_transforms.quantize.plan.weights import bias_of
 from graph_transforms.quantize.plan.widths import BITS, CODES, best_steps, code_bits
 from schemas import ops
@@ -150,9 +150,8 @@ def _rounded_operands(
     steps = best_steps(matrix.reshape(scales, -1), bits, importance.reshape(scales, -1))
     row_steps = steps.repeat(matrix[..., 0].size // len(steps)).reshape(groups, -1, 1)
     parts = math.ceil(width / WIDEST)
-    pairs = zip(
-        np.array_split(matrix / row_steps, parts, 2), np.array_split(x, parts, 2), strict=True
-    )
+    exact = np.array_split(matrix / row_steps, parts, 2)
+    pairs = zip(exact, np.array_split(x, parts, 2), strict=True)
     snapped = np.concatenate([_codes(*pair, *CODES[bits]) for pair in pairs], 2) * row_steps
 
     restored = snapped.reshape(arranged.shape).transpose(np.argsort(MATRIX_ORDERS[spec]))
@@ -180,10 +179,8 @@ def _codes(exact: Values, x: Values, low: int, high: int) -> Values:
         start = max(end - PANEL, 0)
         aims = exact[:, start:end] + feedback[:, end:, start:end].mT @ errors[:, end:]
         for k in range(end - 1, start - 1, -1):
-            aim = aims[:, k - start] + np.einsum(
-                "gj,gjo->go", feedback[:, k:end, k], errors[:, k:end]
-            )
-            codes[:, k] = np.rint(aim).clip(low, high)
+            in_panel = np.einsum("gj,gjo->go", feedback[:, k:end, k], errors[:, k:end])
+            codes[:, k] = np.rint(aims[:, k - start] + in_panel).clip(low, high)
             errors[:, k] = exact[:, k] - codes[:, k]
     return np.take_along_axis(codes, order.argsort(1)[..., None], 1).mT
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_transforms.calibrator import Calibrator
+from graph_transforms.context import Calibrator
 from graph_transforms.modes import Scheme
 from graph_transforms.quantize.tune.candidate import Candidate
 from schemas import ops
@@ -44,14 +44,12 @@ class Scorer:
         except ConversionError:
             return FAILED
         logits = [name for name in self.expected[0] if name.isdigit() and name in results[0]]
-        differences = {
-            name: Difference(axes=self.seams.get(name, ())) for name in [*self.seams, *logits]
-        }
+        names = [*self.seams, *logits]
+        differences = {name: Difference(axes=self.seams.get(name, ())) for name in names}
         pairs = zip(map(_fitted, results, self.expected), self.expected, strict=True)
         figure = compare(pairs, differences, self.metric)
-        totals = [
-            _decibels(differences[name].signal, differences[name].noise) for name in self.seams
-        ]
+        outputs = (differences[name] for name in self.seams)
+        totals = [_decibels(each.signal, each.noise) for each in outputs]
         parts = []
         for name, difference in differences.items():
             weight = LOGITS_WEIGHT if name in logits else 1

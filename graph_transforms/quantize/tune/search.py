@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from graph_transforms.calibrator import Calibrator
+from graph_transforms.context import Calibrator
 from graph_transforms.modes import Scheme
 from graph_transforms.quantize.tune.candidate import Candidate, Rounded
 from graph_transforms.quantize.tune.clip import clipped, coarsest, halved, histograms, saturated

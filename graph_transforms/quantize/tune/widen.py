@@ -4,7 +4,7 @@ An estimate of each node's noise at the outputs orders the choices, and the scor
 """
 
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
@@ -59,8 +59,7 @@ def wider_precision(
     reached = scorer.score(candidate, scheme)
     if goal.is_met(reached, MARGIN_DB / 2):
         return None
-    ladders = FIRMWARE_LADDERS if scheme.target.is_firmware else LADDERS
-    search = _Search(candidate, scheme, scorer, ladders[scheme.mode], wanted.precision)
+    search = _Search(candidate, scheme, scorer, wanted.precision)
     aim_db = goal.min_sqnr
     if goal.metric and not goal.metric.is_met(reached.metric):
         # A metric has no unit in which to leave a margin, so the SQNR that meets it gets one.
@@ -91,13 +90,9 @@ class _Search:
     """A choice is a rung of the ladder for each node, in running order."""
 
     def __init__(
-        self,
-        candidate: Candidate,
-        scheme: Scheme,
-        scorer: Scorer,
-        ladder: Sequence[str],
-        fixed: Mapping[str, str],
+        self, candidate: Candidate, scheme: Scheme, scorer: Scorer, fixed: Mapping[str, str]
     ) -> None:
+        ladder = (FIRMWARE_LADDERS if scheme.target.is_firmware else LADDERS)[scheme.mode]
         self.candidate, self.scheme, self.scorer = candidate, scheme, scorer
         self.ladder, self.fixed = ladder, fixed
         self.scores: dict[tuple[tuple[str, str], ...], Score] = {}
@@ -109,13 +104,10 @@ class _Search:
         groups = list(self.nodes.values())
         self.floor = np.array([ladder.index(scheme.mode_of(each[0])) for each in groups], int)
         self.top = np.full(len(groups), len(ladder) - 1)
-        sizes, times = (
-            np.reshape(
-                [sum(price(op, mode) for op in each) for each in groups for mode in ladder],
-                (-1, len(ladder)),
-            )
-            for price in (costs.bytes_of, costs.time_of)
-        )
+        sizes, times = np.zeros((2, len(groups), len(ladder)))
+        for node, rung in np.ndindex(sizes.shape):
+            sizes[node, rung] = sum(costs.bytes_of(op, ladder[rung]) for op in groups[node])
+            times[node, rung] = sum(costs.time_of(op, ladder[rung]) for op in groups[node])
         size, time, count = sizes[:, 0].sum() + 1, times[:, 0].sum() + 1, len(groups) + 1
         self.costs = sizes / size + times / time + np.arange(len(ladder)) * STEP_COST / count
         self.borders = [
@@ -146,9 +138,8 @@ class _Search:
                 is_affected = has_constants if mode == "float32" else bool(costs.weights_of(op))
                 allowed[op] = [mode] if mode in INTEGER_MODES or is_affected else floats
         overrides = shortest_overrides(allowed, self.ladder)
-        return {key: mode for key, mode in overrides.items() if key not in self.fixed} | {
-            **self.fixed
-        }
+        chosen = {glob: mode for glob, mode in overrides.items() if glob not in self.fixed}
+        return {**chosen, **self.fixed}
 
     def score(self, choice: Values) -> Score:
         precision = self.precision(choice)
@@ -178,10 +169,11 @@ class _Search:
         """Neighbours that were widened alike, by what a step back would save."""
         rungs = np.where(choice > self.floor, choice, 0)
         runs = [list(run) for rung, run in groupby(range(len(rungs)), rungs.__getitem__) if rung]
-        return sorted(
-            runs,
-            key=lambda run: np.sum(self.costs[run, choice[run] - 1] - self.costs[run, choice[run]]),
-        )
+
+        def saving(run: list[int]) -> float:
+            return float(np.sum(self.costs[run, choice[run]] - self.costs[run, choice[run] - 1]))
+
+        return sorted(runs, key=saving, reverse=True)
 
     def _output_noise(self) -> Values:
         """By node and rung. Each stretch of the graph is scored with all else at its widest, and

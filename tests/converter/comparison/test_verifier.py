@@ -7,10 +7,14 @@ import pytest
 
 from converter.comparison import verifier
 from converter.comparison.expected import ReferenceRun
+from converter.comparison.runs import RunnableFile
 from converter.comparison.seeds import seeded_samples
+from converter.importers.frontend import Imported
 from converter.importers.onnx.reference import OnnxReference
 from converter.options.groups import Selection
 from converter.runtimes import WorkerProcess
+from converter.samples.split import SampleSplit
+from converter.samples.storage import open_spool
 from converter.tflite.writer import write_model
 from graph_transforms.context import Context, InterfaceChanges
 from schemas import dims, ops
@@ -35,11 +39,14 @@ def verify(tmp_path):
         path, written = tmp_path / "model.tflite", written or source
         changes = dict.fromkeys(source.signatures, InterfaceChanges(nhwc=frozenset(nhwc)))
         given = {"serving_default": samples} if samples else {}
-        with WorkerProcess() as worker, ReferenceRun(reference, worker) as running:
-            expected = running.expect(source, given, "given samples", rounds).result()
+        imported = Imported(source, {}, 0, rounds=rounds)
+        with WorkerProcess() as worker, open_spool() as spool:
+            with ReferenceRun(reference, worker, spool) as running:
+                expected = running.expect(imported, SampleSplit({}, given)).result()
             with path.open("wb") as file:
                 write_model(written, file)
-            return verifier.verify(worker, path, written, Context(changes=changes), expected)
+            runnable = RunnableFile(worker, path, written)
+            return verifier.verify(runnable, Context(changes=changes), expected)
 
     return run
 

@@ -9,9 +9,8 @@ import pytest
 
 from converter import convert, validate
 from converter.cli import main
-from converter.options.groups import Options
+from converter.options.groups import Options, ValidateOptions
 from converter.options.table import CONVERT, VALIDATE, fill
-from converter.options.validation import ValidateOptions
 
 DOCS = Path(__file__).parents[3] / "docs"
 TABLES = [(convert, CONVERT, Options), (validate, VALIDATE, ValidateOptions)]
@@ -76,3 +75,11 @@ def test_ci_lists_the_flags_that_only_validate_has():
     real = set().union(*flags_of("validate").values()) - {"files"}
     shown = {re.search(r"--[\w-]+", flag)[0] for flag, _ in documented("ci.md", "Flags")}
     assert real - set().union(*flags_of("convert").values()) <= shown <= real
+
+
+@pytest.mark.parametrize(
+    ("text", "count"), [("8.2MB", 8_200_000), ("1.005kB", 1005), ("1.5MiB", 1_572_864), ("7.", 7)]
+)
+def test_a_size_with_decimals_is_exact(text, count):
+    options = fill(ValidateOptions, VALIDATE, defaults_of(validate) | {"max_size": text})
+    assert options.budgets.max_size == count

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format
+.PHONY: demo test lint format messages
 
 demo: .venv/installed
 	mkdir -p build
@@ -19,6 +19,10 @@ lint: .venv/installed
 format: .venv/installed
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+
+messages: .venv/installed
+	$(BIN)/pip install --quiet grpcio-tools
+	cd converter/importers/tensorflow && $(abspath $(BIN))/python -m grpc_tools.protoc -I. -omessages.binpb messages.proto
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from converter.reports.report import Result
     from converter.reports.validation import ValidationReport
-    from graph_transforms.settings import UserMetric
+    from schemas.metrics import Metric
 
 
 class ConversionWarning(UserWarning):
@@ -36,7 +36,7 @@ def convert(
     default_range: tuple[float, float] | None = None,
     effort: str = "best",
     min_sqnr: float | None = None,
-    metric: UserMetric | None = None,
+    metric: Metric | None = None,
     min_metric: float | None = None,
     precision: Mapping[str, str] | None = None,
     drop_fake_quant: bool = False,
@@ -97,7 +97,7 @@ def validate(
     channel_order: str = "rgb",
     min_sqnr: float | None = None,
     min_agreement: float | None = None,
-    metric: UserMetric | None = None,
+    metric: Metric | None = None,
     min_metric: float | None = None,
     max_size: int | str | None = None,
     max_arena: int | str | None = None,

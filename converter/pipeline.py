@@ -10,8 +10,8 @@ from converter.comparison.verifier import verify
 from converter.importers.sources import Source, refuse_nan_weights
 from converter.options.groups import Options
 from converter.reports.report import Result
-from converter.runtimes import WorkerProcess
 from converter.runtimes.calibrator import open_calibrator
+from converter.runtimes.process import WorkerProcess
 from converter.samples.split import split_samples
 from converter.samples.storage import open_spool
 from converter.stages.building import compile_model, prepare

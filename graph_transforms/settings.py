@@ -1,17 +1,15 @@
 """What the user asks of the transforms, checked as far as that can be done without the model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from graph_transforms.modes import MODES
 from schemas.diagnostics import InputError, choose
+from schemas.metrics import Metric
 from schemas.ops.versions import Runtime, parse_runtime
 from schemas.targets import Target, target_named
 
 PerPort = str | Mapping[str, str] | None
-# Takes the file's outputs and the expected ones, as arrays by name. Higher is better.
-UserMetric = Callable[[Mapping[str, Any], Mapping[str, Any]], float]
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,7 @@ class Quantization:
     effort: str = "best"
     min_sqnr: float | None = None
     precision: Mapping[str, str] = field(default_factory=dict)
-    metric: UserMetric | None = None
+    metric: Metric | None = None
     min_metric: float | None = None
 
     def __post_init__(self) -> None:

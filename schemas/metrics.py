@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,27 +15,14 @@ HUGE = 1e30  # kernels clamp infinity to the largest float, so all beyond this c
 EXTREME_DB = 150.0  # stands for infinity, which JSON lacks
 Outputs = Mapping[str, Values]
 Pair = tuple[Outputs, Outputs]  # what a model gave for one sample, and what was expected
+Metric = Callable[[Outputs, Outputs], float]  # of outputs stacked over samples; higher is better
 
 
-class Metric(NamedTuple):
-    """A figure for all outputs together, stacked over the samples. Higher is better."""
-
-    function: Callable[[Outputs, Outputs], float]
-    least: float | None = None
-
-    def measure(self, pairs: Sequence[Pair]) -> float:
-        actual, expected = zip(*pairs, strict=True)
-        return self.figure(_stacked(actual), _stacked(expected))
-
-    def figure(self, actual: Outputs, expected: Outputs) -> float:
-        figure = self.function(actual, expected)
-        if np.ndim(figure) or np.asarray(figure).dtype.kind not in "biuf":
-            raise InputError(f"`metric` returned {figure!r:.200}. Return one number.")
-        return float(figure)
-
-    def is_met(self, figure: float | None) -> bool:
-        """NaN meets no bound."""
-        return self.least is None or (figure is not None and figure >= self.least)
+def measure(metric: Metric, actual: Outputs, expected: Outputs) -> float:
+    figure = metric(actual, expected)
+    if np.ndim(figure) or np.asarray(figure).dtype.kind not in "biuf":
+        raise InputError(f"`metric` returned {figure!r:.200}. Return one number.")
+    return float(figure)
 
 
 @dataclass(kw_only=True)
@@ -120,7 +106,7 @@ def compare(
             difference.add(actual[name], expected[name])
         if metric:
             held.append((actual, expected))
-    return metric.measure(held) if metric and held else None
+    return measure(metric, *map(_stacked, zip(*held, strict=True))) if metric and held else None
 
 
 def decibels(signal: float, noise: float) -> float:

@@ -2,8 +2,7 @@
 
 import re
 
-from converter.validation.catalogue import TARGET_RULES
-from tools.make_rule_list import PAGE, page
+from tools.make_rule_list import PAGE, TARGET_RULES, page
 
 
 def test_the_page_is_current():

@@ -21,7 +21,7 @@ from ai_edge_litert.interpreter import Interpreter
 from converter import convert
 from converter.importers.sources import Source
 from converter.options.groups import Data, Selection
-from converter.samples import Sample
+from converter.samples.sample import Sample
 from converter.samples.signatures import specs_of
 from converter.samples.sources import open_samples
 from converter.samples.storage import open_spool

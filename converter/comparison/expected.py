@@ -16,7 +16,7 @@ from converter.comparison.seeds import RECIPES, seeded_samples
 from converter.importers.frontend import Imported
 from converter.importers.tflite.reference import TfliteReference
 from converter.reports.verification import OutputFigures, Verification
-from converter.runtimes import RuntimeFailure, WorkerProcess
+from converter.runtimes.process import RuntimeFailure, WorkerProcess
 from converter.runtimes.reference import Reference, Unavailable
 from converter.samples.sample import Reader, Sample
 from converter.samples.split import SampleSplit
@@ -72,10 +72,9 @@ class ReferenceOutputs:
             metric=float(np.min(metrics)) if metrics else None,
         )
 
-    def metric_for(self, signature: str, function: Callable[..., float] | None) -> Metric | None:
+    def metric_for(self, signature: str, metric: Metric | None) -> Metric | None:
         """Where there are samples, seeded inputs do not count."""
-        counts = signature in self.sampled or not self.sampled
-        return Metric(function) if function and counts else None
+        return metric if signature in self.sampled or not self.sampled else None
 
 
 class GraphReference(Reference):

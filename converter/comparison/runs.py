@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from converter.comparison.seeds import size_of
-from converter.runtimes import WorkerProcess
 from converter.runtimes.litert import load_litert
-from converter.samples import Sample
+from converter.runtimes.process import WORKER, RuntimeFailure, WorkerProcess
+from converter.samples.sample import Sample
+from converter.tflite.tensors import BITS, content_of, tensor_type
+from converter.tflite.writer import tensor_indices
 from schemas import dims
 from schemas.builder.arrange import TO_NCHW, TO_NHWC
 from schemas.diagnostics import InputError
@@ -74,6 +76,24 @@ class RunnableFile(NamedTuple):
 
     def runner(self, key: str, nhwc: Collection[str] = ()) -> Runner:
         return Runner(self.worker, key, self.model.signatures[key], nhwc)
+
+    def read_back(self) -> None:
+        """Has another reader than ours find the model's ports and constants in the file."""
+        graphs = list(self.model.graphs())
+        self.worker.load(WORKER.with_name("tflite_session.py"), "TfliteSession", str(self.path))
+        found = iter(self.worker.call("ports"))
+        for key, graph in self.model.signatures.items():
+            for name, x in [*graph.named_inputs.items(), *graph.named_outputs.items()]:
+                port = key, graphs.index(graph), name, dims.open_as(-1, x.shape), tensor_type(x)
+                grid = x.quantization
+                steps = (np.float32(grid.scale), grid.zero_point) if grid else ()
+                if next(found, ())[: len(port + steps)] != port + steps:
+                    raise RuntimeFailure(f"{name!r} of signature {key!r} is not as it was written")
+        computed = [
+            {i for x, i in tensor_indices(each).items() if x.data is None and content_of(x) is None}
+            for each in graphs
+        ]
+        self.worker.call("check_constants", computed, BITS)
 
 
 def _encoded(name: str, values: Values, port: Array) -> Values:

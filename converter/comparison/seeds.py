@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from converter.samples import Sample
+from converter.samples.sample import Sample
 from schemas import dims, ops
 from schemas.graph import Array, Graph, Operator, Values
 from schemas.implied import implied_sizes

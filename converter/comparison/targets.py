@@ -10,8 +10,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from converter.comparison.runs import RunnableFile
-from converter.runtimes import Crashed, RuntimeFailure
-from converter.runtimes.process import QUOTED_BYTES, WORKER
+from converter.comparison.seeds import seeded_samples
+from converter.runtimes.process import QUOTED_BYTES, WORKER, Crashed, RuntimeFailure
 from converter.tflite.file import TfliteFile, listed, text
 from converter.tflite.flatbuffer import names_in
 from schemas import dims, ops
@@ -22,7 +22,6 @@ from schemas.metrics import Difference, Outputs, compare
 
 SESSIONS = WORKER.with_name("target_sessions.py")
 ACCELERATOR = "ethos-u55-128"
-SAMPLES = 2
 SPARE_ARENA, LARGEST_ARENA = 2**22, 2**31 - 1  # too small an arena crashes tflite-micro
 CLOSE_STEPS, CLOSE_SHARE = 2, 1e-3  # of a grid, and of a float output's largest value
 WRONG_SHARE = 0.25  # rounding does not explain a difference of this much of the output's norm
@@ -55,8 +54,7 @@ def _run_micro(file: RunnableFile, log: Diagnostics) -> int | None:
     computed = [*graph.inputs, *(y for op in model.operators() for y in op.outputs)]
     room = SPARE_ARENA + 16 * sum(dims.nominal_size(dims.open_as(1, x.shape)) for x in computed)
     worker.load(SESSIONS, "MicroSession", str(path.resolve()), min(room, LARGEST_ARENA))
-    random = np.random.default_rng(0)
-    runs = [worker.call("run", [_seeded(x, random) for x in graph.inputs]) for _ in range(SAMPLES)]
+    runs = [worker.call("run", list(sample.values())) for sample in seeded_samples(graph)]
     worker.call("print_allocations")
     total = re.search(r"Arena allocation total (\d+)", worker.output())
     arena = int(total[1]) if total else None
@@ -91,14 +89,6 @@ def _judge(name: str, y: Array, difference: Difference, log: Diagnostics) -> Non
     remedy = "Find the op by ending the model earlier, with `outputs`."
     place = f"output {name!r}"
     log.add(Finding("target-mismatch", place, message, remedy, "error" if is_wrong else "warning"))
-
-
-def _seeded(x: Array, random: np.random.Generator) -> Values:
-    shape = dims.open_as(1, x.shape)
-    if grid := x.quantization:
-        return np.asarray(random.integers(grid.storage_min, grid.storage_max + 1, shape), x.dtype)
-    # Plain integers may be indices, so they stay small.
-    return np.asarray(random.random(shape) * (1 if x.dtype.kind == "f" else 2), x.dtype)
 
 
 def _compile_with_vela(file: RunnableFile, log: Diagnostics) -> None:

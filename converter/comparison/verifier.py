@@ -10,10 +10,9 @@ from converter.comparison.expected import Case, ReferenceOutputs
 from converter.comparison.runs import BUILTIN_MACS, RunnableFile, Runner
 from converter.comparison.seeds import RECIPES
 from converter.reports.verification import Verification
-from converter.runtimes import RuntimeFailure
 from converter.runtimes.litert import BUILTIN, XNNPACK
-from converter.samples import Sample
-from converter.tflite.read_back import check_written
+from converter.runtimes.process import RuntimeFailure
+from converter.samples.sample import Sample
 from graph_transforms.context import Context
 from graph_transforms.settings import Quantization
 from schemas.diagnostics import VerificationError
@@ -25,7 +24,6 @@ BUILTIN_SAMPLES = len(RECIPES[0].sizes)
 
 def verify(file: RunnableFile, context: Context, expected: ReferenceOutputs) -> Verification:
     """The file was written from a model that was compiled in the context."""
-    check_written(file.path, file.model)
     tolerance = expected.tolerance_for(file.model, is_quantized=context.scheme is not None)
     check, log = _Check(file, context, expected, tolerance), expected.log
     # If the source cannot be run here, neither can the file.
@@ -60,6 +58,8 @@ class _Check:
     def on(self, runtime: str) -> list[Comparison]:
         comparisons, step = [], "load"
         try:
+            if runtime == XNNPACK:
+                self.file.read_back()
             self.file.load(runtime)
             for key, cases in self.expected.cases.items():
                 step = "load"
@@ -120,10 +120,7 @@ def _is_repeated(first: Values, second: Values, expected: Values) -> bool:
 
 
 def _require_goals(verification: Verification, wanted: Quantization) -> None:
-    remedy = (
-        "Calibrate on more samples, and on ones like those of verification; or pin layers with "
-        "`precision`."
-    )
+    remedy = "Calibrate on more samples like those of verification, or pin layers with `precision`."
     least = wanted.min_sqnr
     for output in verification.outputs:
         if least is not None and output.sqnr_db is not None and output.sqnr_db < least:

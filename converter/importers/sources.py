@@ -112,10 +112,8 @@ def _require_present(path: Path) -> None:
 def _why_unknown(content: object) -> str:
     if not isinstance(content, Path):
         types = " or ".join(each.object_type for each in FRONTENDS if each.object_type)
-        return (
-            f"The source cannot be of the type {type(content).__name__}. "
-            f"Give the path of a model, or an {types}."
-        )
+        kind = type(content).__name__
+        return f"The source cannot be of the type {kind}. Give the path of a model, or an {types}."
     with_folders = [each for each in FRONTENDS if each.folder_files]
     kinds = " or ".join(each.folder_kind for each in with_folders)
     if content.is_dir():
@@ -125,14 +123,11 @@ def _why_unknown(content: object) -> str:
         remedy = f"Did you mean {inner[-1]}?" if inner else "Give the folder that has that file."
         return f"{content} is not a {kinds}, as it has no {files}. {remedy}"
     if advice := EXPORT_FIRST.get(content.suffix.lower()):
-        return (
-            f"{content} needs its framework to become a graph. {advice.format(path=str(content))}"
-        )
+        remedy = advice.format(path=str(content))
+        return f"{content} needs its framework to become a graph. {remedy}"
     suffixes = ", ".join(suffix for each in FRONTENDS for suffix in each.suffixes)
-    return (
-        f"The name of {content} does not tell its format. "
-        f"Give a {kinds} folder, or a file that ends in {suffixes}."
-    )
+    remedy = f"Give a {kinds} folder, or a file that ends in {suffixes}."
+    return f"The name of {content} does not tell its format. {remedy}"
 
 
 def refuse_nan_weights(imported: Imported) -> None:

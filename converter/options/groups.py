@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from converter.options.values import File
-from graph_transforms.settings import Deployment, Interface, Quantization, UserMetric
+from graph_transforms.settings import Deployment, Interface, Quantization
 from schemas.diagnostics import InputError, choose
+from schemas.metrics import Metric
 from schemas.targets import TARGETS
 
 DEFAULT_MIN_SQNR = 10.0
@@ -73,7 +74,7 @@ class Accuracy:
     input_shapes: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
     min_sqnr: float | None = None
     min_agreement: float | None = None
-    metric: UserMetric | None = None
+    metric: Metric | None = None
     min_metric: float | None = None
 
     @property

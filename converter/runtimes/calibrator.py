@@ -11,10 +11,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from converter.runtimes import Crashed, RuntimeFailure, WorkerProcess
 from converter.runtimes.litert import load_litert
-from converter.samples import Sample
-from converter.samples.sample import BySignature
+from converter.runtimes.process import Crashed, RuntimeFailure, WorkerProcess
+from converter.samples.sample import BySignature, Sample
 from converter.samples.split import split_for_tuning
 from converter.tflite.writer import write_model
 from graph_transforms.context import Context

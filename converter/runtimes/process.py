@@ -51,7 +51,8 @@ class WorkerProcess(contextlib.AbstractContextManager["WorkerProcess"]):
             self._resources = stack.pop_all()
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        self.kill()
+        self._end()
 
     @property
     def alive(self) -> bool:
@@ -119,10 +120,6 @@ class WorkerProcess(contextlib.AbstractContextManager["WorkerProcess"]):
         """For good, and safe from any thread. A request that is under way raises `Crashed`."""
         self._is_stopped = True
         self._process.kill()
-
-    def close(self) -> None:
-        self.kill()
-        self._end()
 
     def _end(self) -> None:
         self._process.kill()

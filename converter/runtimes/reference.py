@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from converter.runtimes import RuntimeFailure, WorkerProcess
-from converter.samples import Sample
+from converter.runtimes.process import RuntimeFailure, WorkerProcess
+from converter.samples.sample import Sample
 from schemas.graph import Model
 
 

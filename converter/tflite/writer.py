@@ -286,11 +286,8 @@ def _results(op: Operator) -> list[Array]:
 def tensor_indices(graph: Graph) -> dict[Array, int]:
     arrays = list(graph.inputs)
     for op in graph.operators():
-        arrays += [
-            *op.inputs,
-            *_results(op),
-            *(op.file_table.intermediates if op.file_table else ()),
-        ]
+        intermediates = op.file_table.intermediates if op.file_table else ()
+        arrays += [*op.inputs, *_results(op), *intermediates]
     return {array: i for i, array in enumerate(dict.fromkeys(arrays + graph.outputs))}
 
 

@@ -7,8 +7,8 @@ from converter.comparison.expected import SEEDED, ReferenceOutputs
 from converter.comparison.runs import RunnableFile
 from converter.options.groups import DEFAULT_MIN_SQNR, Accuracy
 from converter.reports.verification import OutputFigures, Verification
-from converter.runtimes import RuntimeFailure
 from converter.runtimes.litert import XNNPACK
+from converter.runtimes.process import RuntimeFailure
 from converter.tflite.tensors import is_quantized
 from converter.validation.budgets import FILE
 from converter.validation.catalogue import finding

@@ -94,29 +94,6 @@ GROUPS = {
                               "Convert with --quantize int8 --io-type int8."),
     },
 }
-# The targets word their own remedies, which depend on the target.
-TARGET_RULES = {
-    "target-op": "The target has no such op",
-    "target-type": "The target has no kernel for this type",
-    "target-rank": "An op has more axes than the target takes",
-    "target-shape": "The target needs static shapes",
-    "target-limit": "An option or an operand is past what the target's kernel takes",
-    "target-run": "tflite-micro or Vela refuses the file",
-    "target-mismatch": "tflite-micro differs from LiteRT's reference kernels",
-    "target-cpu": "Vela leaves an op on the CPU",
-}
-# What `convert()` names in an error or a warning. Each finding words its own remedy.
-OBSTACLES = {
-    "unsupported-op": "A node has no lowering, or none for these attributes or operands",
-    "unsupported-type": "A tensor, an input or an output has a type that TFLite lacks",
-    "unsupported-model": "`toucan inspect` met an obstacle that belongs to no single node",
-    "open-dimension": "A node needs a size that is open",
-    "custom-op": "TFLite_Detection_PostProcess needs `allow_custom_ops`",
-    "variable-write": "A node writes to a variable",
-    "type": "LiteRT has no kernel for an op in this type",
-    "narrowed": "A warning: an op runs in a narrower integer type than in the source",
-    "no-range": "An array has no range to be quantized with",
-}
 CATALOGUE = {rule: entry for group in GROUPS.values() for rule, entry in group.items()}
 
 

@@ -13,7 +13,7 @@ from converter.options.groups import ValidateOptions
 from converter.reports.report import count_ops, signatures_of
 from converter.reports.validation import FileReport, ValidationReport
 from converter.reports.verification import Verification
-from converter.runtimes import WorkerProcess
+from converter.runtimes.process import WorkerProcess
 from converter.samples.signatures import input_specs, open_by_signature
 from converter.samples.storage import Spool, open_spool, replayable
 from converter.tflite.reader import read_model

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from converter.comparison.runs import BUILTIN_MACS, RunnableFile, Runner
 from converter.comparison.seeds import RECIPES, seeded_samples
-from converter.runtimes import Crashed, RuntimeFailure
 from converter.runtimes.litert import BUILTIN, XNNPACK
-from converter.samples import Sample
+from converter.runtimes.process import Crashed, RuntimeFailure
+from converter.samples.sample import Sample
 from converter.validation.catalogue import finding
 from schemas import dims, limits
 from schemas.diagnostics import Diagnostics, Finding

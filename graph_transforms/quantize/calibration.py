@@ -15,7 +15,7 @@ from graph_transforms.quantize.tune.scoring import Scorer
 from graph_transforms.quantize.tune.search import tune
 from schemas.builder.arrange import TO_NHWC
 from schemas.graph import Array, Graph, Values
-from schemas.metrics import Metric, Outputs
+from schemas.metrics import Metric, Outputs, measure
 from schemas.quantization import MinMax
 
 SLOW_SAMPLES = 4  # int16 kernels can be 100 times slower than XNNPACK
@@ -27,15 +27,15 @@ def calibrate_and_tune(
     modes = {scheme.mode, *scheme.precision.values()}
     needs_ranges = INTEGER_MODES.keys() & modes or scheme.input_types or scheme.output_types
 
-    def measure(part: Calibrator, by_channel: bool = False) -> Extremes:
+    def extremes_on(part: Calibrator, by_channel: bool = False) -> Extremes:
         return measure_extremes(graph, part, by_channel=by_channel) if needs_ranges else {}
 
     if effort == "fast" or scheme.mode == "float16":
-        seen = ranges_of(measure(calibrator))
+        seen = ranges_of(extremes_on(calibrator))
         return Candidate(graph, clamp_masks_and_roots(graph, seen, scheme))
     fit, judged = calibrator.split()
-    extremes = measure(fit, by_channel=True)
-    others = measure(judged)
+    extremes = extremes_on(fit, by_channel=True)
+    others = extremes_on(judged)
     seen = ranges_of({array: np.hstack([extremes[array], others[array]]) for array in others})
     plain = Candidate(graph, clamp_masks_and_roots(graph, seen, scheme))
     extremes = {
@@ -89,7 +89,7 @@ def for_source(graphs: Mapping[str, Graph], context: Context) -> Metric | None:
         for key, graph in graphs.items():
             names = graph.output_names
             actual, expected = ({n: restored(key, n, side) for n in names} for side in sides)
-            figures.append(Metric(function).figure(actual, expected))
+            figures.append(measure(function, actual, expected))
         return float(np.min(figures))
 
-    return Metric(lowest, wanted.min_metric)
+    return lowest

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from converter.runtimes.calibrator import open_calibrator
-from converter.samples import Samples
+from converter.samples.sample import Samples
 from graph_transforms.interface.signatures import join
 from graph_transforms.quantize.tune.extremes import measure_extremes, ranges_of
 from schemas import dims, ops

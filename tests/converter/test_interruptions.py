@@ -95,7 +95,7 @@ def test_a_full_disk_leaves_the_old_file(room, flags, message):
 @posix
 def test_a_targets_tool_ends_with_a_killed_parent():
     Path("tool.py").write_text("import time; print('started', flush=True); time.sleep(60)")
-    tool = "from converter.runtimes import WorkerProcess; WorkerProcess().load('tool.py', 'run')"
+    tool = "from converter.runtimes.process import *; WorkerProcess().load('tool.py', 'run')"
     process = start(PAUSE_ONCE_WRITTEN + tool)
     assert "started\n" in process.stderr
     process.kill()

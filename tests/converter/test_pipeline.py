@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from converter import convert, validate
-from converter.runtimes import WorkerProcess
+from converter.runtimes.process import WorkerProcess
 from graph_transforms import passes
 from graph_transforms.simplify import RULES
 from schemas import ops

@@ -9,7 +9,7 @@ import tflite
 from converter import InputError, UnsupportedError, convert
 from converter.comparison.runs import RunnableFile
 from converter.comparison.targets import run_on_target
-from converter.runtimes import WorkerProcess
+from converter.runtimes.process import WorkerProcess
 from converter.tflite.reader import read_model
 from schemas.diagnostics import Diagnostics
 from schemas.targets import check_target

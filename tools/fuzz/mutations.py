@@ -20,7 +20,9 @@ from converter import ConversionError, convert
 from converter.importers.tensorflow import protos
 from converter.importers.tensorflow.bundle import FOOTER_BYTES, checksum
 from converter.reports.report import Report
-from converter.runtimes import RuntimeFailure, WorkerProcess
+from converter.runtimes.litert import load_litert
+from converter.runtimes.process import RuntimeFailure, WorkerProcess
+from converter.tflite.reader import read_model
 from tools.fuzz.graphs import RandomGraph
 
 FIXTURES = Path(__file__).parents[2] / "tests/fixtures/tensorflow"
@@ -179,11 +181,8 @@ runtime = cache(WorkerProcess)
 
 
 def loads(path: Path, report: Report) -> bool:
-    if not runtime().alive:
-        runtime().close()
-        runtime.cache_clear()
     try:
-        runtime().call("load_litert", str(path), True)
+        load_litert(runtime(), path, read_model(path))
         for signature in report.signatures:
             shapes = {port.name: port.shape for port in signature.inputs}
             if all(min(shape, default=0) >= 0 for shape in shapes.values()):

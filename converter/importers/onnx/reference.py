@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from converter.options.groups import Selection
-from converter.runtimes import Crashed, RuntimeFailure, WorkerProcess
+from converter.runtimes.process import Crashed, RuntimeFailure, WorkerProcess
 from converter.runtimes.reference import Reference, Unavailable, or_unavailable
-from converter.samples import Sample
+from converter.samples.sample import Sample
 from schemas import dims
 from schemas.graph import Model
 from schemas.ops.detection import NON_MAX_SUPPRESSION_V4

@@ -23,7 +23,7 @@ FIELDS = {
 
 def type_name(code: int) -> str:
     """numpy's name if it has the type, and "" for no type."""
-    name = DATA_TYPES[code % 100] if code % 100 < len(DATA_TYPES) else f"number {code}"
+    name = DATA_TYPES[code % 100].name[3:].lower() if code % 100 in DATA_TYPES else f"number {code}"
     return NUMPY_NAMES.get(name, name)
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from converter.options.groups import Selection
-from converter.runtimes import Crashed, RuntimeFailure, WorkerProcess
 from converter.runtimes.litert import load_litert
+from converter.runtimes.process import Crashed, RuntimeFailure, WorkerProcess
 from converter.runtimes.reference import Reference, Unavailable, or_unavailable
-from converter.samples import Sample
+from converter.samples.sample import Sample
 from schemas.graph import Model
 
 MISSING_KERNEL = re.compile(r"unresolved custom op: \S*\w|Select TensorFlow op\(s\)|Didn't find op")

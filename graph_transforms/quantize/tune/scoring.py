@@ -23,7 +23,7 @@ SOFTMAX_DEPTH, SIGMOID_DEPTH = 20.0, 6.0
 class Score(NamedTuple):
     worst_db: float  # the lowest SQNR of an output
     mean_db: float  # over the outputs, with the parts of a final concatenation counted apart
-    metric: float | None = None
+    metric: float = np.nan  # which meets no bound
 
 
 FAILED = Score(-np.inf, -np.inf)
@@ -54,7 +54,8 @@ class Scorer:
         for name, difference in differences.items():
             weight = LOGITS_WEIGHT if name in logits else 1
             parts += weight * _part_decibels(difference, self.seams.get(name, {}))
-        return Score(min(totals, default=-np.inf), float(np.mean(parts or [0.0])), figure)
+        metric = np.nan if figure is None else figure
+        return Score(min(totals, default=-np.inf), float(np.mean(parts or [0.0])), metric)
 
     def _results(self, graph: Graph) -> list[Outputs]:
         """For each sample the outputs, and by number the logits of those that are probabilities."""

@@ -20,7 +20,6 @@ from graph_transforms.quantize.tune.scoring import BEST_DB, FAILED, Score, Score
 from graph_transforms.settings import Quantization
 from schemas.diagnostics import ConversionError, InputError, VerificationError
 from schemas.graph import FLOAT32, Operator, Origin, Values
-from schemas.metrics import Metric
 
 LADDERS = {  # for targets that have float kernels
     "int8": ("int8", "dynamic-int8", "float32"),
@@ -40,18 +39,18 @@ STEP_COST, BORDER_COST = 0.05, 0.5  # in average nodes; they keep the choice sma
 
 class Goal(NamedTuple):
     min_sqnr: float = -np.inf
-    metric: Metric | None = None
+    min_metric: float | None = None
 
     def is_met(self, score: Score, margin_db: float = 0.0) -> bool:
         is_close = score.worst_db >= self.min_sqnr + margin_db
-        return is_close and (self.metric is None or self.metric.is_met(score.metric))
+        return is_close and (self.min_metric is None or score.metric >= self.min_metric)
 
 
 def wider_precision(
     candidate: Candidate, scheme: Scheme, wanted: Quantization, scorer: Scorer
 ) -> Mapping[str, str] | None:
     """None if the candidate is good enough. No node gets narrower, and the user's globs stay."""
-    goal = Goal(-np.inf if wanted.min_sqnr is None else wanted.min_sqnr, scorer.metric)
+    goal = Goal(-np.inf if wanted.min_sqnr is None else wanted.min_sqnr, wanted.min_metric)
     if wanted.min_sqnr is not None and not scorer.seams:
         raise InputError(
             "`min_sqnr` needs a float output. End the model before its selection, with `outputs`."
@@ -61,11 +60,11 @@ def wider_precision(
         return None
     search = _Search(candidate, scheme, scorer, wanted.precision)
     aim_db = goal.min_sqnr
-    if goal.metric and not goal.metric.is_met(reached.metric):
+    if not Goal(min_metric=goal.min_metric).is_met(reached):
         # A metric has no unit in which to leave a margin, so the SQNR that meets it gets one.
         guess_db = np.clip(reached.worst_db, 0, BEST_DB) + METRIC_GUESS_DB
         aim_db = max(aim_db, search.score(search.cheapest(goal, guess_db)).worst_db)
-    choice = search.cheapest(Goal(aim_db + MARGIN_DB, goal.metric), aim_db + MARGIN_DB)
+    choice = search.cheapest(Goal(aim_db + MARGIN_DB, goal.min_metric), aim_db + MARGIN_DB)
     score = search.score(choice)
     if goal.is_met(reached) and not (goal.is_met(score) and score.worst_db > reached.worst_db):
         return None

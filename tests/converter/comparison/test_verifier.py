@@ -12,7 +12,7 @@ from converter.comparison.seeds import seeded_samples
 from converter.importers.frontend import Imported
 from converter.importers.onnx.reference import OnnxReference
 from converter.options.groups import Selection
-from converter.runtimes import WorkerProcess
+from converter.runtimes.process import WorkerProcess
 from converter.samples.split import SampleSplit
 from converter.samples.storage import open_spool
 from converter.tflite.writer import write_model

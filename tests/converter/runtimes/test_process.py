@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from converter.runtimes import Crashed, RuntimeFailure, WorkerProcess
 from converter.runtimes.litert import load_litert
+from converter.runtimes.process import Crashed, RuntimeFailure, WorkerProcess
 from converter.tflite.writer import write_model
 from schemas import ops
 from schemas.graph import FLOAT32, Array, Graph, Model
@@ -52,7 +52,7 @@ def test_a_refusal_leaves_the_child_alive_and_a_crash_quotes_it(tmp_path):
 def test_the_child_ends_with_its_parent():
     # The child is given this test's pipe as its log, so the pipe closes only when both are gone.
     script = (
-        "import os, sys, tempfile; from converter.runtimes import WorkerProcess;"
+        "import os, sys, tempfile; from converter.runtimes.process import WorkerProcess;"
         "tempfile.TemporaryFile = lambda mode: sys.stdout;"
         "child = WorkerProcess(); child.call('unload'); os._exit(7)"
     )

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from converter.samples import InputSpec
+from converter.samples.sample import InputSpec
 from schemas.diagnostics import InputError
 from tests.samples import opened
 

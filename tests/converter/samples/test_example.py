@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from converter.samples import InputSpec
+from converter.samples.sample import InputSpec
 from tests.samples import opened
 
 EXAMPLES = Path(__file__).parents[3] / "examples"

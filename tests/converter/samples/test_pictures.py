@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from converter.samples import InputSpec
+from converter.samples.sample import InputSpec
 from schemas.diagnostics import InputError
 from tests.samples import opened
 

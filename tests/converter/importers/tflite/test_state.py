@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from converter import convert, validate
-from converter.runtimes import WorkerProcess
+from converter.runtimes.process import WorkerProcess
 from converter.tflite.reader import read_model
 from tests.tflite_files import File, counter, dense, quantized, recurrent
 

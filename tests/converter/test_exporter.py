@@ -6,7 +6,7 @@ import tflite
 from ai_edge_litert.interpreter import Interpreter
 
 from converter import convert, validate
-from converter.tflite import archive, buffers
+from converter.tflite import attachments, buffers
 from converter.tflite.versions import min_runtime_version
 from schemas import dims, ops
 from schemas.diagnostics import UnsupportedError
@@ -163,7 +163,7 @@ def test_firmware_refuses_weights_past_the_limit(large_source):
 
 def test_an_archive_past_the_reach_of_its_offsets_is_refused():
     with pytest.raises(UnsupportedError, match="within 4 GiB"):
-        archive.relocated(b"PK", 2**32)
+        attachments.relocated(b"PK", 2**32)
 
 
 def test_empty_buffers_and_views_in_pieces_lie_outside_too(monkeypatch):

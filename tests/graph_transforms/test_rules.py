@@ -14,7 +14,7 @@ from graph_transforms.legalize.empties import remove_empties
 from graph_transforms.legalize.int64 import narrow_int64
 from graph_transforms.legalize.ranks import merge_axes
 from graph_transforms.legalize.substitutes import expand_erf, use_substitutes
-from graph_transforms.quantize.source import float16
+from graph_transforms.quantize import compress
 from graph_transforms.rewrite import Rules
 from graph_transforms.simplify import simplify
 from schemas import builder as b
@@ -52,7 +52,7 @@ def after_hard_swish(x):
 # fmt: off
 CASES = {
     "float16 weights": (
-        float16.RULES.apply, lambda x: o.ADD(x, o.DEQUANTIZE(constant(noise(4), "e"))), X, "ADD"),
+        compress.RULES.apply, lambda x: o.ADD(x, o.DEQUANTIZE(constant(noise(4), "e"))), X, "ADD"),
     "hard swish": (test_integer_forms.in_int8, after_hard_swish, [(1, 3, 3, 4)],
                    "ADD MUL MEAN FULLY_CONNECTED"),
     "erf": (expand_erf, o.ERF, X, "MAXIMUM MINIMUM MUL" + " MUL ADD" * 5 + " MUL TANH"),

@@ -52,7 +52,7 @@ def after_hard_swish(x):
 # fmt: off
 CASES = {
     "float16 weights": (
-        compress.RULES.apply, lambda x: o.ADD(x, o.DEQUANTIZE(constant(noise(4), "e"))), X, "ADD"),
+        compress.WIDENING.apply, lambda x: o.ADD(x, o.DEQUANTIZE(constant(noise(4), "e"))), X, "ADD"),
     "hard swish": (test_integer_forms.in_int8, after_hard_swish, [(1, 3, 3, 4)],
                    "ADD MUL MEAN FULLY_CONNECTED"),
     "erf": (expand_erf, o.ERF, X, "MAXIMUM MINIMUM MUL" + " MUL ADD" * 5 + " MUL TANH"),

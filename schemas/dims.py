@@ -32,6 +32,11 @@ class Symbol:
         self.key: tuple[Any, ...] = (0, self.serial)
         self.lowest: float = 1 if origin is None else 0
 
+    @property
+    def label(self) -> str | int:
+        """Shared by sizes that the source names alike. They are usually equal, but need not be."""
+        return self.serial if self.name == "?" else self.name
+
     def __repr__(self) -> str:
         return self.name
 
@@ -55,7 +60,10 @@ class Derived:
         return isinstance(other, Derived) and self.key == other.key
 
     def __repr__(self) -> str:
-        return f"{self.kind}({', '.join(map(str, self.operands))})"
+        texts = list(map(str, self.operands))
+        if self.kind != "floordiv" and len(set(texts)) == 1 and not {*"+-?"} & {*texts[0]}:
+            return texts[0]  # of sizes that the source names alike
+        return f"{self.kind}({', '.join(texts)})"
 
 
 Atom: TypeAlias = Symbol | Derived

@@ -10,16 +10,19 @@ from schemas.ops.traits import broadcast
 
 
 def implied_sizes(graph: Graph) -> dict[Symbol, int]:
-    """Exporters often declare every axis open, the channels too."""
-    own = {symbol for x in graph.inputs for dim in x.shape for symbol in dims.symbols_in(dim)}
+    """Exporters often declare every axis open, the channels too. Namesakes follow each other."""
+    inputs = [symbol for x in graph.inputs for dim in x.shape for symbol in dims.symbols_in(dim)]
+    own = set(inputs)
     sizes: dict[Symbol, int] = {}
     for op in graph.operators() if own else ():
         for dim, wanted in _demands(op):
             symbols = set(dims.symbols_in(dim))
-            if len(symbols) == 1 and symbols <= own - sizes.keys() and isinstance(wanted, int):
+            is_one_size = len({symbol.label for symbol in symbols}) == 1
+            if is_one_size and symbols <= own and isinstance(wanted, int):
                 own -= symbols
-                sizes |= _solution(symbols.pop(), dim, wanted)
-    return sizes
+                sizes |= _solution(symbols, dim, wanted)
+    by_label = {symbol.label: size for symbol, size in sizes.items()}
+    return {each: by_label[each.label] for each in inputs if each.label in by_label} | sizes
 
 
 def _demands(op: Operator) -> Iterator[tuple[Dim, Dim]]:
@@ -38,11 +41,11 @@ def _multiplies_last_axis(op: Operator) -> bool:
     return op.spec is ops.FULLY_CONNECTED and op.inputs[0].rank == op.output.rank
 
 
-def _solution(symbol: Symbol, dim: Dim, wanted: int) -> dict[Symbol, int]:
+def _solution(symbols: set[Symbol], dim: Dim, wanted: int) -> dict[Symbol, int]:
     for size in (wanted, *range(1, MOST_PARTS)):
         try:
-            if dims.resolve(dim, {symbol: size}) == wanted:
-                return {symbol: size}
+            if dims.resolve(dim, dict.fromkeys(symbols, size)) == wanted:
+                return dict.fromkeys(symbols, size)
         except ZeroDivisionError:
             continue
     return {}

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import tflite
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import converter
 
@@ -73,4 +73,18 @@ def assert_matches(proto, inputs=None, **convert_options):
             np.testing.assert_allclose(got[name], want, tolerance, tolerance, strict=True)
         else:
             np.testing.assert_array_equal(got[name], want, strict=True)
+    return op_counts(content)
+
+
+def assert_matches_on_both_kernels(proto, *feeds, **convert_options):
+    """One file, on XNNPACK and on the builtin kernels, for each of the feeds in turn."""
+    content = converter.convert(proto, verify=False, **convert_options).model
+    for kernels in (OpResolverType.AUTO, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES):
+        interpreter = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
+        run = interpreter.get_signature_runner("serving_default")
+        for inputs in feeds:
+            got = run(**inputs)
+            for name, want in run_onnxruntime(proto, inputs).items():
+                place = f"{name} on {kernels.name}, for {[x.shape for x in inputs.values()]}"
+                np.testing.assert_allclose(got[name], want, 1e-4, 1e-4, err_msg=place, strict=True)
     return op_counts(content)

@@ -26,9 +26,10 @@ def placeholder_sizes(graph: Graph) -> dict[Dim, int]:
     sizes = next((trial for trial in trials if _suits(operators, trial)), {})
     if set(sizes.values()) <= {1}:
         return {}
-    for symbol in [each for each in sizes if each not in implied]:
-        if _suits(operators, sizes | {symbol: 1}):
-            sizes[symbol] = 1
+    for label in dict.fromkeys(each.label for each in sizes if each not in implied):
+        ones = {each: 1 for each in sizes if each.label == label}
+        if _suits(operators, sizes | ones):
+            sizes |= ones
     size_of = _resolver(sizes)
     every = {dim for array in graph.arrays() for dim in array.shape}
     return {dim: size for dim in every if (size := size_of(dim)) is not None and size > 0}

@@ -1,5 +1,6 @@
 """The inputs and outputs of an import, be they the model's own or cuts through it."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
@@ -23,8 +24,9 @@ PORT_TYPES = ("bool", *INTEGER_TYPES, *FLOAT_TYPES)
 class Boundary:
     """Applies the user's selection. Types go by numpy's names, and "" is one that is not given."""
 
-    def __init__(self, selection: Selection, log: Diagnostics) -> None:
+    def __init__(self, selection: Selection, log: Diagnostics, trusts_names: bool = False) -> None:
         self.selection, self.log = selection, log
+        self.trusts_names = trusts_names  # takes open sizes of one name as equal
         self.is_cut = bool(selection.inputs or selection.outputs)
         self.types_seen: set[str] = set()
         self._symbols: dict[Hashable, dims.Poly] = {}
@@ -44,8 +46,9 @@ class Boundary:
         _found("input_shapes", self.selection.input_shapes, "input", dict.fromkeys(inputs))
 
     def shape(self, name: str, sizes: Sizes | None) -> dims.Shape:
-        """An input's shape with its pins. Open sizes that have one label share a symbol."""
-        return tuple(map(self._dim, pinned(name, sizes, self.selection.input_shapes)))
+        """An input's shape with its pins. Runtimes let open sizes differ that have one name."""
+        sizes = pinned(name, sizes, self.selection.input_shapes)
+        return tuple(self._dim(size, (name, axis)) for axis, size in enumerate(sizes))
 
     def input(
         self, name: str, declared: str, sizes: Sizes | None, delivered: DType | None = None
@@ -94,14 +97,20 @@ class Boundary:
         for name in filter(seen.__contains__, noteworthy):
             self.log.warn(f"The model's {name} values are computed in float32.")
 
-    def _dim(self, size: Hashable) -> dims.Dim:
+    def shared_names(self) -> list[str]:
+        """The names that several open sizes have."""
+        counts = Counter(map(str, self._symbols.values()))
+        return [name for name, count in counts.items() if count > 1]
+
+    def _dim(self, size: Hashable, place: tuple[str, int]) -> dims.Dim:
         if size is None:
             return dims.symbol()
         if isinstance(size, int) or (
             isinstance(size, dims.Poly) and size in self._symbols.values()
         ):
             return size
-        return self._symbols.setdefault(size, dims.symbol(str(size)))
+        key = place if isinstance(size, str) and not self.trusts_names else size
+        return self._symbols.setdefault(key, dims.symbol(str(size)))
 
 
 def unsupported_type(place: str, message: str) -> Failed:

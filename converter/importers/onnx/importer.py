@@ -36,7 +36,24 @@ FIELDS: dict[str, tuple[tuple[str, ...], ...]] = {
 def import_onnx(source: Path | ModelProto, selection: Selection, log: Diagnostics) -> Imported:
     storage = OnnxFile(source)
     require_text_names(storage.model)
-    boundary = Boundary(selection, log)
+    boundary = Boundary(selection, Diagnostics(log.topic, log.subject))
+    try:
+        imported = _import(storage, boundary)
+    except Failed as failed:
+        if not (names := boundary.shared_names()):
+            raise
+        imported = _import(storage, Boundary(selection, log, trusts_names=True))
+        log.warn(
+            f"Open sizes of one name ({', '.join(map(repr, names))}) are taken as equal, which "
+            f"{failed.findings[0].where} needs. The file may be wrong on inputs where they differ."
+        )
+        return imported
+    log.include(boundary.log)
+    return imported
+
+
+def _import(storage: OnnxFile, boundary: Boundary) -> Imported:
+    selection, log = boundary.selection, boundary.log
     ports = OnnxPorts(storage, boundary)
     inputs = ports.inputs()
     scope = OnnxScope.of_model(storage, inputs, selection, log)

@@ -10,6 +10,7 @@ from graph_transforms.modes import Scheme
 from graph_transforms.quantize.compress import SMALLEST_STORED, compress_weights
 from graph_transforms.quantize.plan import weights
 from graph_transforms.quantize.plan.grids import Grids
+from graph_transforms.quantize.plan.poles import exposed_poles, off_the_pole
 from graph_transforms.quantize.plan.precision import Plan, plan_precision, real_operands
 from graph_transforms.rewrite import Rules
 from graph_transforms.simplify.movement import drop_idle_move
@@ -49,6 +50,7 @@ def quantize(
         if name in scheme.input_types:
             given = scheme.input_grids.get(name)
             written[array] = given or grids.at_port(array, scheme.input_types[name])
+    poles = exposed_poles(graph, written, measured) if scheme.coverage == "all" else {}
     for array, grid in written.items():
         array.dtype, array.quantization = grid.dtype, grid
 
@@ -66,6 +68,7 @@ def quantize(
         op: [read(array, wanted.get(op, {}).get(index)) for index, array in enumerate(op.inputs)]
         for op in graph.operators()
     }
+    operands |= {op: off_the_pole(op, operands[op], ends) for op, ends in poles.items()}
     outputs = [read(y, output_grids.get(name)) for name, y in graph.named_outputs.items()]
     graph.set_inputs(operands)
     graph.set_outputs(outputs)

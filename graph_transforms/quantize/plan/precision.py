@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graph_transforms.modes import INTEGER_MODES, Scheme
+from graph_transforms.quantize.plan.poles import logged_probabilities
 from graph_transforms.quantize.plan.positions import position_arithmetic
 from graph_transforms.quantize.plan.weights import has_exact_form, is_layer
 from schemas import ops
@@ -15,6 +16,7 @@ from schemas.graph import FLOAT32, Array, DType, Graph, Operator, upstream
 from schemas.ops.spec import DATA, SAME_SCALE, type_code
 from schemas.quantization import MinMax
 
+LOWEST_LOG = -16
 UNLIKE_SPANS = 8  # sharing a grid would cost the narrower part three of its eight bits
 
 
@@ -29,6 +31,7 @@ def plan_precision(graph: Graph, measured: Mapping[Array, MinMax], scheme: Schem
     plan = Plan()
     final = _final_moves(graph, scheme)
     positions = position_arithmetic(graph) if scheme.coverage == "all" else {}
+    logged = logged_probabilities(graph) if scheme.coverage == "all" else set()
     unmeasured = set(upstream(graph.named_outputs[name] for name in scheme.float_outputs))
     for op in graph.operators():
         if not real_operands(op):
@@ -40,6 +43,8 @@ def plan_precision(graph: Graph, measured: Mapping[Array, MinMax], scheme: Schem
             plan.floating[op] = reason
         elif op in positions:
             plan.floating[op] = positions[op]
+        elif op in logged:
+            plan.floating[op] = "a logarithm needs the small probabilities that would round to 0"
         else:
             plan.integer[op] = INTEGER_MODES[scheme.mode_of(op)]
     return plan
@@ -88,6 +93,8 @@ def _obstacle(op: Operator, measured: Mapping[Array, MinMax], scheme: Scheme) ->
     ranges = [range_of(array, measured) for array in (data[-1:] if op.spec is ops.PADV2 else data)]
     if any(not math.isfinite(minmax.max - minmax.min) for minmax in ranges if minmax):
         return "it meets infinities or NaN"
+    if op.spec is ops.LOG_SOFTMAX and (ends := measured.get(op.output)) and ends.min < LOWEST_LOG:
+        return f"its results go below {LOWEST_LOG}, where its fixed grid ends"
     is_rounded_move = op.spec.result is SAME_SCALE and op.output.minmax is not None
     if scheme.coverage == "trained" and not is_rounded_move:
         if is_layer(op) and not has_exact_form(op, activations):

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from graph_transforms.quantize.plan.poles import logged_probabilities
 from graph_transforms.quantize.plan.precision import real_operands
 from schemas import ops
 from schemas.graph import Array, Graph, Operator, scalar
@@ -48,11 +49,14 @@ def self_gate(x: Array) -> SelfGate | None:
 def useful_ranges(graph: Graph) -> dict[Array, MinMax]:
     """For each array that has one, the range outside which its readers see no difference."""
     useful: dict[Array, MinMax] = {}
+    logged = logged_probabilities(graph)  # a logarithm brings out the flat end
     for x in reversed(graph.arrays()):
         gated = self_gate(x)
         needs = [EVERYTHING] if x.is_root else []
         for op in x.consumers:
-            if gated and op is gated.product and (ramp := ramp_of(gated.gate)):
+            if op in logged:
+                needs.append(EVERYTHING)
+            elif gated and op is gated.product and (ramp := ramp_of(gated.gate)):
                 needs.append(MinMax(ramp.min, math.inf))
             elif op.spec.result is SAME_SCALE and x in real_operands(op).values():
                 needs += [useful.get(y, EVERYTHING) for y in op.outputs]

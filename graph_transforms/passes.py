@@ -13,6 +13,7 @@ from graph_transforms.legalize.copies import copy_borrowed_results, copy_shared_
 from graph_transforms.legalize.empties import remove_empties
 from graph_transforms.legalize.kernels import fit_kernels
 from graph_transforms.legalize.ranks import merge_axes
+from graph_transforms.legalize.scalars import spare_scalars
 from graph_transforms.legalize.sizes import compute_sizes
 from graph_transforms.legalize.substitutes import expand_erf
 from graph_transforms.legalize.targets import fit_target
@@ -73,13 +74,15 @@ OPTIMIZE = (
     Pass(each_graph(fuse)),
     Pass(each_graph(speed_up_float), when=is_float_for_cpu),
     Pass(use_integer_forms),
-    Pass(each_graph(drop_fake_quant)),
 )
 LEGALIZE = (
     Pass(fit_target),
     Pass(each_graph(expand_erf)),
     Pass(each_graph(remove_empties)),
+    Pass(each_graph(spare_scalars)),
     Pass(each_graph(merge_axes)),
+    # After the last rewrite of float ops. None looks through a FAKE_QUANT, so none can lose a grid.
+    Pass(each_graph(drop_fake_quant)),
     Pass(each_graph(compute_sizes)),
     Pass(fit_kernels),
     Pass(copy_borrowed_results),

@@ -149,6 +149,7 @@ class OpSpec:
     fields: Mapping[str, Any] = field(default_factory=dict)  # that table's fields, with defaults
     dtype: Callable[[OpSpec, Sequence[Array], Mapping[str, Any]], Any] = data_type
     axes: Callable[[Operator], AxisMap | None] | None = None  # None: runs in one order only
+    min_rank: int = 0  # of the first data operand
     max_rank: int = 8  # of any operand or result, on both XNNPACK and the builtin kernels
     # By quantized type: the kernel fails once the inputs' scale is this many times the result's.
     scale_ratio_limits: Mapping[str, float] = field(default_factory=dict)
@@ -238,6 +239,19 @@ class Operator:
     def rank(self) -> int:
         """The most axes that an operand or a result has."""
         return max(array.rank for array in self.inputs + self.outputs)
+
+    @property
+    def rank_fault(self) -> str | None:
+        """Why LiteRT's kernel cannot take so many axes, or so few."""
+        name, least, most = self.spec.name, self.spec.min_rank, self.spec.max_rank
+        if self.rank > most:
+            return f"{name} takes at most {most} axes, and would get {self.rank}"
+        if (
+            least
+            and (rank := (self.spec.data_operands(self.inputs) or self.inputs)[0].rank) < least
+        ):
+            return f"{name} takes at least {least} axis, and would get {rank}"
+        return None
 
     def operands(self, *roles: str) -> dict[int, Array]:
         """Those with one of these roles, by position."""

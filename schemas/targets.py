@@ -46,6 +46,14 @@ def _is_not_hybrid(op: Operator) -> bool:
     return op.output.dtype.kind != "f" or not any(x.quantization for x in op.inputs)
 
 
+def _has_scale_if_narrow(op: Operator) -> bool:
+    return op.output.dtype.itemsize > 2 or op.output.quantization is not None
+
+
+def _keeps_grid(op: Operator) -> bool:
+    return op.inputs[0].quantization == op.output.quantization
+
+
 def _has_wide_bias(op: Operator) -> bool:
     biases = op.operands("bias").values()
     return op.output.dtype.name != "int16" or all(x.dtype.name == "int64" for x in biases)
@@ -96,7 +104,10 @@ MICRO = Target(
     },
     type_remedy='Use float32 or `quantize="int8"`, and int32 for `input_type` and `output_type`.',
     max_rank=6,
-    ranks={"TRANSPOSE": 5, "SLICE": 5, "PAD": 5, "PADV2": 5, "BROADCAST_TO": 5, "STRIDED_SLICE": 4},
+    ranks={
+        **dict.fromkeys(("TRANSPOSE", "SLICE", "PAD", "PADV2", "BROADCAST_TO"), 5),
+        **dict.fromkeys(("STRIDED_SLICE", "PRELU", "L2_NORMALIZATION"), 4),
+    },
     limits=(
         ("CONCATENATION", "at most 10 inputs", lambda op: len(op.inputs) <= 10),
         ("PAD PADV2 TRANSPOSE STRIDED_SLICE", "constant parameters", _has_constant_parameters),
@@ -105,6 +116,9 @@ MICRO = Target(
         (f"{_LAYERS} BATCH_MATMUL", "float weights for float activations", _is_not_hybrid),
         ("DEPTHWISE_CONV_2D TRANSPOSE_CONV", "an int64 bias for int16", _has_wide_bias),
         ("GATHER GATHER_ND", "int32 indices", lambda op: op.inputs[1].dtype == INT32),
+        ("TRANSPOSE BROADCAST_TO", "an axis", lambda op: op.output.rank > 0),
+        ("ADD MUL", "a scale for int8 and int16", _has_scale_if_narrow),
+        ("RELU6", "one grid for its operand and its result", _keeps_grid),
         ("ARG_MAX ARG_MIN", "an int32 result", lambda op: op.output.dtype == INT32),
     ),
     is_static=True,

@@ -10,9 +10,10 @@ from converter.importers.frontend import Imported
 from converter.importers.sources import Source
 from converter.options.groups import Options
 from graph_transforms.context import Calibrator, Context
+from graph_transforms.legalize.kernels import fit_kernels
 from graph_transforms.passes import FINALIZE, LEGALIZE, OPTIMIZE, PREPARE, QUANTIZE, run_passes
 from graph_transforms.quantize.driver import search_precision
-from schemas.check import check_graphs
+from schemas.check import Checker
 from schemas.graph import Model
 from schemas.text import model_text
 
@@ -65,13 +66,13 @@ def compile_model(
 def _watcher() -> Callable[[Model, str], None]:
     """Two switches for those who work on Toucan. Both act after the import and after each pass."""
     folder, numbers = os.environ.get("TOUCAN_DUMP_IR"), count()
-    checks = os.environ.get("TOUCAN_CHECK_IR")
+    check = Checker(fit_kernels.__name__) if os.environ.get("TOUCAN_CHECK_IR") else None
 
     def after_pass(model: Model, name: str) -> None:
         if folder:
             Path(folder).mkdir(parents=True, exist_ok=True)
             Path(folder, f"{next(numbers):02}-{name}.txt").write_text(model_text(model), "utf-8")
-        if checks:
-            check_graphs(model, name)
+        if check:
+            check(model, name)
 
     return after_pass

@@ -66,10 +66,10 @@ def copy_borrowed_results(model: Model, context: Context) -> None:
     """WHILE and IF hand buffers on in place, so a result that is not fresh can be wrong."""
     for graph in model.graphs():
         if graph not in model.signatures.values():
-            _copy_results(graph)
+            _copy_results(graph, context.deployment.profile.is_firmware)
 
 
-def _copy_results(graph: Graph) -> None:
+def _copy_results(graph: Graph, is_firmware: bool) -> None:
     """Only a loop's value that stays in its own place may pass through untouched."""
     fresh: set[Array] = set()
     varying = set(graph.inputs)  # LiteRT works out the others once, into a buffer of its own
@@ -80,15 +80,30 @@ def _copy_results(graph: Graph) -> None:
     outputs = list(graph.outputs)
     for index, array in enumerate(graph.outputs):
         if array not in fresh and graph.inputs[index : index + 1] != [array]:
-            # Built by hand, as the op would fold. LiteRT would work out a RESHAPE only once, too.
-            outputs[index] = Array(array.dtype, array.shape, quantization=array.quantization)
-            shape = b.shape_of(array, INT32) if dims.is_static(array.shape) else ops.SHAPE(array)
-            Operator(ops.BROADCAST_TO, [array, shape], [outputs[index]], {})
+            outputs[index] = _broadcast_copy(array, is_firmware)
         fresh.discard(array)
     graph.set_outputs(outputs)
 
 
+def _broadcast_copy(x: Array, is_firmware: bool) -> Array:
+    """Built by hand, as the op would fold. LiteRT would work out a RESHAPE of it only once, too."""
+    result = Array(x.dtype, x.shape, quantization=x.quantization)
+    if is_firmware and not x.rank:  # tflite-micro cannot broadcast to no axes
+        row = Array(x.dtype, (1,), quantization=x.quantization)
+        Operator(ops.BROADCAST_TO, [x, constant([1], INT32)], [row], {})
+        return Operator(ops.RESHAPE, [row, constant([], INT32)], [result], {}).output
+    shape = b.shape_of(x, INT32) if dims.is_static(x.shape) else ops.SHAPE(x)
+    return Operator(ops.BROADCAST_TO, [x, shape], [result], {}).output
+
+
 def copy_into(result: Array, x: Array, origins: tuple[Origin, ...]) -> Array:
     """Built by hand, as the builder leaves out a TRANSPOSE that moves nothing."""
-    Operator(ops.TRANSPOSE, [x, constant(range(x.rank), INT32)], [result], {}, origins)
+    if x.rank:
+        Operator(ops.TRANSPOSE, [x, constant(range(x.rank), INT32)], [result], {}, origins)
+        return result
+    # The kernel gives garbage for a scalar. The result is a view of a copy that nothing else reads.
+    row, copy = (Array(x.dtype, (1,), quantization=x.quantization) for _ in range(2))
+    Operator(ops.RESHAPE, [x, constant([1], INT32)], [row], {}, origins)
+    copy_into(copy, row, origins)
+    Operator(ops.RESHAPE, [copy, constant([], INT32)], [result], {}, origins)
     return result

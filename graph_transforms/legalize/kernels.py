@@ -24,9 +24,9 @@ def fit_kernels(model: Model, context: Context) -> None:
         for op in graph.operators():
             if op.is_verbatim:
                 continue
-            if op.rank > (most := op.spec.max_rank):
-                message = f"{op.spec.name} takes at most {most} axes, and would get {op.rank}"
-                context.log.add(Finding("rank", op.place, message, "Merge axes before this node."))
+            if fault := op.rank_fault:
+                remedy = "Merge axes" if op.rank > op.spec.max_rank else "Add an axis"
+                context.log.add(Finding("rank", op.place, fault, f"{remedy} before this node."))
             elif missing := _missing_type(op):
                 context.log.add(*_retype(graph, op, missing))
     context.log.raise_errors(UnsupportedError, "TFLite has no kernels for parts of this model:")

@@ -46,6 +46,7 @@ def merge_axes(graph: Graph, most: int | None = None) -> None:
     rules = Rules()
     rules.on(ops.RESHAPE)(drop_idle_move)
     rules.on(ops.RESHAPE)(merge_reshapes)
+    rules.on(ops.FAKE_QUANT)(partial(_round_before_reshape, most=most or PREFERRED_RANK))
     rules.on(*MERGERS)(partial(_with_fewer_axes, most=most))
     rules.apply(graph)
 
@@ -59,10 +60,16 @@ def _with_fewer_axes(op: Operator, most: int | None) -> list[Array] | None:
     last = results[0].producer
     if last and last.spec is op.spec and last.rank >= op.rank:
         return None
-    for new, old in zip(results, op.outputs, strict=True):
-        if old.minmax and new.producer and not new.consumers:
-            new.minmax, new.trained = old.minmax, old.trained
     return [b.reshape(new, old.shape) for new, old in zip(results, op.outputs, strict=True)]
+
+
+def _round_before_reshape(op: Operator, most: int) -> Array | None:
+    """FAKE_QUANT(RESHAPE(x)) -> RESHAPE(FAKE_QUANT(x)), so that the RESHAPE can meet the next."""
+    reshape, trained = op.inputs[0].sole_producer(ops.RESHAPE), op.options.get("trained")
+    if not reshape or len(op.inputs) > 1 or (trained and trained.axis is not None):
+        return None
+    x, shape = reshape.inputs
+    return like(reshape, like(op, x), shape) if x.rank <= most < op.rank else None
 
 
 def _is_plain(op: Operator) -> bool:

@@ -74,10 +74,12 @@ def broadcast_by_tiling(op: Operator) -> Array | None:
     return b.tile(x, [new if old == 1 else 1 for old, new in zip(x.shape, shape, strict=True)])
 
 
-@RULES.on(ops.RELU_N1_TO_1, ops.RELU_0_TO_1)
+@RULES.on(ops.RELU6, ops.RELU_N1_TO_1, ops.RELU_0_TO_1)
 def clamp_by_extremes(op: Operator) -> Array:
     """RELU_0_TO_1(x) -> MINIMUM(MAXIMUM(x, 0), 1)."""
-    return ops.MINIMUM(ops.MAXIMUM(op.inputs[0], 0 if op.spec is ops.RELU_0_TO_1 else -1), 1)
+    assert op.spec.clamps
+    low, high = op.spec.clamps
+    return ops.MINIMUM(ops.MAXIMUM(op.inputs[0], low), high)
 
 
 @RULES.on(ops.POW)

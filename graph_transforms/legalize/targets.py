@@ -7,6 +7,7 @@ from graph_transforms.legalize.substitutes import use_substitutes
 from graph_transforms.modes import INTEGER_MODES
 from graph_transforms.settings import Deployment
 from graph_transforms.simplify.duplicates import fold_and_merge
+from schemas import ops
 from schemas.graph import INT32, Model, Operator
 from schemas.ops.versions import version_of
 from schemas.targets import MICRO, check_operator
@@ -25,6 +26,8 @@ def fit_target(model: Model, context: Context) -> None:
     def lacks(op: Operator) -> bool:
         # Types are not final yet, but a float op is sure to leave an integer accelerator.
         runner = MICRO if target.host == MICRO.name and mode_of(op) not in INTEGER_MODES else target
+        if runner is MICRO and op.spec is ops.RELU6 and context.scheme:
+            return True  # its integer kernels ignore the result's grid
         broken = {finding.rule for finding in check_operator(op, runner)}
         if op.output.dtype != INT32:
             broken.discard("target-type")

@@ -125,11 +125,11 @@ def _range(start: Values, limit: Values, delta: Values) -> Any:
 # fmt: off
 SLICE = mover("SLICE", [DATA, PER_AXIS, PER_AXIS], _sliced, _slice,
               "u32 6 2.14; rank5 5 2.5; i16 4 2.4; i8 2 1.14; 1 1.14", moves=Move.COPIES,
-              types=COPYABLE, axes=aligned)
+              types=COPYABLE, axes=aligned, min_rank=1)
 STRIDED_SLICE = mover("STRIDED_SLICE", [DATA, PER_AXIS, PER_AXIS, PER_AXIS], _strided,
                       _strided_slice, "u32 7 2.14; rank5 4 2.2; bool 3 2.1; i8 2 1.14; 1 1.6",
                       table="StridedSliceOptions", fields={"begin_mask": 0, "end_mask": 0},
-                      moves=Move.COPIES, types=COPYABLE, axes=aligned)
+                      moves=Move.COPIES, types=COPYABLE, axes=aligned, min_rank=1)
 GATHER = mover("GATHER", [DATA, SELECTOR], _gathered, _gather,
                "int4 7 2.15; batch_dims 5 2.5; i16 4 2.4; bool 3 1.15; i8 2 1.14; 1 1.6",
                table="GatherOptions", fields={"axis": 0, "batch_dims": 0}, axes=_gather_axes,
@@ -140,9 +140,9 @@ GATHER_ND = mover("GATHER_ND", [DATA, SELECTOR], _gathered_nd,
 # Untouched cells get the code 0 and not the zero point, so no quantized kernel is listed.
 SCATTER_ND = mover("SCATTER_ND", [PARAMETER, DATA, PARAMETER],
                    lambda indices, updates, shape: tuple(entries(shape)), _scatter_nd, "1 2.1",
-                   types=f"{NUMBERS} i8 u8 bool")
+                   types=f"{NUMBERS} i8 u8 bool", min_rank=1)
 WHERE = mover("WHERE", [DATA], lambda x: (None, x.rank), np.argwhere, "1 1.14", types="bool",
-              result=NOT_QUANTIZED, dtype=always(INT64))
+              result=NOT_QUANTIZED, dtype=always(INT64), min_rank=1)
 RANGE = mover("RANGE", [DATA, DATA, DATA], _range_shape, _range, "i64 2 2.14; 1 1.13",
               result=NOT_QUANTIZED, types=NUMBERS, max_rank=1)
 # fmt: on

@@ -144,7 +144,7 @@ RESHAPE = mover("RESHAPE", [DATA, PARAMETER], _reshaped, lambda x, shape: x.resh
                 moves=Move.REARRANGES, types=f"{COPYABLE} f16")
 TRANSPOSE = mover("TRANSPOSE", [DATA, PARAMETER], _transposed, np.transpose,
                   "rank7 8 2.22; rank6 6 2.12; i16 5 2.4; rank5 4 2.3; bool 3 1.15; i8 2 1.14;"
-                  "1 1.6", moves=Move.REARRANGES, types=COPYABLE)
+                  "1 1.6", moves=Move.REARRANGES, types=COPYABLE, min_rank=1)
 CONCATENATION = mover("CONCATENATION", [DATA], _joined,
                       lambda *parts, axis: np.concatenate(parts, axis),
                       "u32 4 2.14; i16 3 2.3; i8 2 1.14; 1 1.5", types=f"{MOVABLE} bool u32",
@@ -168,7 +168,7 @@ BROADCAST_TO = mover("BROADCAST_TO", [DATA, PER_AXIS], lambda x, shape: tuple(en
                      np.broadcast_to, "i8 3 2.5; i16 3 2.5; 2 2.5", moves=Move.COPIES,
                      types=COPYABLE, axes=aligned)
 REVERSE_V2 = mover("REVERSE_V2", [DATA, AXES], same_shape, lambda x, axes: np.flip(x, tuple(axes)),
-                   "i8 3 2.5; bool 2 2.2; 1 1.14", moves=Move.REARRANGES,
+                   "i8 3 2.5; bool 2 2.2; 1 1.14", moves=Move.REARRANGES, min_rank=1,
                    # Several axes have to stay adjacent.
                    axes=lambda op: aligned(op) if op.inputs[1].shape == (1,) else None)
 SHAPE = mover("SHAPE", [DATA], lambda x, out_type: (x.rank,), lambda x, out_type: np.array(x.shape),

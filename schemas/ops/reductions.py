@@ -109,9 +109,10 @@ TOPK_V2 = builtin(
 SOFTMAX = builtin(
     "SOFTMAX", [DATA], same_shape, lambda x, beta: np.exp(_log_softmax(x * beta)),
     "i16 3 2.3; i8 2 1.14; 1 1.5", result=UNIT_GRID, types=f"f32 {QUANTIZED}",
-    table="SoftmaxOptions", fields={"beta": 1.0}, axes=along_last, max_rank=XNNPACK_RANK)
+    table="SoftmaxOptions", fields={"beta": 1.0}, axes=along_last,
+    min_rank=1, max_rank=XNNPACK_RANK)
 LOG_SOFTMAX = builtin("LOG_SOFTMAX", [DATA], same_shape, _log_softmax, "i8 2 1.14; 1 1.14",
-                      result=_LOG_GRID, types="f32 qi8 qu8", axes=along_last)
+                      result=_LOG_GRID, types="f32 qi8 qu8", axes=along_last, min_rank=1)
 L2_NORMALIZATION = builtin(
     "L2_NORMALIZATION", [DATA], same_shape,
     lambda x: x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-6), "i8 2 1.14; 1 1.5",

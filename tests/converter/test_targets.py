@@ -166,3 +166,27 @@ def test_files_run_as_compiled_models(keywords, tmp_path):
     loaded.run_by_index(0, inputs, outputs)
     wanted = run_litert(result.model, {"x": x})["y"].ravel()
     np.testing.assert_allclose(outputs[0].read(8, np.float32), wanted, 1e-4, 1e-4)
+
+
+@needs_micro
+@pytest.mark.parametrize("options", [{}, {"quantize": "int8", "effort": "fast"}], ids=str)
+@pytest.mark.parametrize("shape", [(2, 1, 2, 3, 2), (2, 3, 2, 2, 3, 2)], ids=len)
+@pytest.mark.parametrize("body", ["y = PRelu(x, w)", "y = LpNormalization(x)", "y = Clip(x, a, b)"])
+def test_many_axes_run_on_micro(body, shape, options, tmp_path):
+    port, path = f"float{list(shape)}", tmp_path / "m.tflite"
+    slopes = RANDOM.normal(size=[size if i % 2 else 1 for i, size in enumerate(shape)])
+    proto = model(f"({port} x) => ({port} y) {{ {body} }}", w=slopes, a=0.0, b=6.0)
+    samples = {"calibration": {"x": RANDOM.normal(size=(16, *shape)).astype("float32")}}
+    convert(proto, path, target="micro", verify=False, **(options and options | samples))
+    assert not findings_on("micro", path)
+
+
+@needs_micro
+def test_a_branch_passes_a_scalar_on_micro(tmp_path):
+    proto = model(
+        """(float x, bool c) => (float y) { y = If(c) <
+            then_branch = yes () => (float a) { a = Identity(x) },
+            else_branch = no () => (float b) { b = Neg(x) } > }"""
+    )
+    convert(proto, path := tmp_path / "m.tflite", target="micro")
+    assert not findings_on("micro", path)

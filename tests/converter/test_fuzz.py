@@ -1,6 +1,9 @@
 """A few seeded cases of tools/fuzz, and one test for each kind of fault that it has found."""
 
+from random import Random
+
 import flatbuffers
+import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
@@ -8,13 +11,40 @@ from converter import InputError, convert
 from tests.onnx_models import model
 from tests.tensorflow_models import const, graph_file, node, placeholder
 from tools.fuzz import runner as fuzz
+from tools.fuzz.tolerance import Judge
+from tools.fuzz.tracing import Tensor, Trace
 
 
-@pytest.mark.parametrize(("job", "count"), [("mutated", 70), ("graphs", 8)])
+@pytest.mark.parametrize(("job", "count"), [("mutated", 70), ("graphs", 40)])
 def test_seeded_cases_pass(job, count):
     outcomes = list(fuzz.outcomes(job, range(count)))
     assert len(outcomes) == count
     assert [outcome for outcome in outcomes if outcome[2] is not None] == []
+
+
+def fault_in(build, given, got):
+    graph, x = Trace(Random(0), feeds=1), Tensor("x", [np.float32(given)])
+    graph.inputs[x] = [len(given)]
+    graph.outputs = [build(graph, x)]
+    return Judge(graph, 0, coarseness=0).fault(graph.outputs[0], np.float32(got))
+
+
+def test_the_judge_excuses_a_near_tie_and_nothing_beside_it():
+    def build(graph, x):
+        return graph("Floor", graph("Mul", x, np.float32(10)))
+
+    assert fault_in(build, [0.3, 0.55], [2, 5]) is None
+    assert "4 for 5" in fault_in(build, [0.3, 0.55], [2, 4])
+    assert "nan for 5" in fault_in(build, [0.3, 0.55], [3, np.nan])
+
+
+def test_the_judge_excuses_one_step_of_a_grid_but_not_its_loss():
+    def build(graph, x):
+        grid = np.float32(0.01), np.int8(0)
+        return graph("DequantizeLinear", graph("QuantizeLinear", x, *grid), *grid)
+
+    assert fault_in(build, [0.5, 1.4], [0.51, 1.27]) is None
+    assert "1.4 for 1.27" in fault_in(build, [0.5, 1.4], [0.5, 1.4])
 
 
 def test_an_attribute_of_the_wrong_type_names_its_onnx_node():

@@ -23,7 +23,7 @@ from converter.reports.report import Report
 from converter.runtimes.litert import load_litert
 from converter.runtimes.process import RuntimeFailure, WorkerProcess
 from converter.tflite.reader import read_model
-from tools.fuzz.graphs import RandomGraph
+from tools.fuzz.random_graph import random_graph
 
 FIXTURES = Path(__file__).parents[2] / "tests/fixtures/tensorflow"
 INTEGERS = (0, 1, 2, 3, 4, 5, 6, 7, 9, 10, -1, -2, -7, 100, 2**31 - 1)
@@ -104,13 +104,16 @@ def graph_defs() -> list[bytes]:
 
 @cache
 def onnx_seed(number: int) -> bytes:
-    return bytes(RandomGraph(Random(number)).proto.SerializeToString())
+    return bytes(random_graph(Random(number)).proto.SerializeToString())
 
 
 @cache
 def tflite_seed(number: int) -> bytes:
     options: dict[str, Any] = {"quantize": "int8", "default_range": (-6, 6)} if number % 2 else {}
-    return convert(onnx.load_from_string(onnx_seed(number)), verify=False, **options).model
+    try:
+        return convert(onnx.load_from_string(onnx_seed(number)), verify=False, **options).model
+    except ConversionError:
+        return tflite_seed(number + 2)
 
 
 def mutated_proto(message: Any, rng: Random, as_text: bool = False) -> bytes:

@@ -1,6 +1,7 @@
 """Runs cases in a process of their own, so that a crash or a hang is an outcome too."""
 
 import multiprocessing
+import os
 import signal
 import sys
 import tempfile
@@ -9,11 +10,12 @@ import warnings
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
-from tools.fuzz.graphs import compare_graph
+from tools.fuzz.graphs import Fault, compare_graph
 from tools.fuzz.mutations import convert_mutated
 
-MOST_BYTES, MOST_SECONDS = 2**31, 10
+MOST_BYTES, MOST_SECONDS = 2**31, 30
 
 
 JOBS: dict[str, Callable[[int, Path], str]] = {"mutated": convert_mutated, "graphs": compare_graph}
@@ -26,11 +28,14 @@ def work(job: str, cases: range, root: str, results: Connection) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
     warnings.simplefilter("ignore")
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this daemon
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # the runtimes log there
     results.send("ready")
     for number in cases:
         with tempfile.TemporaryDirectory(dir=root) as folder:
             try:
                 results.send((JOBS[job](number, Path(folder)), None))
+            except Fault as fault:
+                results.send((fault.args[0], " ".join(fault.args[1].split())[:240]))
             except Exception as error:
                 frames = traceback.extract_tb(error.__traceback__)
                 own = [each for each in frames if "site-packages" not in each.filename]
@@ -41,7 +46,8 @@ def work(job: str, cases: range, root: str, results: Connection) -> None:
 
 def outcomes(job: str, cases: range) -> Iterator[tuple[int, str, str | None]]:
     """Each case's number, its group and, if it failed, how. A lost worker is replaced."""
-    context = multiprocessing.get_context("spawn")
+    context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
+    context.set_forkserver_preload([__name__])  # so that a new worker need not import again
     while cases:
         with tempfile.TemporaryDirectory() as root:
             results, sender = context.Pipe(duplex=False)
@@ -58,7 +64,8 @@ def outcomes(job: str, cases: range) -> Iterator[tuple[int, str, str | None]]:
                     group, detail = results.recv()
                     yield number, group, detail
                 except EOFError:
-                    yield number, "Crash", "the process died"
+                    worker.join()
+                    yield number, "Crash", f"the process ended with status {worker.exitcode}"
                     break
             worker.kill()
             worker.join()

@@ -73,9 +73,10 @@ def test_local_functions_bind_attributes_defaults_and_omitted_inputs():
     np.testing.assert_array_equal(run_graph(graph_of(proto), [x])[0], x / 8)
 
 
-def test_named_dimensions_share_a_symbol_until_pinned():
+def test_named_dimensions_keep_their_name_until_pinned():
     x, z = graph_of(model(CHAIN)).inputs
-    assert x.shape == z.shape
+    assert str(x.shape) == str(z.shape) == "(N, 4)"
+    assert x.shape != z.shape
     assert not isinstance(x.shape[0], int)
     assert graph_of(model(CHAIN), input_shapes={"x": (2, -1)}).inputs[0].shape == (2, 4)
 

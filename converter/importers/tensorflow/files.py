@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 from google.protobuf import text_format
@@ -12,12 +13,14 @@ from converter.importers.tensorflow import protos
 from converter.importers.tensorflow.bodies import WRITES, Library, Node, Tensor, nodes_of
 from converter.importers.tensorflow.decoding import sizes_of
 from converter.importers.tensorflow.protos import Message
+from converter.importers.tensorflow.text_fields import misspelt_fields
 from converter.importers.tensorflow.variables import INIT_SIGNATURE, Variables
 from converter.options.groups import Selection
 from schemas import limits
-from schemas.diagnostics import InputError
+from schemas.diagnostics import Diagnostics, InputError
 
 SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
+MOST_FIELD_WARNINGS = 10
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 # What nothing reads, and yet is no result.
 LOOSE_ENDS = re.compile(
@@ -29,14 +32,14 @@ LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS = 21
 
 
 class File:
-    def __init__(self, path: Path, selection: Selection) -> None:
+    def __init__(self, path: Path, selection: Selection, log: Diagnostics) -> None:
         self.selection = selection
         self.path = next(filter(Path.is_file, (path / name for name in SAVED_MODEL_NAMES)), path)
         if is_saved_model := self.path.name in SAVED_MODEL_NAMES:
-            meta = self._tagged(_parse(self.path, "SavedModel").meta_graphs, selection.tags)
+            meta = self._tagged(_parse(self.path, "SavedModel", log).meta_graphs, selection.tags)
             graph = meta.graph_def
         else:
-            meta, graph = protos.new("MetaGraphDef"), _parse(self.path, "GraphDef")
+            meta, graph = protos.new("MetaGraphDef"), _parse(self.path, "GraphDef", log)
         if not graph.node:
             raise InputError(
                 f"{self.path} holds no nodes. Give a frozen graph, or a SavedModel's folder. "
@@ -70,12 +73,18 @@ class File:
         raise InputError(f"tags: {self.path} has no graph tagged {list(tags)}. Give {offered}.")
 
 
-def _parse(path: Path, kind: str) -> Message:
+def _parse(path: Path, kind: str, log: Diagnostics) -> Message:
     try:
         if path.suffix.lower() != ".pbtxt":
             return protos.parse(kind, path.read_bytes())
         text = path.read_text("utf-8-sig")
-        return text_format.Parse(text, protos.new(kind), allow_unknown_field=True)
+        message = text_format.Parse(text, protos.new(kind), allow_unknown_field=True)
+        for name, line in islice(misspelt_fields(text, message.DESCRIPTOR), MOST_FIELD_WARNINGS):
+            log.warn(
+                f"{path}, line {line}: the field {name!r} is unknown there, so it is ignored. "
+                "Check its spelling."
+            )
+        return message
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     except DecodeError as error:

@@ -33,7 +33,7 @@ SHAPE_OPERANDS = {"Reshape": 1, "BroadcastTo": 1, "Fill": 0, "ScatterNd": 2}
 
 
 def import_tensorflow(path: Path, selection: Selection, log: Diagnostics) -> Imported:
-    file, boundary = File(path, selection), Boundary(selection, log)
+    file, boundary = File(path, selection, log), Boundary(selection, log)
     chosen = boundary.signatures(file.signatures or {"serving_default": protos.new("SignatureDef")})
     imported = Imported(Model({}), {}, file.total_bytes)
     graphs = imported.model.signatures

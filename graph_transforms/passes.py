@@ -9,14 +9,17 @@ from graph_transforms.fuse import fuse, speed_up_float
 from graph_transforms.interface.changes import change_interface, choose_interface
 from graph_transforms.interface.signatures import mark_shared_weights, merge_twin_signatures
 from graph_transforms.layout import optimize_layout
+from graph_transforms.legalize.branches import prepare_branches_late
 from graph_transforms.legalize.copies import copy_borrowed_results, copy_shared_views
 from graph_transforms.legalize.empties import remove_empties
+from graph_transforms.legalize.infinities import keep_infinities
 from graph_transforms.legalize.kernels import fit_kernels
 from graph_transforms.legalize.ranks import merge_axes
 from graph_transforms.legalize.scalars import spare_scalars
 from graph_transforms.legalize.sizes import compute_sizes
 from graph_transforms.legalize.substitutes import expand_erf
 from graph_transforms.legalize.targets import fit_target
+from graph_transforms.modes import WEIGHT_MODES
 from graph_transforms.quantize.compress import keep_float16, widen_float16_weights
 from graph_transforms.quantize.driver import quantize_model
 from graph_transforms.quantize.drop_fake_quant import drop_fake_quant
@@ -54,6 +57,11 @@ def is_float_for_cpu(context: Context) -> bool:
     return not context.scheme and context.deployment.profile is LITERT and is_recent
 
 
+def has_float_activations_on_cpu(context: Context) -> bool:
+    is_float = not context.scheme or context.scheme.mode in WEIGHT_MODES
+    return is_float and context.deployment.profile is LITERT
+
+
 # What the options mean for this model. The reference is taken from the model after these.
 PREPARE = (
     Pass(merge_twin_signatures),
@@ -76,6 +84,7 @@ OPTIMIZE = (
     Pass(use_integer_forms),
 )
 LEGALIZE = (
+    Pass(each_graph(keep_infinities), when=has_float_activations_on_cpu),
     Pass(fit_target),
     Pass(each_graph(expand_erf)),
     Pass(each_graph(remove_empties)),
@@ -86,6 +95,7 @@ LEGALIZE = (
     Pass(each_graph(compute_sizes)),
     Pass(fit_kernels),
     Pass(copy_borrowed_results),
+    Pass(prepare_branches_late),
 )
 QUANTIZE = (
     Pass(quantize_model, when=lambda context: context.scheme),

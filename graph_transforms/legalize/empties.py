@@ -6,7 +6,7 @@ from graph_transforms.legalize.copies import copy_into
 from graph_transforms.rewrite import Rules
 from schemas import builder as b
 from schemas import dims, ops
-from schemas.graph import INT32, Array, Graph, Operator, constant
+from schemas.graph import INT32, Array, Graph, Operator, constant, upstream
 from schemas.ops.spec import TABLE
 
 RULES = Rules()
@@ -35,9 +35,15 @@ def fill_from_nothing(op: Operator) -> Array | None:
 
 
 def _may_turn_out_empty(array: Array) -> bool:
-    unsure = (dim for dim in array.shape if dims.lowest(dim) < 1)
-    is_plain = not (array.quantization or (array.producer and array.producer.is_verbatim))
-    return is_plain and any(symbol.origin for dim in unsure for symbol in dims.symbols_in(dim))
+    """With a size that depends on data, or after a slice whose bounds are computed."""
+    symbols = [s for dim in array.shape if dims.lowest(dim) < 1 for s in dims.symbols_in(dim)]
+    if not symbols or array.quantization or (array.producer and array.producer.is_verbatim):
+        return False
+    if any(symbol.origin for symbol in symbols):
+        return True
+    cuts = (op for op in upstream([array]) if op.spec is ops.STRIDED_SLICE)
+    counts = {d for op in cuts if op.inputs[1].sizes is not None for d in op.output.shape}
+    return any(dims.lowest(dim) < 1 for dim in counts.intersection(array.shape))
 
 
 def _readable(array: Array) -> Array:

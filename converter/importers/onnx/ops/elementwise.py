@@ -1,11 +1,12 @@
 """Arithmetic, comparisons, logic, casts and activations.
 
-ONNX's own function bodies serve for the rarer activations, such as Mish and Celu.
+ONNX's own function bodies serve for the rarer activations, such as Mish and Shrink.
 """
 
 import math
 from collections.abc import Callable
 from functools import partial, reduce
+from typing import TypeGuard
 
 from converter.importers.common import elementwise
 from converter.importers.common.lowering import choice
@@ -103,19 +104,34 @@ def cast(x: Array, *, to: int) -> Array:
 
 @lowers("Clip")
 def clip(x: Array, min: Array | float = -math.inf, max: Array | float = math.inf) -> Array:
-    return b.clamp(x, min, max)
+    low, high = (b.reshape(end, ()) if _is_single(end) else end for end in (min, max))
+    return b.clamp(x, low, high)
+
+
+def _is_single(bound: Array | float) -> TypeGuard[Array]:
+    return isinstance(bound, Array) and bound.shape == (1,)
 
 
 @lowers("PRelu", since=7)
 def prelu(x: Array, slope: Array) -> Array:
     if slope.data is not None and slope.data.size == 1 and x.dtype.kind == "f":
-        return b.leaky_relu(x, slope.data.item())
+        return b.with_rank(b.leaky_relu(x, slope.data.item()), slope.rank)
     return ops.PRELU(x, slope)
 
 
 @lowers("Selu", since=6)
 def selu(x: Array, *, alpha: float = b.SELU_ALPHA, gamma: float = b.SELU_GAIN) -> Array:
     return b.scale(b.elu(x, alpha), gamma)
+
+
+@lowers("Celu")
+def celu(x: Array, *, alpha: float = 1.0) -> Array:
+    return b.scale(ops.ELU(b.scale(x, 1 / alpha)), alpha) if alpha > 0 else _celu_in_full(x, alpha)
+
+
+def _celu_in_full(x: Array, alpha: float) -> Array:
+    curve = b.scale(b.expm1(b.scale(x, 1 / alpha)), alpha)
+    return ops.ADD(ops.RELU(x), ops.MINIMUM(curve, 0))
 
 
 @lowers("HardSigmoid")

@@ -13,6 +13,7 @@ from schemas.diagnostics import InvalidOperands, UnsupportedNode
 from schemas.graph import INT32, INT64, Array, constant
 from schemas.ops.traits import entries, normal_axis
 
+LARGEST_INTEGERS = (2**31 - 1, 2**63 - 1)
 REDUCTIONS = {"none": None, "add": ops.ADD, "mul": ops.MUL, "max": ops.MAXIMUM, "min": ops.MINIMUM}
 
 lowers("Gather")(partial(b.gather, axis=0))
@@ -28,6 +29,8 @@ def slice_(
     ends: Array | Sequence[int],
     axes: Sequence[int] = (),
     steps: Array | None = None,
+    *,
+    warn: Callable[[str], None],
 ) -> Array:
     starts, ends = (v if isinstance(v, Array) else constant(v, INT64) for v in (starts, ends))
     count = len(entries(starts))
@@ -38,14 +41,23 @@ def slice_(
     cuts = {}
     for i, (axis, start, end, step) in enumerate(zip(axes, *columns, strict=True)):
         axis = normal_axis(axis, x.rank)
-        if step != 0 and (start is None or end is None or not isinstance(step, int)):
+        is_known = start is not None and end is not None and isinstance(step, int)
+        if step != 0 and (not is_known or (step < 0 and _may_count_from_the_end(start))):
             bounds = (b.cast(b.take(b.reshape(v, [count]), i, 0), INT64) for v in vectors)
             x = b.cut_at_run_time(x, axis, *bounds)
             continue
-        if step < 0 and dims.is_static([start, size := x.shape[axis]]):
-            start = max(start, -size)  # ONNX starts at the first element, where Python takes none
+        if step < 0 and isinstance(start, int) and start < -1:
+            # ONNX starts at the first element at the least, where Python takes none.
+            start = dims.maximum(x.shape[axis] + start, 0) if start > -dims.UNBOUNDED else 0
+        if step < 0 and end in LARGEST_INTEGERS:
+            warn("it runs back to the first element as in onnxruntime. By ONNX's text it is empty.")
+            end = None
         cuts[axis] = slice(start, end, max(-dims.UNBOUNDED // 2, min(step, dims.UNBOUNDED // 2)))
     return b.sliced(x, cuts)
+
+
+def _may_count_from_the_end(index: dims.Dim) -> bool:
+    return isinstance(index, dims.Poly) and dims.lowest(index) < 0
 
 
 @lowers("ScatterND")

@@ -77,6 +77,7 @@ def conv_transpose(
     group: int = 1,
     output_padding: Ints = (),
     output_shape: Ints = (),
+    warn: Callable[[str], None],
 ) -> Array:
     windows, auto_pad = sliding.windows(x, w.shape[2:]), sliding.auto_pad
     extras = output_padding or [0] * len(windows)
@@ -89,6 +90,12 @@ def conv_transpose(
             size = output_shape[i - len(windows)] if output_shape else length * window.stride
             surplus = (length - 1) * window.stride + window.span + extra - size
             total = b.fixed_size(surplus, "the padding that output_shape implies")
+            if total < 0 and not output_shape:
+                warn(
+                    "with SAME padding and a stride above the kernel, the result has the size "
+                    "that onnxruntime and ONNX's shape inference give. ONNX's text makes it larger."
+                )
+                total = 0
             before = (max(total, 0) + (auto_pad != "SAME_UPPER")) // 2
             after = total - before
         windows[i] = window.padded(before, after - extra)

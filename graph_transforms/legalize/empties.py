@@ -35,15 +35,16 @@ def fill_from_nothing(op: Operator) -> Array | None:
 
 
 def _may_turn_out_empty(array: Array) -> bool:
-    """With a size that depends on data, or after a slice whose bounds are computed."""
-    symbols = [s for dim in array.shape if dims.lowest(dim) < 1 for s in dims.symbols_in(dim)]
-    if not symbols or array.quantization or (array.producer and array.producer.is_verbatim):
+    """With a size that depends on data, or after a slice whose start is computed."""
+    is_verbatim = array.producer and array.producer.is_verbatim
+    if dims.is_static(array.shape) or array.quantization or is_verbatim:
         return False
-    if any(symbol.origin for symbol in symbols):
+    unsure = (dim for dim in array.shape if dims.lowest(dim) < 1)
+    if any(symbol.origin for dim in unsure for symbol in dims.symbols_in(dim)):
         return True
     cuts = (op for op in upstream([array]) if op.spec is ops.STRIDED_SLICE)
-    counts = {d for op in cuts if op.inputs[1].sizes is not None for d in op.output.shape}
-    return any(dims.lowest(dim) < 1 for dim in counts.intersection(array.shape))
+    counts = {dim for op in cuts if op.inputs[1].sizes is not None for dim in op.output.shape}
+    return not dims.is_static(counts.intersection(array.shape))
 
 
 def _readable(array: Array) -> Array:

@@ -77,7 +77,7 @@ def test_slices_of_an_open_axis_clamp_their_bounds(step):
     proto = model(
         f"(float[n,2] x) => ({outputs}) {{ {nodes} }}", axis=[0], step=[step], **constants
     )
-    assert_matches_on_both_kernels(proto, *feeds("x", *([(n, 2)] for n in (5, 1, 2, 3))))
+    assert_matches_on_both_kernels(proto, *feeds("x", *([(n, 2)] for n in (5, 1, 2, 3, 0))))
 
 
 @pytest.mark.parametrize("start", ["Neg(m)", "Sub(m, three)", "Identity(m)"])

@@ -246,11 +246,9 @@ class Operator:
         name, least, most = self.spec.name, self.spec.min_rank, self.spec.max_rank
         if self.rank > most:
             return f"{name} takes at most {most} axes, and would get {self.rank}"
-        if (
-            least
-            and (rank := (self.spec.data_operands(self.inputs) or self.inputs)[0].rank) < least
-        ):
-            return f"{name} takes at least {least} axis, and would get {rank}"
+        for x in (self.spec.data_operands(self.inputs) or self.inputs)[:1]:
+            if x.rank < least:
+                return f"{name} takes at least {least} axis, and would get {x.rank}"
         return None
 
     def operands(self, *roles: str) -> dict[int, Array]:

@@ -10,9 +10,11 @@ import pytest
 
 import graph_transforms
 from graph_transforms.fuse import fuse, speed_up_float
+from graph_transforms.legalize import infinities
 from graph_transforms.legalize.empties import remove_empties
 from graph_transforms.legalize.int64 import narrow_int64
 from graph_transforms.legalize.ranks import merge_axes
+from graph_transforms.legalize.scalars import spare_scalars
 from graph_transforms.legalize.substitutes import expand_erf, use_substitutes
 from graph_transforms.quantize import compress
 from graph_transforms.rewrite import Rules
@@ -20,11 +22,13 @@ from graph_transforms.simplify import simplify
 from schemas import builder as b
 from schemas import ops as o
 from schemas.graph import constant
+from schemas.quantization import MinMax
 from tests.graph_transforms import test_fuse, test_integer_forms, test_ranks, test_simplify
 from tests.graph_transforms.checks import assert_rewrites, build, evaluate, noise
 from tests.graphs import op_names, placeholder
 
 X = [(3, 4)]
+NO_AXES = np.zeros(0, "int32")
 INTS = [partial(placeholder, 3, 4, dtype="int32")]
 
 
@@ -40,6 +44,10 @@ def wide(x):
     return b.cast(x, "int64")
 
 
+def total(x):
+    return o.SUM(x, [0, 1])
+
+
 def rows(x):
     return o.MINIMUM(o.ABS(x), 2)
 
@@ -52,9 +60,22 @@ def after_hard_swish(x):
 # fmt: off
 CASES = {
     "float16 weights": (
-        compress.WIDENING.apply, lambda x: o.ADD(x, o.DEQUANTIZE(constant(noise(4), "e"))), X, "ADD"),
+        compress.WIDENING.apply, lambda x: o.ADD(x, o.DEQUANTIZE(constant(noise(4), "e"))),
+        X, "ADD"),
     "hard swish": (test_integer_forms.in_int8, after_hard_swish, [(1, 3, 3, 4)],
                    "ADD MUL MEAN FULLY_CONNECTED"),
+    "scalar move": (spare_scalars, lambda x: o.TRANSPOSE(total(x), NO_AXES), X, "SUM"),
+    "scalar update": (
+        spare_scalars, lambda x: o.DYNAMIC_UPDATE_SLICE(1.0, total(x), NO_AXES), X, "SUM"),
+    "scalar softmax": (
+        spare_scalars, lambda x: o.SOFTMAX(total(x)), X, "SUM RESHAPE SOFTMAX RESHAPE"),
+    "scalar scatter": (spare_scalars, lambda x: o.SCATTER_ND(np.int32([1]), total(x), [3]), X,
+                       "SUM RESHAPE SCATTER_ND"),
+    "range on six axes": (merge_axes, lambda x: o.NEG(o.FAKE_QUANT(o.ABS(x), minmax=MinMax(0, 9))),
+                          [(2,) * 6], "RESHAPE ABS FAKE_QUANT NEG RESHAPE"),
+    "root of zero": (infinities.RULES.apply, lambda x: o.MUL(x, o.RSQRT(o.ABS(x))), X,
+                     "ABS SQRT DIV"),
+    "power of zero": (infinities.RULES.apply, lambda x: o.RSQRT(o.ABS(x)), X, "ABS POW"),
     "erf": (expand_erf, o.ERF, X, "MAXIMUM MINIMUM MUL" + " MUL ADD" * 5 + " MUL TANH"),
     "empty result": (remove_empties, lambda x: o.ADD(o.SUM(x, [0]), o.PAD(
         o.SLICE(x, [0, 0], [0, 4]), [[1, 0], [0, 0]])), X, "SUM ADD"),

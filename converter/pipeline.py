@@ -51,6 +51,7 @@ def run(
         spool = stack.enter_context(open_spool())
         calibrates = options.quantization.mode is not None
         samples = split_samples(data, build.model, spool, log, calibrates=calibrates)
+        output.refuse_overwriting(samples.files, "holds the samples")
         expected = reference and reference.expect(build.imported, samples)
         with open_calibrator(samples.calibration, options.progress) as calibrator:
             build = compile_model(build, source, options, calibrator)

@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from converter.options.table import Keyword
+from converter.options.table import SOURCES, Keyword
+from converter.options.values import matches
 
 Parse = Callable[[str], Any]  # may raise ValueError
 Callback = Callable[[click.Context, click.Parameter, Any], Any]
@@ -28,6 +29,8 @@ def flags_for(*rows: Keyword) -> Callable[[Any], Any]:
 def _settings(row: Keyword) -> dict[str, Any]:
     if not row.metavar:
         return {"is_flag": True, "default": None}
+    if row.metavar == SOURCES:
+        return {"metavar": row.metavar, "multiple": True, "callback": _sources}
     if row.metavar.endswith("..."):
         return {"metavar": row.metavar.removesuffix("..."), "multiple": True}
     if "=" in row.metavar:
@@ -60,6 +63,18 @@ def _by_name(row: Keyword) -> Callback:
         return entries or None
 
     return callback
+
+
+def _sources(context: click.Context, flag: click.Parameter, texts: Sequence[str]) -> Any:
+    """A path, a list of them, or paths by the name of an input or a signature."""
+    # Folders are often called such as split=train, so what exists is a path.
+    named = [text for text in texts if "=" in text and not matches(text)]
+    if not named:
+        return texts[0] if len(texts) == 1 else list(texts) or None
+    entries = dict(text.split("=", 1) for text in named)
+    if len(entries) < len(texts):
+        raise click.BadParameter(f"{named[0]!r} is no path. Name every path, each name once.")
+    return entries
 
 
 def ending_in(*suffixes: str) -> Callback:

@@ -1,7 +1,7 @@
 """The keywords of `convert()` and `validate()` in groups, checked before any file is read."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,8 @@ class Data:
     samples: object = None
     max_samples: int = 500
     pictures: Pictures = field(default_factory=Pictures)
+    # With stored outputs. Any two kinds of source agree only on which samples are the first.
+    is_paired: bool = False
 
 
 @dataclass(frozen=True)
@@ -119,5 +121,7 @@ class ValidateOptions:
         choose("target", self.target, TARGETS)
         if self.accuracy.expected is not None and self.data.samples is None:
             raise InputError("`expected` needs the inputs that give it. Add `samples`.")
+        if self.accuracy.expected is not None:
+            object.__setattr__(self, "data", replace(self.data, is_paired=True))
         if self.budgets.max_arena is not None and self.target not in ("micro", "ethos-u"):
             raise InputError("`max_arena` is measured in tflite-micro. Set `target` to micro.")

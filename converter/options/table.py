@@ -9,6 +9,7 @@ from converter.options import values
 from converter.options.values import parse_numbers, parse_shape
 
 Group = TypeVar("Group")
+SOURCES = "[NAME=]PATH"  # the metavar of a flag for samples
 
 
 class Keyword(NamedTuple):
@@ -45,8 +46,8 @@ CONVERT = (
     Keyword("min_metric", "Quantization", check=values.finite),
     Keyword("precision", "Quantization", "GLOB=MODE",
             "Another mode, or float32, for nodes by name or type. Repeatable.", values.precision),
-    Keyword("calibration", "Data", "PATH",
-            "Typical inputs: .npz, .npy, or a folder of these or of pictures."),
+    Keyword("calibration", "Data", SOURCES,
+            "Typical inputs: .npz, .npy or pictures, as a file, folder or glob. Repeatable."),
     Keyword("max_samples", "Data", "N", "Use at most so many. Default: 500.", values.count, int),
     Keyword("ranges", "Quantization", "NAME=MIN,MAX",
             "A tensor's range, instead of the measured one. Repeatable.",
@@ -61,7 +62,7 @@ CONVERT = (
     Keyword("allow_custom_ops", "Selection", help="Write TFLite_Detection_PostProcess."),
     Keyword("pad_nms", "Selection", help="Pad NonMaxSuppression's result to a fixed size."),
     Keyword("pixel_mean", "Pictures.mean", "M[,M,M]",
-            "Pictures become (pixel - mean) / std, with pixels from 0 to 255.",
+            "Pictures become (pixel - mean) / std, with 8-bit pixels from 0 to 255.",
             parse=parse_numbers),
     Keyword("pixel_std", "Pictures.std", "S[,S,S]", "Required with a folder of pictures.",
             parse=parse_numbers),
@@ -85,7 +86,7 @@ CONVERT = (
             help="Keep FULLY_CONNECTED's scales by channel on micro."),
     Keyword("verify", "Options", help="Run the file and compare it with the source. Default: on.",
             flag="--verify/--no-verify"),
-    Keyword("samples", "Data", "PATH", "Inputs to verify on."),
+    Keyword("samples", "Data", SOURCES, "Inputs to verify on. Repeatable."),
     Keyword("attach", "Options.attachments", "FILE...",
             "Pack labels or the like into a zip archive after the model. Repeatable.",
             values.paths),
@@ -101,7 +102,7 @@ VALIDATE = (
     Keyword("against", "Accuracy", "SOURCE", "Compare with this model's outputs."),
     Keyword("expected", "Accuracy", "OUTPUTS.npz", "Compare with these. Needs --samples."),
     as_in_convert("input_shapes", place="Accuracy", help="Pin an input of the source. Repeatable."),
-    as_in_convert("samples", help="Inputs to run on. Default: seeded values."),
+    as_in_convert("samples", help="Inputs to run on. Default: seeded values. Repeatable."),
     as_in_convert("max_samples"),
     as_in_convert("pixel_mean", help="As in convert."),
     as_in_convert("pixel_std", help="Likewise."),

@@ -1,12 +1,15 @@
 """Brings a keyword's value, or a flag's text, into one plain form, or says what is wanted."""
 
+import glob
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from numbers import Integral, Real
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from schemas.diagnostics import InputError, choose
@@ -107,6 +110,21 @@ def byte_count(option: str, given: object) -> int:
     number, prefix, is_binary = match.groups()
     power = {None: 0, "k": 1, "m": 2, "g": 3}[prefix]
     return int(Decimal(number) * (1024 if is_binary else 1000) ** power)  # a float would round down
+
+
+def matches(given: File) -> list[Path]:
+    """The paths that a path or glob names. What exists is literal, even with [ or * in its name."""
+    path = Path(given)
+    with suppress(OSError, RuntimeError, ValueError):  # a name too long, or an unknown user
+        path = path if path.exists() else path.expanduser()
+        if path.exists():
+            return [path]
+        root = next(filter(Path.exists, path.parents), Path(path.anchor))
+        pattern = str(path.relative_to(root))
+        # Unlike Path.glob, this leaves hidden files out, as a shell does.
+        names = glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207
+        return sorted(root / name for name in names)
+    return []
 
 
 def parse_shape(text: str) -> list[int]:

@@ -4,8 +4,10 @@ The arrays of one file or item form a block, which is a run of units. A unit is 
 or one row of it where all inputs share a fixed batch size, so that rows of several blocks can join.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from math import prod
 
 import numpy as np
@@ -26,6 +28,12 @@ class Split:
     unit: Shape
 
     def take(self, units: range) -> np.ndarray:
+        if self.array.rows and self.outer[0] > 1:
+            step, inner = self.array.shape[0] // self.outer[0], prod(self.outer[1:])
+            start, end = units[0] // inner, units[-1] // inner + 1
+            rows = np.asarray(self.array.rows(slice(start * step, end * step)))
+            rows = rows.reshape((end - start) * inner, *self.unit)
+            return rows[units.start - start * inner :][: len(units)]
         # The outer axes stay apart, because merging them would copy a strided array whole.
         stack = self.array.view().reshape(self.outer + self.unit)
         return np.asarray(stack[np.unravel_index(units, self.outer)])
@@ -36,6 +44,13 @@ class Block:
     where: str
     count: int
     splits: Sequence[Split]
+
+    def copied(self) -> "Block":
+        splits = []
+        for split in self.splits:
+            copy = replace(split.array, view=np.array(split.array.view()).view, rows=None)
+            splits.append(replace(split, array=copy))
+        return replace(self, splits=splits)
 
 
 @dataclass(frozen=True)
@@ -67,12 +82,12 @@ def split_block(
 ) -> Block:
     """Chooses the split of each array so that all of them hold the same number of units."""
     in_rows = units_per_sample(ports) > 1
+    # Beside an input that has values, an empty one may be meant, such as a cache at its start.
+    has_no_rows = {array.shape[0] for array in arrays if array.shape} == {0}
     choices = []
     for array, port in zip(arrays, ports, strict=True):
-        splits = _splits(array, port, in_rows)
-        if not splits and (splits := _splits(_other_layout(array, port), port, in_rows)):
-            log.warn(f"moved the channel axis of the arrays to fit {port}")
-        if not splits:
+        splits = ways_to_split(array, port, in_rows, log)
+        if not splits or (has_no_rows and array.shape and 0 not in port.shape):
             raise InputError(
                 f"{where}: an array of shape {list(array.shape)} holds no sample for {port}. Give "
                 "arrays of the input's shape, stacked on a new leading axis or along the batch axis"
@@ -87,6 +102,34 @@ def split_block(
         )
     count = max(counts) if _has_batch_axis(ports) else min(counts)
     return Block(where, count, [splits[count] for splits in choices])
+
+
+def ways_to_split(
+    array: Stored, port: InputSpec, in_rows: bool, log: Diagnostics
+) -> dict[int, Split]:
+    """By the number of units. The array's axes are changed only if it does not fit as it is."""
+    splits = _splits(array, port, in_rows)
+    if not splits and (splits := _splits(_other_layout(array, port), port, in_rows)):
+        log.warn(f"moved the channel axis of the arrays to fit {port}")
+    if not splits and (splits := _splits(_with_grey_channel(array, port), port, in_rows)):
+        log.note(f"took the arrays for grey pictures, and added the channel axis of {port}")
+    return splits
+
+
+def batches_at(
+    positions: Iterable[int], blocks: Sequence[Block], ports: Sequence[InputSpec]
+) -> Iterator[Reader]:
+    """Those of `batches` at these positions, without a step for any other."""
+    size = units_per_sample(ports)
+    starts = [0, *accumulate(block.count for block in blocks)]
+    for position in positions:
+        first, end = position * size, (position + 1) * size
+        pieces = []
+        for index in range(bisect_right(starts, first) - 1, bisect_right(starts, end - 1)):
+            block, start = blocks[index], starts[index]
+            pieces.append((block, range(max(first - start, 0), min(end - start, block.count))))
+            _check_joinable(pieces[0][0], block)
+        yield Batch(ports, pieces)
 
 
 def batches(
@@ -143,7 +186,19 @@ def _other_layout(array: Stored, port: InputSpec) -> Stored:
     order = (-1, -3, -2) if port.channel_axes == [-3] else (-2, -1, -3)
     axes = (*range(len(array.shape) - 3), *order)
     shape = tuple(array.shape[axis] for axis in axes)
-    return replace(array, shape=shape, view=lambda: array.view().transpose(axes))
+    return Stored(shape, array.dtype, lambda: array.view().transpose(axes))
+
+
+def _with_grey_channel(array: Stored, port: InputSpec) -> Stored:
+    """[N, H, W] or [H, W] with the port's axis of one channel."""
+    axes = [axis for axis in port.channel_axes if port.shape[axis] == 1]
+    if not axes or len(array.shape) not in (2, 3):
+        return array
+    if None in port.shape[-3:] and array.shape[-1] in (3, 4):  # rather a picture in colour
+        return array
+    place = len(array.shape) + 1 + axes[0]
+    shape = (*array.shape[:place], 1, *array.shape[place:])
+    return Stored(shape, array.dtype, lambda: np.expand_dims(array.view(), place))
 
 
 def _check_joinable(first: Block, second: Block) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -64,8 +65,9 @@ class Samples:
     A fault in the values, such as NaN or a broken picture, is raised when that sample is read.
     """
 
-    def __init__(self, readers: Sequence[Reader]) -> None:
+    def __init__(self, readers: Sequence[Reader], files: Sequence[Path] = ()) -> None:
         self.readers = readers
+        self.files = files  # all that the source names, whether chosen or not
 
     def __len__(self) -> int:
         return len(self.readers)

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -93,16 +93,21 @@ def _by_name(
     items = iter(source)
     head = list(islice(items, 1))
     if not (head and _is_tagged(head[0])):
-        return chain(head, items), {}
+        # What has a length can be read again, and then its samples can be spread.
+        is_used_up = isinstance(source, Iterator) or not isinstance(source, Sized)
+        return chain(head, items) if is_used_up else source, {}
     streams: dict[str, list[object]] = defaultdict(list)
-    for item in islice(chain(head, items), MOST_SCANNED * data.max_samples):
+    is_held = isinstance(source, list | tuple)
+    for item in islice(chain(head, items), None if is_held else MOST_SCANNED * data.max_samples):
         if not _is_tagged(item) or item[0] not in keys:
             raise InputError(f"{log.subject}: each item must start with one of {list(keys)}.")
-        if len(streams[item[0]]) <= data.max_samples:
+        if is_held:
+            streams[item[0]].append(item[1])
+        elif len(streams[item[0]]) <= data.max_samples:
             streams[item[0]].append(snapshot(item[1], spool))
         elif len(streams) == len(keys) and min(map(len, streams.values())) > data.max_samples:
             break
-    return source, streams
+    return source, {key: each if is_held else iter(each) for key, each in streams.items()}
 
 
 def _is_tagged(item: Any) -> bool:

@@ -1,25 +1,25 @@
-"""Opens each kind of source: a file, a folder, arrays in memory, an iterable or a function."""
+"""Opens each kind of source: files, arrays in memory, a dataset, an iterable or a function."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from converter.options.groups import Data, Pictures
-from converter.samples.batches import Block, batches, split_block, units_per_sample
-from converter.samples.items import arrays_of
-from converter.samples.pictures import SUFFIXES as PICTURE_SUFFIXES
+from converter.options.groups import Data
+from converter.options.values import File
+from converter.samples.batches import Block, batches, batches_at, split_block, units_per_sample
+from converter.samples.choice import reservoir, spread
+from converter.samples.files import KINDS, holds_arrays, is_path, sample_files
+from converter.samples.items import arrays_of, key_for
 from converter.samples.pictures import PictureInput
 from converter.samples.sample import InputSpec, Reader, Samples
 from converter.samples.storage import Spool, open_npy, open_npz
 from schemas.diagnostics import Diagnostics, InputError
 
 T = TypeVar("T")
-
-ARRAY_SUFFIXES = {".npy", ".npz"}
-KINDS = "an .npy or .npz file, a folder of these or of pictures, an iterable or a function"
+MOST_READ = 20  # times `max_samples`: a stream of a known length up to this is read to its end
 
 
 def open_samples(
@@ -27,126 +27,185 @@ def open_samples(
 ) -> Samples:
     """At most `max_samples` that fit `ports`. The log's subject names the option in messages."""
     if data.max_samples < 1:
-        raise InputError(f"max_samples must be at least 1, not {data.max_samples}")
-    opener = _Opener(ports, data.pictures, data.max_samples, spool, log)
+        raise InputError(f"`max_samples` must be at least 1, not {data.max_samples}")
+    opener = _Opener(ports, data, spool, log)
     # A model without inputs has one possible sample, the empty one.
-    readers: Sequence[Reader] = opener.open(source) if ports else [dict]
+    readers: Sequence[Reader] = opener.open(called(source)) if ports else [dict]
     if not readers:
         raise InputError(
             f"{log.subject} holds too little for one sample of {ports[0]}. "
             "Give at least one whole batch; an iterator may have been used up already"
         )
-    return Samples(readers)
+    return Samples(readers, opener.files)
 
 
 @dataclass(frozen=True)
 class _Opener:
     ports: Sequence[InputSpec]
-    pictures: Pictures
-    limit: int
+    data: Data
     spool: Spool
     log: Diagnostics
+    files: list[Path] = field(default_factory=list)
 
-    def open(self, source: object) -> list[Reader]:
-        if isinstance(source, str | os.PathLike):
-            return self._from_path(Path(source))
-        if isinstance(source, Mapping) or hasattr(source, "__array__"):
-            return self._first([self._block(source, self.log.subject)])
-        return self._first(self._spooled(called(source)))
+    def open(self, source: Any) -> list[Reader]:
+        if is_path(source):
+            return self._from_paths([source])
+        if isinstance(source, Mapping):
+            return self._from_mapping(source)
+        if hasattr(source, "__array__") and not _is_array_of_paths(source):
+            return self._from_blocks([self._block(source, self.log.subject)])
+        length = _length(source)
+        if length and (first := _first_by_index(source)):
+            if is_path(first[0]):
+                return self._from_paths([source[index] for index in range(length)])
+            indices = self._some(range(length), self._most_units, "items")
+            blocks = (self._item_block(index, source[index]) for index in indices)
+            # A dataset makes its items on demand, so they must not pile up in memory.
+            is_held = isinstance(source, list | tuple)
+            return self._from_blocks(blocks) if is_held else self._drawn(blocks)
+        return self._from_stream(source, length)
 
-    def _from_path(self, path: Path) -> list[Reader]:
-        what = self.log.subject
-        if not path.exists():
-            raise InputError(f"{what}: {path} does not exist. Give {KINDS}")
-        files = self._listing(path) if path.is_dir() else [path]
-        pictures = [file for file in files if file.suffix.lower() in PICTURE_SUFFIXES]
-        arrays = [file for file in files if file.suffix.lower() in ARRAY_SUFFIXES]
-        if pictures and arrays:
-            raise InputError(
-                f"{what}: {path} holds both pictures and arrays, such as {pictures[0].name} and "
-                f"{arrays[0].name}. Keep one kind in the folder"
-            )
-        if pictures:
-            target = PictureInput(self.ports, self.pictures, self.log)
-            chosen = self._spread(pictures, self.limit * target.batch_size, "pictures")
-            return target.readers(chosen)
-        if not arrays:
-            suffixes = ", ".join(sorted(PICTURE_SUFFIXES | ARRAY_SUFFIXES))
-            raise InputError(
-                f"{what}: found no pictures or arrays in {path}. Give files that end in {suffixes}"
-            )
-        chosen = self._spread(arrays, self.limit * units_per_sample(self.ports), "files")
-        blocks = map(self._file_block, chosen)
-        if path.is_dir():
-            return self._spread(list(self._batches(blocks)), self.limit, "samples")
-        return self._first(blocks)
+    @property
+    def _most_units(self) -> int:
+        return self.data.max_samples * units_per_sample(self.ports)
 
-    def _listing(self, folder: Path) -> list[Path]:
-        files, strays = [], []
-        for file in sorted(_files_below(folder)):
-            name = file.relative_to(folder)
-            is_hidden = any(part.startswith(".") for part in name.parts)
-            if is_hidden or file.suffix.lower() not in PICTURE_SUFFIXES | ARRAY_SUFFIXES:
-                strays.append(name)
-            else:
-                files.append(file)
-        if strays:
-            self.log.note(f"skipped {len(strays)} hidden or other files, such as {strays[0]}")
-        return files
+    def _from_paths(self, paths: Sequence[File]) -> list[Reader]:
+        files = self._listed(paths)
+        if not holds_arrays(files[0]):
+            target = PictureInput(self.ports, self.data.pictures, self.log)
+            count = self.data.max_samples * target.batch_size
+            return target.readers(self._some(files, count, "pictures"))
+        named = {file.stem: file for file in files if file.suffix.lower() == ".npy"}
+        is_by_input = all(key_for(port.name, named, self.ports) for port in self.ports)
+        if is_by_input and len(named) == len(files) and len(self.ports) > 1:
+            return self._from_mapping(named)
+        chosen = self._some(files, self._most_units, "files")
+        return self._from_blocks(
+            self._block(self._arrays(file), f"{self.log.subject} {file}") for file in chosen
+        )
 
-    def _spread(self, found: list[T], count: int, noun: str) -> list[T]:
-        """Folders are often sorted by class, so their beginning would be a poor choice."""
-        if len(found) <= count:
-            return found
-        self.log.note(f"cut at max_samples: took {count} of {len(found)} {noun}, evenly spread")
-        return [found[index * len(found) // count] for index in range(count)]
+    def _from_mapping(self, source: Mapping[Any, Any]) -> list[Reader]:
+        arrays = dict(source)
+        values = list(arrays.values())
+        is_for_others = self.ports[0].taken_names & (arrays.keys() - {self.ports[0].name})
+        if len(values) == len(self.ports) == 1 and is_path(values[0]) and not is_for_others:
+            return self._from_paths(values)
+        for name, value in arrays.items():
+            if is_path(value) and Path(value).suffix.lower() == ".npy":
+                first, *others = self._listed([value])
+                arrays[name] = value if others else open_npy(first)
+        return self._from_blocks([self._block(arrays, self.log.subject)])
 
-    def _first(self, blocks: Iterable[Block]) -> list[Reader]:
-        readers = list(islice(self._batches(blocks), self.limit + 1))
-        if len(readers) > self.limit:
-            self.log.note(f"cut at max_samples: took the first {self.limit} samples")
-        return readers[: self.limit]
-
-    def _batches(self, blocks: Iterable[Block]) -> Iterator[Reader]:
-        if not self.pictures.is_default:
-            self.log.warn(
-                "pixel_mean, pixel_std, resize and channel_order prepare picture files only, "
-                "so these arrays are used as they are"
-            )
-        return batches(blocks, self.ports, self.log)
-
-    def _file_block(self, path: Path) -> Block:
-        item = open_npz(path, self.spool) if path.suffix.lower() == ".npz" else open_npy(path)
-        return self._block(item, f"{self.log.subject} {path}")
-
-    def _block(self, item: object, where: str) -> Block:
-        arrays = arrays_of(item, self.ports, where, self.log)
-        return split_block(arrays, self.ports, where, self.log)
-
-    def _spooled(self, source: Any) -> Iterator[Block]:
+    def _from_stream(self, source: Any, length: int | None) -> list[Reader]:
         try:
             items = iter(source)
         except TypeError as error:
+            if length == 0:
+                return []
             raise InputError(
                 f"{self.log.subject}: cannot take samples from {type(source).__name__}. "
                 f"Give {KINDS} that returns an iterable"
             ) from error
-        for index, item in enumerate(items):
-            where = f"{self.log.subject} item {index}"
-            arrays = arrays_of(item, self.ports, where, self.log)
-            on_disk = [self.spool.store(array.view()) for array in arrays]
-            yield split_block(on_disk, self.ports, where, self.log)
+        head = list(islice(items, 1))
+        if head and is_path(head[0]):  # as from Path.glob, whose order is arbitrary
+            return self._from_paths(sorted(chain(head, items), key=str))
+        blocks = (self._item_block(*each) for each in enumerate(chain(head, items)))
+        if not (first := next(blocks, None)):
+            return []
+        is_short = length and length * first.count <= MOST_READ * self._most_units
+        return (self._drawn if is_short else self._first)(chain([first], blocks))
+
+    def _from_blocks(self, given: Iterable[Block]) -> list[Reader]:
+        """For blocks that stay readable."""
+        blocks, limit = list(given), self.data.max_samples
+        total = sum(block.count for block in blocks) // units_per_sample(self.ports)
+        if total <= limit:
+            return list(batches(blocks, self.ports, self.log))
+        return list(batches_at(self._some(range(total), limit, "samples"), blocks, self.ports))
+
+    def _drawn(self, blocks: Iterable[Block]) -> list[Reader]:
+        """For blocks that can be read only in passing."""
+        if self.data.is_paired:
+            return self._first(blocks)
+        found = batches(map(self._joinable, blocks), self.ports, self.log)
+        readers, total = reservoir(found, self.data.max_samples, self._kept)
+        if total > len(readers):
+            self.log.note(f"cut at `max_samples`: drew {len(readers)} of {total} samples")
+        return readers
+
+    def _first(self, blocks: Iterable[Block]) -> list[Reader]:
+        found = batches(map(self._joinable, blocks), self.ports, self.log)
+        readers = list(map(self._kept, islice(found, self.data.max_samples)))
+        if next(found, None):
+            self._warn_of_cut(f"{len(readers)} samples")
+        return readers
+
+    def _some(self, found: Sequence[T], count: int, noun: str) -> Sequence[T]:
+        if len(found) <= count:
+            return found
+        if self.data.is_paired:
+            self._warn_of_cut(f"{count} of {len(found)} {noun}")
+            return found[:count]
+        self.log.note(f"cut at `max_samples`: took {count} of {len(found)} {noun}, evenly spread")
+        return [found[index] for index in spread(len(found), count)]
+
+    def _warn_of_cut(self, taken: str) -> None:
+        other_way = "" if self.data.is_paired else ", or give a list or an array"
+        self.log.warn(
+            f"cut at `max_samples`: took the first {taken}, which misleads if the data is sorted. "
+            f"Shuffle it, or raise `max_samples`{other_way}"
+        )
+
+    def _kept(self, read: Reader) -> Reader:
+        return self.spool.store_sample(read())
+
+    def _joinable(self, block: Block) -> Block:
+        """Rows that wait for the next item are copied, as that may fill the same buffer."""
+        return block.copied() if units_per_sample(self.ports) > 1 else block
+
+    def _listed(self, paths: Sequence[File]) -> list[Path]:
+        if not all(map(is_path, paths)):
+            raise InputError(f"{self.log.subject} mixes paths with other items. Give one kind")
+        files = sample_files(paths, self.log)
+        self.files.extend(files)
+        return files
+
+    def _arrays(self, path: Path) -> object:
+        return open_npz(path, self.spool) if path.suffix.lower() == ".npz" else open_npy(path)
+
+    def _item_block(self, index: int, item: object) -> Block:
+        return self._block(item, f"{self.log.subject} item {index}")
+
+    def _block(self, item: object, where: str) -> Block:
+        if not self.data.pictures.is_default:
+            self.log.warn(
+                "`pixel_mean`, `pixel_std`, `resize` and `channel_order` prepare picture files "
+                "only, so these arrays are used as they are"
+            )
+        arrays = arrays_of(item, self.ports, where, self.log)
+        return split_block(arrays, self.ports, where, self.log)
 
 
 def called(source: object) -> object:
-    return source() if callable(source) and not isinstance(source, Iterable) else source
+    return source() if callable(source) and not isinstance(source, Iterable | Sized) else source
 
 
-def _files_below(folder: Path) -> Iterator[Path]:
-    """Also through links to folders, of which each is read once."""
-    seen = {folder.resolve()}
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        real = {Path(parent, name).resolve(): name for name in sorted(folders, reverse=True)}
-        folders[:] = sorted(name for path, name in real.items() if path not in seen)
-        seen.update(real)
-        yield from filter(Path.is_file, (Path(parent, name) for name in files))
+def _length(source: Any) -> int | None:
+    with suppress(TypeError, NotImplementedError):  # a loader may not know its own
+        return len(source)
+    return None
+
+
+def _first_by_index(source: Any) -> list[object]:
+    """Nothing if it has no index. torch's IterableDataset has a __getitem__ that only raises."""
+    if not isinstance(source, Iterable) and hasattr(source, "__getitem__"):
+        return [source[0]]  # there is no other way to read it, so its errors are the user's
+    with suppress(TypeError, KeyError, NotImplementedError):
+        return [source[0]]
+    return []
+
+
+def _is_array_of_paths(source: Any) -> bool:
+    """As a shuffled list of names is, or a column of a table."""
+    is_text = getattr(getattr(source, "dtype", None), "kind", "") in ("U", "O")
+    return is_text and bool(_length(source)) and is_path(next(iter(source)))

@@ -38,6 +38,7 @@ class Stored:
     shape: tuple[int, ...]
     dtype: np.dtype
     view: Callable[[], np.ndarray]
+    rows: Callable[[slice], object] | None = None  # reads a part, where `view` would read all
 
     def __array__(self, *_: object, **__: object) -> np.ndarray:
         return self.view()

@@ -157,7 +157,7 @@ def test_exactly_the_limit_is_no_cut():
 def test_a_folder_is_cut_evenly(rows, tmp_path):
     folder_of_files([np.full((rows, 2), i) for i in range(9)], tmp_path)
     found, remarks = read(tmp_path, port(1, 2), limit=3)
-    assert stacked(found)[:, 0, 0].tolist() == [0, 3, 6]
+    assert stacked(found)[:, 0, 0].tolist() == [1, 3, 8]
     assert "3 of 9" in remarks
 
 
@@ -182,7 +182,15 @@ def test_an_archive_is_never_loaded_whole(save, tmp_path):
         ([[0.5]], [port(1, dtype="int32")], "cannot hold the float64 value 0.5"),
         ([[-1]], [port(1, dtype="uint8")], "cannot hold"),
         ([[1j]], [port(1)], "complex128"),
-        (["cat.jpg"], [port(1)], "arrays of numbers"),
+        ([("cat.jpg", 1)], [port(1)], "arrays of numbers"),
+        (["cat.jpg"], [port(1)], "cat.jpg does not exist"),
+        ("no such/*.npy", [port(1)], "matches no file"),
+        (["a.npy", ramp(1)], [port(1)], "mixes paths"),
+        (ramp(0, 10), [port(None, 10)], "holds no sample"),
+        (ramp(0), [port(None)], "holds no sample"),
+        (ramp(8, 8, 3), [port(1, 1, None, None)], "holds no sample"),
+        ({"a": ramp(4, 2), "b": ramp(3, 2)}, [port(1, 2)], r"each of \['a', 'b'\] would fit"),
+        ({"a": ramp(4, 3), "b": ramp(4)}, [port(1, 2)], "none of the shapes"),
         ([[[1], [1, 2]]], [port(1, 2)], "is no array"),
         (ramp(4, 3), [port(None, 2)], r"shape \[4, 3\] .* 'x' \[\?, 2\]"),
         (ramp(3, 4, 5), [port(3, 5)], "holds no sample"),

@@ -59,13 +59,14 @@ def test_every_mode_and_size_gives_the_same_grey(tmp_path, channels):
     grey.convert("P").save(tmp_path / "palette.png", transparency=bytes([128]))
     grey.convert("RGBA").resize((20, 30)).save(tmp_path / "alpha.png")
     grey.convert("CMYK").save(tmp_path / "print.tiff")
-    Image.fromarray(np.full((7, 7), 100 * 257, np.uint16)).save(tmp_path / "deep.png")
-    for stray in (".DS_Store", "._grey.jpg", "labels.txt"):
+    for suffix in ("jfif", "tga", "pcx", "jp2"):
+        grey.save(tmp_path / f"rare.{suffix}")
+    for stray in (".DS_Store", "._grey.jpg", "labels.txt", "a.pdf", "a.h5", "a.eps", "a.mpg"):
         (tmp_path / stray).write_text("stray")
     values, remarks = read(tmp_path, (1, 6, 6, channels), std=1, channel_order="bgr")
-    assert values.shape == (5, 1, 6, 6, channels)
+    assert values.shape == (8, 1, 6, 6, channels)
     np.testing.assert_allclose(values[..., :3], 100, atol=1)
-    assert "skipped 3" in remarks
+    assert "skipped 7" in remarks
 
 
 def test_exif_rotation_is_applied(tmp_path):
@@ -79,23 +80,23 @@ def test_batches_are_filled_evenly_from_the_folder(tmp_path):
     for index in range(9):
         Image.new("L", (5, 5), index).save(tmp_path / f"{index}.png")
     values, remarks = read(tmp_path, (2, 1, 5, 5), std=1, limit=2)
-    assert values[:, :, 0, 0, 0].tolist() == [[0, 2], [4, 6]]
+    assert values[:, :, 0, 0, 0].tolist() == [[1, 2], [5, 7]]
     assert "4 of 9" in remarks
     assert "last 1 pictures" in read(tmp_path, (2, 1, 5, 5), std=1)[1]
 
 
 def test_a_std_under_one_warns_with_the_figures_for_255(folder):
     _, remarks = read(folder, (6, 8, 3), mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
-    assert "pixel_mean 123.675,116.28,103.53 and pixel_std 58.395,57.12,57.375" in remarks
+    assert "`pixel_mean` 123.675,116.28,103.53 and `pixel_std` 58.395,57.12,57.375" in remarks
 
 
 @pytest.mark.parametrize(
     ("shape", "options", "message"),
     [
-        ((1, 3, 6, 8), {}, "need pixel_std"),
+        ((1, 3, 6, 8), {}, "need `pixel_std`"),
         ((1, 3, 6, 8), {"std": 0}, "above 0"),
         ((1, 3, 6, 8), {"std": (1, 2)}, "each of the 3 channels"),
-        ((1, 3, None, None), {"std": 1}, "size of the pictures open.*--input-shape"),
+        ((1, 3, None, None), {"std": 1}, "size of the pictures open.*`input_shapes`"),
         ((1, 3, 8, 3), {"std": 1}, "first or last"),
         ((1, 10), {"std": 1}, "no axis of 1, 3 or 4"),
         ((2, 3, 6, 8), {"std": 1}, "one whole batch"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from converter.reports.report import Result
     from converter.reports.validation import ValidationReport
     from schemas.metrics import Metric
+
+SLIGHT_BYTES = 2**20
 
 
 class ConversionWarning(UserWarning):
@@ -78,6 +81,8 @@ def convert(
 
         values.path("destination", destination)
         result = run(source, destination, table.fill(Options, table.CONVERT, given), worker)
+    if result.report.source or result.report.source_bytes > SLIGHT_BYTES:
+        gc.collect()  # graphs are cycles, and hold the weights and the source's mapped file
     for warning in result.report.warnings:
         warnings.warn(warning, ConversionWarning, stacklevel=2)
     return result
@@ -120,4 +125,6 @@ def validate(
     options = table.fill(ValidateOptions, table.VALIDATE, given)
     files = values.several("model", model, str | bytes | PathLike, "a path or a file's bytes")
     with exhaustion_explained():
-        return check_files(files, options)
+        report = check_files(files, options)
+    gc.collect()
+    return report

@@ -1,8 +1,9 @@
 """What users are told: errors, the findings that explain them, warnings and notes."""
 
 import difflib
+from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 # The order in which a report tells things, whichever step comes upon them first.
@@ -23,6 +24,17 @@ class Finding:
         return f"[{self.rule}] {self.where}: {self.message}. {self.remedy}".rstrip()
 
 
+def folded(findings: Iterable[Finding]) -> list[Finding]:
+    """For people: those that differ only in a name become the first of them, with a count."""
+    kinds = defaultdict(list)
+    for each in findings:
+        kinds[replace(each, where=each.where.partition(" ")[0])].append(each)
+    return [
+        replace(first, where=f"{first.where} and {len(rest)} more") if rest else first
+        for first, *rest in kinds.values()
+    ]
+
+
 class ConversionError(Exception):
     """The base of every error that Toucan raises on purpose."""
 
@@ -33,7 +45,7 @@ class ConversionError(Exception):
         self.findings = tuple(findings)
 
     def __str__(self) -> str:
-        return "\n  ".join([super().__str__(), *map(str, self.findings)])
+        return "\n  ".join([super().__str__(), *map(str, folded(self.findings))])
 
 
 class VerificationError(ConversionError):
@@ -62,8 +74,9 @@ class InvalidOperands(Exception):
 
 class _Entry(NamedTuple):
     topic: str
-    kind: Literal["note", "warning", "error"]
+    level: Literal["note", "warning", "error"]
     content: str | Finding
+    kind: str = ""
 
 
 @dataclass(frozen=True)
@@ -78,11 +91,12 @@ class Diagnostics:
         """The same sink, for entries on another topic."""
         return Diagnostics(topic, subject, self._entries)
 
-    def note(self, text: str) -> None:
-        self._say("note", text)
+    def note(self, text: str, kind: str = "") -> None:
+        """Of those with one `kind`, the first is told, with a count of the others."""
+        self._say("note", text, kind)
 
-    def warn(self, text: str) -> None:
-        self._say("warning", text)
+    def warn(self, text: str, kind: str = "") -> None:
+        self._say("warning", text, kind)
 
     def add(self, *findings: Finding) -> None:
         for finding in findings:
@@ -98,34 +112,45 @@ class Diagnostics:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return tuple(map(str, self._of_kind("note")))
+        return self._sentences("note")
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return tuple(map(str, self._of_kind("warning")))
+        found = folded(each for each in self.findings if each.severity == "warning")
+        return (*map(str, found), *self.remarks)
 
     @property
     def remarks(self) -> tuple[str, ...]:
         """The warnings that are no findings."""
-        return tuple(each for each in self._of_kind("warning") if isinstance(each, str))
+        return self._sentences("warning")
 
     @property
     def findings(self) -> tuple[Finding, ...]:
         """Errors first."""
-        both = self._of_kind("error") + self._of_kind("warning")
-        return tuple(each for each in both if isinstance(each, Finding))
+        both = (entry.content for entry in self._at("error") + self._at("warning"))
+        return tuple(dict.fromkeys(each for each in both if isinstance(each, Finding)))
 
     @property
     def errors(self) -> tuple[Finding, ...]:
         return tuple(each for each in self.findings if each.severity == "error")
 
-    def _say(self, kind: Literal["note", "warning"], text: str) -> None:
+    def _say(self, level: Literal["note", "warning"], text: str, kind: str) -> None:
         said = f"{self.subject}: {text}" if self.subject else text
-        self._entries[_Entry(self.topic, kind, said)] = None
+        self._entries[_Entry(self.topic, level, said, kind)] = None
 
-    def _of_kind(self, kind: str) -> list[str | Finding]:
-        entries = sorted(self._entries, key=lambda entry: TOPICS.index(entry.topic))
-        return list(dict.fromkeys(entry.content for entry in entries if entry.kind == kind))
+    def _at(self, level: str) -> list[_Entry]:
+        entries = (entry for entry in self._entries if entry.level == level)
+        return sorted(entries, key=lambda entry: TOPICS.index(entry.topic))
+
+    def _sentences(self, level: str) -> tuple[str, ...]:
+        kinds: dict[str, dict[str, None]] = defaultdict(dict)
+        for entry in self._at(level):
+            if isinstance(entry.content, str):
+                kinds[entry.kind or entry.content][entry.content] = None
+        return tuple(
+            f"{first} (And {len(rest)} more like it.)" if rest else first
+            for first, *rest in kinds.values()
+        )
 
 
 def choose(option: str, given: object, choices: Collection[str]) -> str:

@@ -25,7 +25,7 @@ def measure(metric: Metric, actual: Outputs, expected: Outputs) -> float:
     return float(figure)
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class Difference:
     """How one output departs from what is expected. It is gathered a sample at a time."""
 
@@ -50,7 +50,8 @@ class Difference:
 
     @property
     def sqnr_db(self) -> float | None:
-        return decibels(self.signal, self.noise) if self.measured else None
+        """None if there is nothing to measure, as where both sides are all zero."""
+        return decibels(self.signal, self.noise) if self.signal or self.noise else None
 
     def add(self, actual: Values, expected: Values) -> None:
         if actual.shape != expected.shape:

@@ -3,6 +3,7 @@
 
 import atexit
 import gc
+import io
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,6 +16,7 @@ from converter.api import convert, validate
 from converter.cli.flags import ending_in, flags_for
 from converter.cli.running import exit_on_error, print_report, side_files
 from converter.cli.toco_flags import HONOURED, REFUSED, WITHOUT_EFFECT, option
+from converter.cli.wording import with_flags
 from converter.options.table import CONVERT, VALIDATE, as_in_convert
 from converter.reports.text import printable
 from schemas.diagnostics import ConversionError, InputError, UnsupportedError
@@ -37,6 +39,8 @@ def main() -> None:
     """
     # The process ends anyway, so a last search for garbage would be time lost.
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console's code page may lack a path's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @main.command("convert")
@@ -59,10 +63,11 @@ def convert_command(model: str, output: str | None, c_file: Path | None, html: P
     in_use = [model, destination, *flags["attach"]]
     with exit_on_error(), side_files([c_file, header, html], in_use) as written:
         try:
-            report = convert(model, destination, **keywords).report
+            report = with_flags(convert(model, destination, **keywords).report)
         except ConversionError as error:
             if html and not isinstance(error, InputError):
-                written[html].commit_text([failure_page(model, error)])
+                page = failure_page(model, with_flags(error.args[0]), with_flags(error.findings))
+                written[html].commit_text([page])
             raise
         if c_file and header:
             from converter.tflite import c_array
@@ -102,7 +107,7 @@ def inspect_command(model: Path, input_shapes: dict[str, list[int]] | None, as_j
     from converter.cli.inspection import inspect
 
     with exit_on_error():
-        found = inspect(model, input_shapes or {})
+        found = with_flags(inspect(model, input_shapes or {}))
     click.echo(found.to_json() if as_json else str(found))
     sys.exit(UnsupportedError.exit_status if found.obstacles else 0)
 
@@ -123,7 +128,7 @@ def validate_command(files: tuple[str, ...], as_json: bool, junit: str | None, h
     xml = Path(junit) if junit else None
     in_use = [*files, flags["against"], flags["baseline"], flags["expected"]]
     with exit_on_error(), side_files([xml, html], in_use) as written:
-        report = validate(files, **_given(flags))
+        report = with_flags(validate(files, **_given(flags)))
         if html:
             from converter.reports.page import validation_page
 
@@ -165,4 +170,4 @@ def toco_command(**flags: Any) -> None:
         for file in (*dumps, output):
             file.commit()
     size = destination.stat().st_size
-    print_report(replace(report, destination=str(destination), file_bytes=size))
+    print_report(with_flags(replace(report, destination=str(destination), file_bytes=size)))

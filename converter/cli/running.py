@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING
 import click
 
 from converter.api import ConversionWarning
-from converter.reports.text import printable
+from converter.cli.wording import as_flags, with_flags
+from converter.reports.text import laid_out, printable
 from converter.system.exhaustion import exhaustion_explained
 from schemas.diagnostics import ConversionError, InputError
 
@@ -29,7 +30,7 @@ def exit_on_error() -> Iterator[None]:
     """Also mutes Python's warnings of a conversion, as the printed report has them."""
     with ExitStack() as stack, warnings.catch_warnings(action="ignore", category=ConversionWarning):
         # Unlike a kill, an exit removes temporary files and ends child processes.
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
             is_ignored = signal.getsignal(number) in (signal.SIG_IGN, None)
             if threading.current_thread() is threading.main_thread() and not is_ignored:
                 usual = signal.signal(number, lambda received, _: sys.exit(128 + received))
@@ -38,7 +39,8 @@ def exit_on_error() -> Iterator[None]:
             with exhaustion_explained():
                 yield
         except ConversionError as error:
-            click.echo("\n".join(map(printable, f"Error: {error}".split("\n"))), err=True)
+            lines = f"Error: {with_flags(str(error))}".split("\n")
+            click.echo("\n".join(map(printable, lines)), err=True)
             sys.exit(error.exit_status)
 
 
@@ -61,6 +63,9 @@ def side_files(
 
 
 def print_report(report: Report, as_json: bool = False) -> None:
-    click.echo(report.to_json() if as_json else str(replace(report, warnings=())))
+    from converter.reports.report import report_sections
+
+    sections = report_sections(replace(report, warnings=()), as_flags)
+    click.echo(report.to_json() if as_json else laid_out(sections))
     for warning in report.warnings:
         click.echo(f"Warning: {printable(warning)}", err=True)

@@ -22,6 +22,10 @@ WAY_OUT = (
     "Check that the samples are typical and prepared as in training, "
     "set better `ranges`, or keep the model in float."
 )
+SEPARATE = (
+    "Values of unlike size may share one scale; make them separate outputs with `outputs`, or set "
+    "their `ranges`."
+)
 LOST_DB = 12.0
 # Without a seam, a part is a good share of an axis, and set apart by a gap in magnitude.
 LEAST_GAP, LEAST_SHARE, LEAST_VALUES_PER_INDEX = 8.0, 1 / 8, 8
@@ -112,41 +116,45 @@ class Comparison(Difference):
             if lost and len(part := np.concatenate(lost)) < len(indices):
                 yield Part(axis, _ranges(part), decibels(*sums[:, part].sum(1)))
 
-    def tell_notes(self, log: Diagnostics) -> None:
+    def tell_gaps(self, log: Diagnostics) -> None:
+        """What could not be compared, or was let pass."""
         if self.tolerance and self.flips:
             entries = f"{self.flips} of {self.integers} entries of {self.output}"
-            log.note(f"{entries} differ on {self.runtime}, as near ties do.")
+            log.note(f"{entries} differ on {self.runtime}, as near ties do.", "ties")
         if self.undefined:
-            log.note(f"Entries of {self.output} that are NaN in the source were not compared.")
+            entries = f"Entries of {self.output} that are NaN in the source"
+            log.note(f"{entries} were not compared.", "NaN")
 
-    def warnings(self) -> Iterator[str]:
-        subject, sqnr = f"On {self.runtime}, {self.output}", self.sqnr_db
+    def warn_of_gaps(self, log: Diagnostics) -> None:
         if self.output.is_random:
-            yield (
+            log.warn(
                 f"Not verified: {self.output} depends on random numbers, so only its type and rank "
                 "were checked. The file draws its own, and ignores any seed. To compare values, "
-                "make the noise an input with `inputs`."
+                "make the noise an input with `inputs`.",
+                "random",
             )
         if self.is_blind and self.undefined:
-            yield f"Not verified: the source gives only NaN for {self.output}."
+            log.warn(f"Not verified: the source gives only NaN for {self.output}.", "only NaN")
         if self.other_shapes:
-            yield (
-                f"{subject} has another length than in the source on {len(self.other_shapes)} "
-                "samples, which were not compared. Cut the model before its selection, with "
-                "`outputs`."
+            log.warn(
+                f"On {self.runtime}, {self.output} has another length than in the source on "
+                f"{len(self.other_shapes)} samples, which were not compared. Cut the model before "
+                "its selection, with `outputs`.",
+                "lengths",
             )
+
+    def shortfalls(self) -> Iterator[tuple[str, str]]:
+        """Each way in which the output is poor, with the way out."""
+        subject, sqnr = f"On {self.runtime}, {self.output}", self.sqnr_db
         if self.flips > (1 - POOR_EQUAL_SHARE) * self.integers:
-            yield f"{subject} differs in {self.flips / self.integers:.0%} of its entries. {WAY_OUT}"
+            yield f"{subject} differs in {self.flips / self.integers:.0%} of its entries.", WAY_OUT
         if sqnr is not None and sqnr < POOR_DB:
-            yield f"{subject} has a poor SQNR of {sqnr:.1f} dB. {WAY_OUT}"
+            yield f"{subject} has a poor SQNR of {sqnr:.1f} dB.", WAY_OUT
         elif sqnr is not None:
             for part in self.lost_parts():
-                yield (
-                    f"{subject} has lost indices {part.indices} of axis {part.axis}: their SQNR is "
-                    f"{part.sqnr_db:.1f} dB, against {sqnr:.1f} dB for the whole. Values of unlike "
-                    "size may share one scale; make them separate outputs with `outputs`, or set "
-                    "their `ranges`."
-                )
+                figures = f"{part.sqnr_db:.1f} dB, against {sqnr:.1f} dB for the whole"
+                lost = f"{subject} has lost indices {part.indices} of axis {part.axis}"
+                yield f"{lost}: their SQNR is {figures}.", SEPARATE
 
 
 def _is_lost(sums: Values, part: Values) -> bool:

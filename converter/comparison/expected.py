@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from converter.comparison.comparison import FLOAT16_TOLERANCE, TOLERANCE
+from converter.comparison.leeway import Undefined, domain_check
 from converter.comparison.outputs import Output, describe_outputs
-from converter.comparison.seeds import RECIPES, seeded_samples
+from converter.comparison.seeds import RECIPES, SeedRecipe, odd_samples, seeded_samples
 from converter.importers.frontend import Imported
 from converter.importers.tflite.reference import TfliteReference
-from converter.reports.verification import OutputFigures, Verification
+from converter.reports.verification import SEEDED, OutputFigures, Verification
 from converter.runtimes.process import RuntimeFailure, WorkerProcess
 from converter.runtimes.reference import Reference, Unavailable
 from converter.samples.sample import Reader, Sample
@@ -35,7 +36,6 @@ from schemas.ops.detection import DETECTION_POSTPROCESS
 
 Case = tuple[Reader, Reader]  # inputs, and the reference's outputs
 Given = Mapping[str, list[Reader]]  # the user's samples, by signature
-SEEDED = "seeded inputs"
 
 
 @dataclass(kw_only=True)
@@ -44,9 +44,12 @@ class ReferenceOutputs:
     origin: str  # of the inputs
     outputs: Mapping[str, list[Output]]  # by signature, as are the cases
     cases: dict[str, list[Case]] = field(default_factory=dict)  # none if nothing can run here
+    odd_cases: dict[str, list[Case]] = field(default_factory=dict)  # of unusual sizes
+    source: Model | None = None  # as imported
     sampled: list[str] = field(default_factory=list)  # the signatures that had samples
     rounds: bool = False  # the source is quantized
     has_float16: bool = False
+    is_constant: bool = False  # the samples are, so figures from them mean nothing
     log: Diagnostics = field(default_factory=lambda: Diagnostics("comparison"))
 
     @property
@@ -64,6 +67,7 @@ class ReferenceOutputs:
         """`metrics` has the user's figure for each signature."""
         return Verification(
             verified=bool(outputs),
+            verdict="verified" if outputs else "unverified",
             reference=self.reference,
             runtimes=tuple(dict.fromkeys(runtimes)),
             inputs=self.origin,
@@ -158,13 +162,15 @@ class ReferenceRun(AbstractContextManager["ReferenceRun"]):
         self, reference: Reference, blank: ReferenceOutputs, model: Model, given: Given
     ) -> ReferenceOutputs:
         reference.prepare(self._worker, model, blank.rounds)
-        cases, log = {}, blank.log
+        cases, odd_cases, log = {}, {}, blank.log
         for key, graph in distinct_signatures(model).items():
             run = partial(reference.run, self._worker, key)
             if key in given:
                 cases[key] = self._given_cases(run, given[key])
                 continue
-            cases[key], failure = self._seeded_cases(run, graph)
+            run = partial(_where_defined, run, domain_check(graph))
+            cases[key], failure, recipe = self._seeded_cases(run, graph)
+            odd_cases[key] = self._odd_cases(run, graph, recipe) if cases[key] else []
             if not cases[key] and failure and isinstance(failure.__cause__, EndlessLoop):
                 raise InputError(
                     f"On every seeded input, {failure}. Give `samples` on which it ends, "
@@ -180,7 +186,8 @@ class ReferenceRun(AbstractContextManager["ReferenceRun"]):
             elif given:
                 log.note(f"Signature {key!r} was verified on seeded inputs.")
         self._worker.unload()
-        return replace(blank, reference=reference.name, cases=cases)
+        found = replace(blank, cases=cases, odd_cases=odd_cases)
+        return replace(found, reference=reference.name, source=model)
 
     def _given_cases(self, run: Callable[[Sample], Sample], given: list[Reader]) -> list[Case]:
         cases = []
@@ -196,7 +203,7 @@ class ReferenceRun(AbstractContextManager["ReferenceRun"]):
 
     def _seeded_cases(
         self, run: Callable[[Sample], Sample], graph: Graph
-    ) -> tuple[list[Case], RuntimeFailure | None]:
+    ) -> tuple[list[Case], RuntimeFailure | None, SeedRecipe]:
         """From the first recipe that gives no NaN, or else the least. Also why a sample failed."""
         attempts = []
         for recipe in RECIPES:
@@ -209,10 +216,31 @@ class ReferenceRun(AbstractContextManager["ReferenceRun"]):
                     continue
                 cases.append((self._spool.store_sample(sample), self._spool.store_sample(outputs)))
                 nan_shares.append(sum(np.isnan(y).mean() for y in outputs.values() if y.size))
-            attempts.append((max(nan_shares, default=np.inf), cases, failure))
+            attempts.append((max(nan_shares, default=np.inf), cases, failure, recipe))
             if cases and not any(nan_shares):
                 break
         return min(attempts, key=lambda attempt: attempt[0])[1:]
+
+    def _odd_cases(
+        self, run: Callable[[Sample], Sample], graph: Graph, recipe: SeedRecipe
+    ) -> list[Case]:
+        cases = []
+        for sample in odd_samples(graph, recipe):
+            with suppress(RuntimeFailure, Unavailable):
+                outputs = run(sample)
+                cases.append((self._spool.store_sample(sample), self._spool.store_sample(outputs)))
+        return cases
+
+
+def _where_defined(
+    run: Callable[[Sample], Sample], check: Callable[[Sample], None], sample: Sample
+) -> Sample:
+    outputs = run(sample)
+    try:
+        check(sample)
+    except Undefined as error:
+        raise RuntimeFailure(error) from None
+    return outputs
 
 
 def _has_float16(model: Model) -> bool:

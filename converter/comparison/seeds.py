@@ -1,6 +1,7 @@
 """Made-up inputs that are valid for a model, for when there are no samples."""
 
 import math
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,13 +9,14 @@ from numpy.random import Generator
 
 from converter.samples.sample import Sample
 from schemas import dims, ops
-from schemas.graph import Array, Graph, Operator, Values
+from schemas.graph import BOOL, Array, Graph, Operator, Values, scalar
 from schemas.implied import implied_sizes
 from schemas.limits import MOST_SEEDED_ELEMENTS, within
-from schemas.ops.spec import PARAMETER_ROLES
+from schemas.ops.spec import PARAMETER_ROLES, Move
 from schemas.quantization import MinMax
 
 MOST_ELEMENTS = 2**22  # open sizes shrink until each input is within this
+Sizes = dict[dims.Symbol, int]
 
 
 class SeedRecipe(NamedTuple):
@@ -34,12 +36,42 @@ RECIPES = (
 )
 
 
+# Gives an open size from the number of its input, its axis, and whether it is a batch.
+Sizing = Callable[[int, int, bool], int]
+# Where faults hide: odd sizes, 1, and inputs that differ. A source need not take these.
+ODD_SIZES: tuple[Sizing, ...] = (
+    lambda number, axis, is_batch: 3 if is_batch else (37, 23)[axis % 2],
+    lambda number, axis, is_batch: 1,
+    lambda number, axis, is_batch: 1 if is_batch else 3 + 2 * (number % 5) + axis % 2,
+    lambda number, axis, is_batch: 2 + number % 5 + (0 if is_batch else axis),
+    lambda number, axis, is_batch: 5 if number else 1,
+)
+
+
 def seeded_samples(graph: Graph, recipe: SeedRecipe = RECIPES[0]) -> list[Sample]:
+    usual = enumerate(recipe.sizes, 1)
+    return _samples(graph, recipe, [_usual_sizes(graph, recipe, *each) for each in usual])
+
+
+def odd_samples(graph: Graph, recipe: SeedRecipe) -> list[Sample]:
+    """None if all sizes are fixed."""
+    axes, implied = list(_open_axes(graph, recipe)), implied_sizes(graph)
+    choices = (
+        tuple((each.symbol, sizing(*each[1:])) for each in axes if each.symbol not in implied)
+        for sizing in ODD_SIZES
+    )
+    # A picture can be too small for a network's windows, and runtimes differ on what is left.
+    lengths = {dim for x in graph.arrays() for dim in x.shape if not isinstance(dim, int)}
+    wanted = [dict(sizes) for sizes in dict.fromkeys(choices) if sizes]
+    filled = [each for each in wanted if all(size_of(dim, each | implied) > 0 for dim in lengths)]
+    return _samples(graph, recipe, filled)
+
+
+def _samples(graph: Graph, recipe: SeedRecipe, choices: list[Sizes]) -> list[Sample]:
     random = np.random.default_rng(0)
     operators, implied = graph.operators(), implied_sizes(graph)
     samples: list[Sample] = []
-    for batch, lengths in enumerate(recipe.sizes, 1):
-        sizes = _open_sizes(graph, batch, lengths, recipe.inner_batches) | implied
+    for sizes in (each | implied for each in choices):
         limits = _index_limits(operators, sizes)
         total = sum(size_of(dims.product(array.shape), sizes) for array in graph.inputs)
         remedy = "Give `samples` or smaller `input_shapes`, or turn `verify` off."
@@ -50,6 +82,8 @@ def seeded_samples(graph: Graph, recipe: SeedRecipe = RECIPES[0]) -> list[Sample
             limit = limits.get(array)
             if "mask" in name.lower() and (limit is None or limit > 1):
                 values = _mask(random, shape) if samples else np.ones(shape)
+            elif samples and limit is None and _is_read_as_mask(array):
+                values = _mask(random, shape)
             else:
                 values = _draw(random, array, shape, limit, recipe)
             sample[name] = np.asarray(values, array.dtype)
@@ -57,7 +91,25 @@ def seeded_samples(graph: Graph, recipe: SeedRecipe = RECIPES[0]) -> list[Sample
     return samples
 
 
-def size_of(dim: dims.Dim, sizes: dict[dims.Symbol, int]) -> int:
+def _is_read_as_mask(given: Array) -> bool:
+    """It is tested for 0 or 1, taken from 1, or is an integer that multiplies floats."""
+    is_wide_integer = given.dtype.kind == "i" and given.dtype.itemsize > 2
+    pending = [given] if dims.product(given.shape) != 1 and given.dtype.kind != "b" else []
+    for array in pending:
+        for op in array.consumers:
+            numbers = [scalar(x) for x in op.inputs]
+            is_tested = op.spec in (ops.EQUAL, ops.NOT_EQUAL) and {0, 1}.intersection(numbers)
+            is_inverted = op.spec is ops.SUB and numbers[0] == 1
+            is_factor = op.spec is ops.MUL and is_wide_integer and array.dtype.kind == "f"
+            is_flag = op.spec is ops.CAST and op.output.dtype == BOOL
+            if is_tested or is_inverted or is_factor or is_flag:
+                return True
+            if op.spec is ops.CAST or op.spec.moves in (Move.REARRANGES, Move.COPIES):
+                pending += [y for y in op.outputs if y not in pending]
+    return False
+
+
+def size_of(dim: dims.Dim, sizes: Sizes) -> int:
     """A size that depends on data counts as 1."""
     return dims.resolve(dim, {symbol: sizes.get(symbol, 1) for symbol in dims.symbols_in(dim)})
 
@@ -113,30 +165,37 @@ def _capacity(array: Array) -> float:
     return math.inf if array.dtype.kind == "f" else np.iinfo(array.dtype.name).max + 1
 
 
-def _open_sizes(
-    graph: Graph, batch: int, lengths: tuple[int, int], inner_batches: bool
-) -> dict[dims.Symbol, int]:
-    """By position, so that inputs whose sizes must agree do, even under different names."""
-    batches, sizes = {}, {}
-    for array in graph.inputs:
+class _OpenAxis(NamedTuple):
+    symbol: dims.Symbol
+    number: int  # of the input
+    axis: int
+    is_batch: bool
+
+
+def _open_axes(graph: Graph, recipe: SeedRecipe) -> Iterator[_OpenAxis]:
+    has_batches = any(x.rank > 1 and not isinstance(x.shape[0], int) for x in graph.inputs)
+    for number, array in enumerate(graph.inputs):
         for axis, dim in enumerate(array.shape):
-            for symbol in dims.symbols_in(dim):
-                if axis < array.rank - 1 and (axis == 0 or inner_batches):
-                    batches[symbol] = batch
-                else:
-                    sizes[symbol] = lengths[axis % 2]
-    if batches:  # a vector beside batched inputs has one entry for each item
-        vectors = (array.shape[0] for array in graph.inputs if array.rank == 1)
-        batches |= {symbol: batch for dim in vectors for symbol in dims.symbols_in(dim)}
-    while max(sizes.values(), default=0) > 32 and any(
-        size_of(dims.product(array.shape), sizes | batches) > MOST_ELEMENTS
-        for array in graph.inputs
-    ):
-        sizes = {symbol: max(size // 64, 1) * 32 for symbol, size in sizes.items()}
-    return sizes | batches
+            is_outer = axis < array.rank - 1 and (axis == 0 or recipe.inner_batches)
+            # A vector beside batched inputs has one entry for each item.
+            is_batch = is_outer or (array.rank == 1 and has_batches)
+            yield from (_OpenAxis(each, number, axis, is_batch) for each in dims.symbols_in(dim))
 
 
-def _index_limits(operators: list[Operator], sizes: dict[dims.Symbol, int]) -> dict[Array, int]:
+def _usual_sizes(graph: Graph, recipe: SeedRecipe, batch: int, lengths: tuple[int, int]) -> Sizes:
+    """Equal where the source names them alike, and else by position, as those tend to agree."""
+    axes = list(_open_axes(graph, recipe))
+    batches = {each.symbol.label: batch for each in axes if each.is_batch}
+    others = {each.symbol.label: lengths[each.axis % 2] for each in axes if not each.is_batch}
+    while True:
+        sizes = {each.symbol: (others | batches)[each.symbol.label] for each in axes}
+        largest = max((size_of(dims.product(x.shape), sizes) for x in graph.inputs), default=0)
+        if largest <= MOST_ELEMENTS or max(others.values(), default=0) <= 32:
+            return sizes
+        others = {key: max(size // 64, 1) * 32 for key, size in others.items()}
+
+
+def _index_limits(operators: list[Operator], sizes: Sizes) -> dict[Array, int]:
     """The length of the shortest table that each array indexes; 0 for a size, axis or count."""
     limits: dict[Array, int] = {}
     for op in reversed(operators):

@@ -1,25 +1,31 @@
 """The check that ends a conversion: the written file on each set of kernels."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from converter.comparison.comparison import REPORT_IT, Comparison
+from converter.comparison.comparison import REPORT_IT, TOLERANCE, Comparison
 from converter.comparison.expected import Case, ReferenceOutputs
+from converter.comparison.leeway import rounding_leeway
 from converter.comparison.runs import BUILTIN_MACS, RunnableFile, Runner
 from converter.comparison.seeds import RECIPES
-from converter.reports.verification import Verification
+from converter.reports.verification import Verdict, Verification
 from converter.runtimes.litert import BUILTIN, XNNPACK
 from converter.runtimes.process import RuntimeFailure
 from converter.samples.sample import Sample
 from graph_transforms.context import Context
+from graph_transforms.interface.changes import GRID_TYPES
 from graph_transforms.settings import Quantization
 from schemas.diagnostics import VerificationError
 from schemas.graph import Values
-from schemas.metrics import Pair, compare
+from schemas.metrics import Difference, Pair, compare
 
 BUILTIN_SAMPLES = len(RECIPES[0].sizes)
+ONLY_NOISE = "That is on seeded noise, and real data may fare better. Measure it with `samples`."
+LEEWAY_MARGIN = 4  # in energy, as the leeway is an estimate
+# Past these figures, no leeway is worked out. A large model's takes long, so less suffices.
+EXACT_DB, CLOSE_DB = 60.0, 25.0
 
 
 def verify(file: RunnableFile, context: Context, expected: ReferenceOutputs) -> Verification:
@@ -32,19 +38,46 @@ def verify(file: RunnableFile, context: Context, expected: ReferenceOutputs) -> 
     if len(plain) < len(fast):
         most = f"{BUILTIN_MACS // 10**6} million MACs"
         log.note(f"The {BUILTIN} loaded the file, but do not run what takes over {most}.")
-    troubled = {str(each.output) for each in fast if any(each.warnings())}
-    for each in fast + [each for each in plain if str(each.output) not in troubled]:
-        each.tell_notes(log)
-        # The builtin kernels see too few samples for their figure to count by itself.
-        for warning in each.warnings() if each.runtime == XNNPACK or each.is_broken else ():
-            log.warn(warning)
+    verdict = _verdict(fast, plain, expected, check.excused)
     runtimes = [each.runtime for each in fast + plain]
-    summary = expected.summary(runtimes, [each.figures for each in fast], check.metrics)
-    is_verified = expected.is_complete and not any(each.is_blind for each in fast)
-    verification = replace(summary, verified=is_verified, notes=log.notes, warnings=log.warnings)
+    figures = [] if expected.is_constant and not tolerance else [each.figures for each in fast]
+    is_compared = expected.is_complete and bool(figures) and not any(c.is_blind for c in fast)
+    verification = replace(
+        expected.summary(runtimes, figures, check.metrics),
+        verified=is_compared,
+        verdict=verdict if is_compared or verdict == "poor" else "unverified",
+        notes=log.notes,
+        warnings=log.warnings,
+    )
     _require_goals(verification, context.quantization)
     context.log.include(log)
     return verification
+
+
+def _verdict(
+    fast: list[Comparison],
+    plain: list[Comparison],
+    expected: ReferenceOutputs,
+    excused: Container[Comparison],
+) -> Verdict:
+    verdicts: set[Verdict] = set()
+    log, troubled = expected.log, {str(each.output) for each in fast if any(each.shortfalls())}
+    # The builtin kernels see too few samples for their figure to count by itself.
+    broken = [each for each in plain if each.is_broken and str(each.output) not in troubled]
+    for each in fast + plain:
+        each.tell_gaps(log)
+    for each in fast + broken:
+        each.warn_of_gaps(log)
+        for shortfall, way_out in () if each in excused else each.shortfalls():
+            is_noise = each.output.signature not in expected.sampled
+            verdicts.add("unverified" if is_noise else "poor")
+            if not is_noise:
+                log.warn(f"{shortfall} {way_out}", way_out)
+            elif each.is_broken:
+                log.warn(f"Not verified: {shortfall} {ONLY_NOISE}", ONLY_NOISE)
+            else:
+                log.note(f"{shortfall} {ONLY_NOISE}", ONLY_NOISE)
+    return min(verdicts, default="verified")
 
 
 @dataclass
@@ -54,6 +87,7 @@ class _Check:
     expected: ReferenceOutputs
     tolerance: float | None
     metrics: list[float] = field(default_factory=list)  # of each signature
+    excused: list[Comparison] = field(default_factory=list)  # as near as the source's grids allow
 
     def on(self, runtime: str) -> list[Comparison]:
         comparisons, step = [], "load"
@@ -70,6 +104,8 @@ class _Check:
                     cases = [case for case in first if runner.macs(case[0]()) <= BUILTIN_MACS]
                 step = "run"
                 comparisons += self._compare(runtime, runner, cases) if cases else []
+            for key, cases in self.expected.odd_cases.items():
+                self._try_odd_sizes(runtime, key, cases)
             self.file.worker.unload()
         except RuntimeFailure as error:
             cause = f"LiteRT with {runtime} cannot {step} the file: {error}"
@@ -93,10 +129,57 @@ class _Check:
         metric = self.expected.metric_for(runner.key, function)
         if (figure := compare(pairs(), comparisons, metric)) is not None:
             self.metrics.append(figure)
-        for each in [*comparisons.values(), *repeats]:
-            if fault := each.fault:
-                raise VerificationError(f"On {each.runtime}, {each.output} {fault}. {REPORT_IT}")
+        _require_faultless([*comparisons.values(), *repeats])
+        if runtime == XNNPACK and self.expected.rounds and _keeps_grids(self.context):
+            self._hold_to_grids(runner, cases[:BUILTIN_SAMPLES], comparisons)
         return list(comparisons.values())
+
+    def _try_odd_sizes(self, runtime: str, key: str, cases: list[Case]) -> None:
+        """A wrong result is an error. A refusal misleads no one, so it is only a warning."""
+        runner = self.file.runner(key, self.context.changes[key].nhwc)
+        for sample, expected in ((case[0](), case[1]()) for case in cases):
+            shapes = ", ".join(f"{name!r} {list(x.shape)}" for name, x in sample.items())
+            if runtime == BUILTIN and runner.macs(sample) > BUILTIN_MACS:
+                continue
+            try:
+                actual = runner.run(sample, expected)
+            except RuntimeFailure as error:
+                self.expected.log.warn(
+                    f"The source takes {shapes}, but LiteRT with {runtime} cannot run the file on "
+                    f"that: {error}. Avoid such sizes, or pin them with `input_shapes`.",
+                    "odd sizes",
+                )
+                self.file.load(runtime)
+                continue
+            for output in self.expected.outputs[key]:
+                comparison = Comparison(output, f"{runtime} with {shapes}", self.tolerance)
+                comparison.add(actual[output.name], expected[output.name])
+                _require_faultless([comparison])
+
+    def _hold_to_grids(
+        self, runner: Runner, cases: list[Case], comparisons: dict[str, Comparison]
+    ) -> None:
+        """A source that rounds leaves a file only the choice between neighbouring codes."""
+        is_large = runner.macs(cases[0][0]()) > BUILTIN_MACS
+        read = [(sample(), expected()) for sample, expected in cases[: 1 if is_large else None]]
+        close_db = CLOSE_DB if is_large else EXACT_DB
+        apart = [name for name, each in comparisons.items() if (each.sqnr_db or np.inf) < close_db]
+        source = self.expected.source
+        if not (apart and source) or any(op.is_verbatim for op in source.operators()):
+            return
+        is_integer = self.context.mode is not None or self.expected.has_float16
+        leeway = rounding_leeway(source.signatures[runner.key], read, is_integer)
+        differences = {name: Difference(has_codes=True) for name in apart if name in leeway}
+        compare(((runner.run(*case), case[1]) for case in read), differences)
+        for name, difference in differences.items():
+            is_codes = read[0][1][name].dtype.kind != "f"  # whose own rounding was left steady
+            allowed = LEEWAY_MARGIN * (leeway[name] + is_codes) * difference.measured
+            if difference.noise > allowed + TOLERANCE**2 * difference.signal:
+                raise VerificationError(
+                    f"On {XNNPACK}, {comparisons[name].output} has {difference.sqnr_db:.1f} dB, "
+                    "which the roundings of the source do not explain. " + REPORT_IT
+                )
+            self.excused.append(comparisons[name])
 
     def _unsteady(
         self, runner: Runner, sample: Sample, first: Sample, expected: Sample
@@ -110,6 +193,23 @@ class _Check:
                 repeat = Comparison(output, f"a second run with {XNNPACK}", self.tolerance)
                 repeat.add(second[name], expected[name])
                 yield repeat
+
+
+def _require_faultless(comparisons: list[Comparison]) -> None:
+    for each in comparisons:
+        if fault := each.fault:
+            raise VerificationError(f"On {each.runtime}, {each.output} {fault}. {REPORT_IT}")
+
+
+def _keeps_grids(context: Context) -> bool:
+    """No option has added a rounding to the source's, or changed one."""
+    wanted = context.quantization
+    for each in context.changes.values():
+        types = [*each.input_types.values(), *each.output_types.values()]
+        if any(dtype.name in GRID_TYPES for dtype in types):
+            return False
+    has_departed = context.log.warnings  # as where weights had to be quantized again
+    return not (wanted.mode or wanted.ranges or wanted.share_concat_ranges or has_departed)
 
 
 def _is_repeated(first: Values, second: Values, expected: Values) -> bool:

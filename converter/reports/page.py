@@ -9,10 +9,10 @@ import jinja2
 from converter.reports import text
 from converter.reports.report import Layer, Report
 from converter.reports.validation import FileReport, ValidationReport
-from converter.reports.verification import verification_rows
+from converter.reports.verification import heading, verification_rows
 from converter.reports.weights import bytes_by_operator
 from converter.tflite.reader import read_model
-from schemas.diagnostics import ConversionError, Finding
+from schemas.diagnostics import Finding, folded
 
 
 class Section(NamedTuple):
@@ -25,13 +25,13 @@ class Section(NamedTuple):
 
 
 def conversion_page(report: Report, file: Path) -> str:
-    verdict = "Verified" if report.verification and report.verification.verified else "Not verified"
+    verdict = heading(report.verification).replace("Unverified", "Not verified")
     layers = sorted(report.layers, key=lambda layer: layer.position) or _layers_in(file)
     return _page([Section(str(file), verdict, report.cpu_fallback, report, layers)])
 
 
-def failure_page(source: str, error: ConversionError) -> str:
-    return _page([Section(source, "Not converted", error.findings, error=error.args[0])])
+def failure_page(source: str, message: str, findings: Sequence[Finding]) -> str:
+    return _page([Section(source, "Not converted", findings, error=message)])
 
 
 def validation_page(report: ValidationReport) -> str:
@@ -60,6 +60,7 @@ def _page(sections: list[Section]) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"size": text.size, "counted": text.counted, "percent": "{:.1%}".format}
+    environment.filters["folded"] = folded
     template = environment.get_template("report.html")
     page = template.render(sections=sections, verification_rows=verification_rows)
     return "\n".join(map(text.printable, page.split("\n")))

@@ -1,7 +1,6 @@
 """What a conversion tells its user, as data and as text. docs/report.md describes the JSON."""
 
 import json
-import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from functools import cached_property
 from typing import Self
 
 from converter.reports.text import counted, cut, laid_out, size
-from converter.reports.verification import Verification, as_data, verification_rows
+from converter.reports.verification import Verification, as_data, heading, verification_rows
 from schemas import dims
 from schemas.diagnostics import Finding
 from schemas.graph import Array, Model
@@ -67,6 +66,7 @@ class Report:
     source: str | None
     destination: str | None
     quantize: str | None
+    arithmetic: str  # what the file really computes in
     source_bytes: int
     file_bytes: int
     min_runtime_version: str
@@ -87,7 +87,7 @@ class Report:
         return json.dumps({"format_version": FORMAT_VERSION, **as_data(self)}, indent=2)
 
     def __str__(self) -> str:
-        return laid_out(_sections(self))
+        return laid_out(report_sections(self, lambda keyword, value: f"{keyword}={value!r}"))
 
 
 @dataclass(frozen=True)
@@ -118,17 +118,20 @@ def count_ops(model: Model) -> dict[str, int]:
     return dict(Counter(op.spec.name for op in model.operators()).most_common())
 
 
-def _sections(report: Report) -> Iterator[tuple[str, Sequence[str]]]:
-    mode = report.quantize or "float"
+def report_sections(
+    report: Report, spell: Callable[[str, object], str]
+) -> Iterator[tuple[str, Sequence[str]]]:
+    """`spell` writes a keyword with its value as the reader would give it."""
+    mode = report.arithmetic
     if report.calibration_samples:
         mode += f", calibrated on {counted(report.calibration_samples, 'samples')}"
     yield "Source", [f"{report.source or 'in memory'}, {size(report.source_bytes)}"]
     yield "Result", [f"{report.destination or 'in memory'}, {size(report.file_bytes)}, {mode}"]
     yield from model_sections(report.signatures, report.op_counts, report.min_runtime_version)
     yield "Float ops", cut(_float_ops(report.float_ops))
-    yield "Precision", _flags(report.precision)
+    yield "Precision", [spell("precision", report.precision)] if report.precision else []
     yield "Noisiest", [_layer(each) for each in report.layers[:WORST_LAYERS] if each.error_share]
-    yield "Verified", verification_rows(report.verification)
+    yield heading(report.verification), verification_rows(report.verification)
     yield "Note", cut(report.notes)
     yield "Warning", cut(report.warnings)
 
@@ -148,12 +151,6 @@ def model_sections(
 def _port(port: TensorInfo) -> str:
     grid = f", scale {port.scale:.6g}, zero point {port.zero_point}" if port.scale else ""
     return f"{port.name}: {port.dtype} {list(port.shape)}{grid}"
-
-
-def _flags(precision: Mapping[str, str]) -> list[str]:
-    """Never cut, as a part of them would give another file."""
-    flags = (f"--precision {shlex.quote(f'{glob}={mode}')}" for glob, mode in precision.items())
-    return [" ".join(flags)] if precision else []
 
 
 def _layer(layer: Layer) -> str:

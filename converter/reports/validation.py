@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from converter.reports.report import Signature
 from converter.reports.text import printable, size
 from converter.reports.verification import Verification, as_data, verification_rows
-from schemas.diagnostics import Finding
+from schemas.diagnostics import Finding, folded
 
 FORMAT_VERSION = 1
 MOST_OF_A_RULE = 5  # in the text; the JSON and the XML have all
@@ -48,7 +48,7 @@ class FileReport:
             facts.append(f"arena {self.arena_bytes:,} bytes")
         rows = []
         seen = Counter[str]()
-        for each in self.findings:
+        for each in folded(self.findings):
             seen[each.rule] += 1
             if seen[each.rule] <= MOST_OF_A_RULE:
                 rows.append(f"{each.severity} {each}")

@@ -1,9 +1,12 @@
 """What the comparison of a file with its reference has found."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Literal
 
 from converter.reports.text import counted, cut
+
+SEEDED = "seeded inputs"
+Verdict = Literal["verified", "poor", "unverified"]
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class OutputFigures:
 
 @dataclass(frozen=True)
 class Verification:
-    verified: bool  # if not, a warning says why
+    verified: bool  # every output was compared; if not, a warning says why
     reference: str
     runtimes: tuple[str, ...]  # those that ran the file, and did not only load it
     inputs: str  # where they came from
@@ -28,6 +31,7 @@ class Verification:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     metric: float | None = None  # the user's own; the lowest of any signature
+    verdict: Verdict = "verified"
 
 
 def as_data(report: Any) -> dict[str, Any]:
@@ -38,13 +42,19 @@ def as_data(report: Any) -> dict[str, Any]:
     return data
 
 
+def heading(done: Verification | None) -> str:
+    return done.verdict.capitalize() if done else "Unverified"
+
+
 def verification_rows(done: Verification | None) -> list[str]:
     if done is None:
         return ["not verified: verification was turned off"]
     if not done.verified:
         return ["not verified: see the warnings"]
     inputs = counted(done.sample_count, done.inputs)
-    method = f"{' and '.join(done.runtimes)} against {done.reference}, on {inputs}"
+    is_noise = done.inputs == SEEDED and any(each.sqnr_db is not None for each in done.outputs)
+    label = ", which are noise and say little about real data" if is_noise else ""
+    method = f"{' and '.join(done.runtimes)} against {done.reference}, on {inputs}{label}"
     metric = [] if done.metric is None else [f"metric {done.metric:g}"]
     return [method, *cut(map(_figures, done.outputs)), *metric]
 

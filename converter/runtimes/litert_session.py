@@ -29,10 +29,10 @@ class LiteRtSession:
     ) -> None:
         """`names` has the inputs and outputs of each signature."""
         builtin = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        self.has_state = has_state
+        self.has_state, is_path = has_state, isinstance(source, str)
         self.load = partial(
             Interpreter,
-            **{"model_path" if isinstance(source, str) else "model_content": source},
+            **({"model_path": os.fsencode(source)} if is_path else {"model_content": source}),
             num_threads=THREADS if xnnpack else 1,
             experimental_op_resolver_type=OpResolverType.AUTO if xnnpack else builtin,
         )

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from converter.options.groups import Options
+from converter.reports.arithmetic import arithmetic_of
 from converter.reports.report import FloatOp, Layer, Report, count_ops, signatures_of
 from converter.reports.verification import Verification
 from converter.stages.building import Build
@@ -37,6 +38,7 @@ def report_on(
         source=str(source) if source else None,
         destination=str(destination) if destination else None,
         quantize=context.mode,
+        arithmetic=arithmetic_of(model),
         source_bytes=build.imported.source_bytes,
         file_bytes=file.stat().st_size,
         min_runtime_version=min_runtime_version(model),
@@ -71,9 +73,9 @@ def _advise_on_shapes(model: Model, log: Diagnostics) -> None:
     for graph in model.entries():
         for name, array in graph.named_inputs.items():
             if not dims.is_static(array.shape):
-                sizes = ",".join(map(str, dims.open_as("SIZE", array.shape)))
+                pin = {name: list(dims.open_as("SIZE", array.shape))}
                 log.note(
                     f"Open dimensions of {name!r} leave shape arithmetic in the file, which GPU "
-                    "and NPU delegates refuse. Pin them with `input_shapes`, or "
-                    f"--input-shape {name}={sizes}"
+                    f"and NPU delegates refuse. Pin them with `input_shapes={pin}`.",
+                    "open dimensions",
                 )

@@ -29,7 +29,7 @@ def pin_batch(source: Source, wanted: Deployment, log: Diagnostics) -> Source:
     pins = {name: shape for graph in graphs for name, shape in batch_pins(graph).items()}
     reason = f"{wanted.target} needs static shapes"
     for name in pins:
-        log.note(f"The open batch of {name!r} is pinned to 1, as {reason}.")
+        log.note(f"The open batch of {name!r} is pinned to 1, as {reason}.", "batch")
     shapes = {**source.selection.input_shapes, **pins}
     return replace(source, selection=replace(source.selection, input_shapes=shapes))
 
@@ -71,7 +71,7 @@ def try_on_target(
     left = list(trial.errors) or left  # the target's own compiler knows better than the rules
     log.include(trial)
     for finding in left:
-        log.note(f"Left to the CPU: {finding.where}: {finding.message}.")
+        log.note(f"Left to the CPU: {finding.where}: {finding.message}.", finding.message)
     return TargetRun(arena, tuple(left))
 
 

@@ -1,12 +1,13 @@
 """Compares a file's outputs with the right answers, and judges the figures."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from converter.comparison.comparison import POOR_EQUAL_SHARE, Comparison
-from converter.comparison.expected import SEEDED, ReferenceOutputs
+from converter.comparison.expected import ReferenceOutputs
 from converter.comparison.runs import RunnableFile
 from converter.options.groups import DEFAULT_MIN_SQNR, Accuracy
-from converter.reports.verification import OutputFigures, Verification
+from converter.reports.verification import SEEDED, OutputFigures, Verification
 from converter.runtimes.litert import XNNPACK
 from converter.runtimes.process import RuntimeFailure
 from converter.tflite.tensors import is_quantized
@@ -18,6 +19,8 @@ from schemas.diagnostics import Diagnostics, InputError
 from schemas.graph import Model
 from schemas.metrics import compare
 
+SHORTFALLS = ("mismatch", "min-sqnr", "lost-part", "min-agreement", "min-metric")
+
 
 def check_accuracy(
     file: RunnableFile, source: Model, answers: ReferenceOutputs, wanted: Accuracy, log: Diagnostics
@@ -25,8 +28,9 @@ def check_accuracy(
     """`source` has the ports that the answers are named and laid out for."""
     arrays = (array for graph in file.model.graphs() for array in graph.arrays())
     tolerance = answers.tolerance_for(file.model, any(map(is_quantized, arrays)))
-    if not tolerance and answers.origin == SEEDED:
-        log.note("Seeded inputs are noise, unlike real data. Give --samples.")
+    is_noise = not tolerance and answers.origin == SEEDED
+    if is_noise:
+        log.note("Seeded inputs are noise, unlike real data. Give `samples`.")
     figures, metrics = [], []
     try:
         file.load(XNNPACK)
@@ -48,7 +52,7 @@ def check_accuracy(
                 metrics += [] if figure is None else [figure]
                 figures += [each.figures for each in comparisons.values() if not each.fault]
                 for each in comparisons.values():
-                    _judge(each, wanted, log)
+                    _judge(each, wanted, is_noise, log)
     except RuntimeFailure as error:
         log.add(as_finding(XNNPACK, error))
     _check_agreement(figures, wanted, log)
@@ -57,20 +61,23 @@ def check_accuracy(
     if wanted.min_metric is not None and lowest is not None and not lowest >= wanted.min_metric:
         message = f"its metric is {lowest:g}, not {wanted.min_metric:g}"
         log.add(finding("min-metric", FILE, message))
-    return summary
+    is_poor = any(each.rule in SHORTFALLS for each in log.errors)
+    return replace(summary, verdict="poor") if is_poor else summary
 
 
-def _judge(comparison: Comparison, wanted: Accuracy, log: Diagnostics) -> None:
+def _judge(comparison: Comparison, wanted: Accuracy, is_noise: bool, log: Diagnostics) -> None:
     place, figures = str(comparison.output), comparison.figures
     if comparison.fault:
         log.add(finding("mismatch", place, f"it {comparison.fault}"))
         return
     least = DEFAULT_MIN_SQNR if wanted.min_sqnr is None else wanted.min_sqnr
-    comparison.tell_notes(log)
+    comparison.tell_gaps(log)
     if comparison.is_blind or comparison.other_shapes:
         log.add(finding("not-compared", place, "it is random, NaN, or of another length"))
     if figures.sqnr_db is not None and figures.sqnr_db < least:
-        log.add(finding("min-sqnr", place, f"its SQNR is {figures.sqnr_db:.1f} dB, not {least:g}"))
+        message = f"its SQNR is {figures.sqnr_db:.1f} dB, not {least:g}"
+        is_excused = is_noise and wanted.min_sqnr is None and not comparison.is_broken
+        log.add(finding("seeded-sqnr" if is_excused else "min-sqnr", place, message))
     else:
         for part in comparison.lost_parts():
             if part.sqnr_db < least:

@@ -14,7 +14,7 @@ class Entry(NamedTuple):
 
 
 AGAIN = "Convert the source again with `toucan convert`."
-BETTER = "Calibrate on typical samples, or widen layers with `toucan convert --min-sqnr`."
+BETTER = "Calibrate on typical samples, or convert with `min_sqnr` to widen layers."
 
 GROUPS = {
     "The file": {
@@ -50,7 +50,7 @@ GROUPS = {
                                "Fix the other findings first, or convert the source again."),
         "runtime-crash": Entry("The file aborts LiteRT, or runs without end",
                                "Fix the other findings first, or convert the source again."),
-        "not-run": Entry("No seeded input suits the file", "Give inputs with --samples.",
+        "not-run": Entry("No seeded input suits the file", "Give inputs with `samples`.",
                          "warning"),
     },
     "Accuracy": {
@@ -59,6 +59,8 @@ GROUPS = {
         "mismatch": Entry("A float output, or any output's shape, differs from the reference",
                           AGAIN),
         "min-sqnr": Entry("An output is below --min-sqnr", BETTER),
+        "seeded-sqnr": Entry("A quantized output is between 3 and 10 dB on seeded noise",
+                             "Give real inputs with `samples`.", "warning"),
         "lost-part": Entry("A part of an output, such as a detector's scores, is below --min-sqnr",
                            "Values of unlike size share one scale. Make them separate outputs, "
                            "or dequantize before they are joined."),
@@ -72,11 +74,11 @@ GROUPS = {
         "baseline-order": Entry("Inputs or outputs are in another order",
                                 "Keep the order, or update the app."),
         "baseline-type": Entry("An input or output has another type",
-                               "Convert with --input-type and --output-type, or update the app."),
+                               "Convert with `input_type` and `output_type`, or update the app."),
         "baseline-shape": Entry("An input or output has another shape",
-                                "Convert with --input-shape and --io-layout, or update the app."),
+                                "Convert with `input_shapes` and `io_layout`, or update the app."),
         "baseline-scale": Entry("An input or output has another scale or zero point",
-                                "Keep its range with --range, or update the app."),
+                                "Keep its range with `ranges`, or update the app."),
         "baseline-ops": Entry("The file has an op that the baseline lacks",
                               "Check that the app's runtime has it, then renew the baseline."),
         "baseline-runtime": Entry("The file needs a newer runtime",
@@ -91,7 +93,7 @@ GROUPS = {
         "max-runtime-version": Entry("The file needs a runtime past --max-runtime-version",
                                      "Update the runtime, or avoid the newer ops."),
         "integer-only": Entry("An op reads or writes floats, despite --integer-only",
-                              "Convert with --quantize int8 --io-type int8."),
+                              'Convert with `quantize="int8"` and `io_type="int8"`.'),
     },
 }
 CATALOGUE = {rule: entry for group in GROUPS.values() for rule, entry in group.items()}

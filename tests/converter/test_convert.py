@@ -83,7 +83,7 @@ def test_lost_score_rows_are_a_warning():
 
 def test_shape_arithmetic_comes_with_advice():
     proto = model("(float[N,2] x) => (int64[2] y) { y = Shape(x) }")
-    assert "--input-shape x=SIZE,2" in convert(proto).report.notes[-1]
+    assert "input_shapes={'x': ['SIZE', 2]}" in convert(proto).report.notes[-1]
 
 
 def test_a_wrong_file_never_replaces_the_destination(tmp_path, monkeypatch):

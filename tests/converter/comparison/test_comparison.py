@@ -42,28 +42,28 @@ def test_infinity_hides_no_mismatch(actual):
 def test_few_integers_may_flip():
     expected = np.arange(1000)
     few, log = compared(np.maximum(expected, 1), expected, TOLERANCE), Diagnostics()
-    few.tell_notes(log)
+    few.tell_gaps(log)
     assert not few.fault and "1 of 1000" in log.notes[0]
     assert "2 of 1000" in compared(np.maximum(expected, 2), expected, TOLERANCE).fault
 
 
 def test_score_rows_beside_box_rows_are_named(random):
     rows = [random.uniform(0, 320, (1, 4, 2100)), random.uniform(0, 1, (1, 18, 2100)) ** 9]
-    (warning,) = in_int8(np.concatenate(rows, 1)).warnings()
+    ((warning, _),) = in_int8(np.concatenate(rows, 1)).shortfalls()
     assert "indices 4..21 of axis 1" in warning
 
 
 def test_a_seam_reveals_even_one_column(random):
     joined = ops.CONCATENATION(Array(FLOAT32, (63, 50)), Array(FLOAT32, (1, 50)), axis=0)
     values = random.normal(size=(50, 64)) * np.r_[[100] * 63, 0.1]
-    assert not any(in_int8(values).warnings())
-    (warning,) = in_int8(values, ops.TRANSPOSE(joined, [1, 0])).warnings()
+    assert not any(in_int8(values).shortfalls())
+    ((warning, _),) = in_int8(values, ops.TRANSPOSE(joined, [1, 0])).shortfalls()
     assert "indices 63 of axis 1" in warning
 
 
 def test_faint_channels_and_tiny_probabilities_are_no_part(random):
     features = random.normal(size=(1, 64, 9, 9)) * np.geomspace(1e-4, 1, 64)[:, None, None]
-    assert not any(in_int8(features).warnings())
+    assert not any(in_int8(features).shortfalls())
     odds = np.exp(random.normal(size=(50, 10)) - 12 * (np.arange(10) > 2))
     scores = in_int8(odds / odds.sum(1, keepdims=True), ops.SOFTMAX(Array(FLOAT32, (50, 10))))
-    assert not any(scores.warnings()) and scores.figures.top1_agreement > 0.9
+    assert not any(scores.shortfalls()) and scores.figures.top1_agreement > 0.9

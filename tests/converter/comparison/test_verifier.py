@@ -17,6 +17,7 @@ from converter.samples.split import SampleSplit
 from converter.samples.storage import open_spool
 from converter.tflite.writer import write_model
 from graph_transforms.context import Context, InterfaceChanges
+from graph_transforms.settings import Quantization
 from schemas import dims, ops
 from schemas.diagnostics import InputError, VerificationError
 from schemas.graph import FLOAT32, INT32, INT64, Array, Graph, Model
@@ -46,7 +47,11 @@ def verify(tmp_path):
             with path.open("wb") as file:
                 write_model(written, file)
             runnable = RunnableFile(worker, path, written)
-            return verifier.verify(runnable, Context(changes=changes), expected)
+            return verifier.verify(
+                runnable,
+                Context(changes=changes, quantization=Quantization("int8" if rounds else None)),
+                expected,
+            )
 
     return run
 
@@ -109,6 +114,7 @@ def test_quantized_nhwc_ports_are_adapted(verify):
 def test_a_poor_quantized_file_warns_but_a_wrong_shape_fails(verify):
     result = verify(model_of(ops.ABS), model_of(ops.NEG), rounds=True)
     assert result.verified and len(result.warnings) == 1 and "poor SQNR" in result.warnings[0]
+    assert result.verdict == "unverified"
     with pytest.raises(VerificationError, match=r"shape \[3, 2\], not \[2, 3\]"):
         verify(model_of(ops.ABS), model_of(lambda x: ops.RESHAPE(x, [3, 2])), rounds=True)
 

@@ -6,6 +6,8 @@ import shlex
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar
 
+import click
+
 from converter.options.table import CONVERT, VALIDATE
 
 Told = TypeVar("Told")
@@ -13,6 +15,14 @@ FLAGS = {
     row.name: (row.flag or "--" + row.name.replace("_", "-")).partition("/")[0]
     for row in (*CONVERT, *VALIDATE)
     if row.help
+}
+TOCO_FLAGS = FLAGS | {
+    "inputs": "--input_arrays",
+    "outputs": "--output_arrays",
+    "input_shapes": "--input_shapes",
+    "allow_custom_ops": "--allow_custom_ops",
+    "default_range": "--default_ranges_min and --default_ranges_max",
+    "nudge_weights": "--allow_nudging_weights_to_use_fast_gemm_kernel",
 }
 _ANY, _COMPOUND = "|".join(FLAGS), "|".join(name for name in FLAGS if "_" in name)
 MENTION = re.compile(
@@ -29,7 +39,9 @@ PROSE = ("notes", "warnings", "message", "remedy")  # the fields of reports that
 def as_flags(keyword: str, value: Any) -> str:
     if isinstance(value, dict):
         return " ".join(as_flags(keyword, f"{name}={_listed(x)}") for name, x in value.items())
-    return FLAGS[keyword] if value is True else f"{FLAGS[keyword]} {shlex.quote(_listed(value))}"
+    command = click.get_current_context(silent=True)
+    flag = (TOCO_FLAGS if command and command.info_name == "toco" else FLAGS)[keyword]
+    return flag if value is True else f"{flag} {shlex.quote(_listed(value))}"
 
 
 def with_flags(told: Told, is_prose: bool = True) -> Told:

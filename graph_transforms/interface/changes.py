@@ -51,7 +51,7 @@ def _types(
     for (key, name), array in ports.items():
         if target.types is not None and array.dtype == INT64 and not array.file_table:
             if (key, name) not in types:
-                context.log.note(f"{name!r} is int32, as {target.name} lacks int64.")
+                context.log.note(f"{name!r} is int32, as {target.name} lacks int64.", "int64")
             types[key, name] = INT32
     return types
 

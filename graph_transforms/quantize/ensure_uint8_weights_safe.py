@@ -13,10 +13,7 @@ from schemas.diagnostics import Finding, VerificationError
 from schemas.graph import Array, Graph, Operator, Values, constant
 
 SAFE_DISTANCE = 16
-REMEDY = (
-    "Train with narrow_range, or let each such 0 become 1 with `nudge_weights` (--nudge-weights; "
-    "for toco, --allow_nudging_weights_to_use_fast_gemm_kernel)."
-)
+REMEDY = "Train with narrow_range, or let each such 0 become 1 with `nudge_weights`."
 
 
 def ensure_uint8_weights_safe(graph: Graph, *, nudge: bool) -> int:

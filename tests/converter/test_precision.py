@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from converter import convert
+from converter.cli.wording import as_flags
 from graph_transforms.quantize.tune.scoring import Scorer
 from schemas.diagnostics import InputError, VerificationError
 from tests.onnx_models import model, op_counts, run_litert, run_onnxruntime
@@ -89,7 +90,7 @@ def test_only_what_hurts_is_widened(plain, widened):
 
 def test_the_reported_precision_repeats_the_file(widened):
     assert quantized(precision=widened.report.precision).model == widened.model
-    flags = shlex.split(str(widened.report).split("Precision")[1].split("Noisiest")[0])
+    flags = shlex.split(as_flags("precision", widened.report.precision))
     assert dict(each.rsplit("=", 1) for each in flags[1::2]) == widened.report.precision
 
 

@@ -154,7 +154,7 @@ class OnnxScope:
                 attributes,
                 op_type=node.op_type,
                 opset=opset,
-                warn=lambda text: self.log.warn(f"{origin}: {text}"),
+                warn=lambda text: self.log.warn(f"{origin}: {text}", text),
                 selection=self.selection,
                 used_outputs=used,
                 declared_outputs=len(node.output),

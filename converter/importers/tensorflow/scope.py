@@ -179,7 +179,7 @@ class Scope:
             unknown = Failed(Finding("unsupported-op", str(where), message, CUT))
             return {tensor: obstacles([*inputs, unknown])}
         if node.op == DETECTION_POSTPROCESS.name and not selection.allow_custom_ops:
-            remedy = "Allow it with `allow_custom_ops`, or --allow_custom_ops in `toucan toco`."
+            remedy = "Allow it with `allow_custom_ops`."
             inputs.append(Failed(Finding("custom-op", str(where), "it is no builtin", remedy)))
         if blocked := obstacles(inputs):
             return {tensor: blocked}

@@ -51,7 +51,8 @@ def _resolve(graph: Graph, policy: Policy, log: Diagnostics) -> None:
             result = ops.FAKE_QUANT(x, minmax=trained.minmax)
             log.warn(
                 f"{op.place} has {len(trained.ranges)} ranges of {trained.num_bits} bits, and an "
-                "activation has one of 8 bits. Its overall range was taken."
+                "activation has one of 8 bits. Its overall range was taken.",
+                "activation grids",
             )
         elif policy in ("drop", "approximate"):
             result = x

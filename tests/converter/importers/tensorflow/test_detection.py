@@ -102,7 +102,7 @@ def test_verification_notices_a_wrong_option_in_the_file(tmp_path, monkeypatch):
 
 
 def test_custom_ops_must_be_allowed_and_known(tmp_path):
-    with pytest.raises(converter.UnsupportedError, match="--allow_custom_ops"):
+    with pytest.raises(converter.UnsupportedError, match="`allow_custom_ops`"):
         converter.convert(detector(tmp_path))
     other = graph_file(tmp_path, placeholder("x", 2), node("y", "Mystery", "x"))
     with pytest.raises(converter.UnsupportedError, match=r"Mystery.*not as a custom op either"):

@@ -134,6 +134,7 @@ class ReferenceRun(AbstractContextManager["ReferenceRun"]):
             origin=split.origin if given else SEEDED,
             outputs=describe_outputs(model),
             sampled=list(given),
+            is_constant=split.is_constant,
             rounds=imported.rounds or has_roundings(model),
             has_float16=_has_float16(model),
         )

@@ -103,7 +103,7 @@ def test_a_figure_from_noise_is_labelled_and_no_alarm():
 
 def test_samples_of_zeros_give_no_figure():
     report = convert(DENSE, **INT8, calibration=0 * SAMPLES).report
-    assert all(each.sqnr_db is None for each in report.verification.outputs)
+    assert report.verification.outputs == ()
     assert report.warnings and not row(report, "Verified")
 
 

@@ -15,6 +15,7 @@ from tools.fuzz.tracing import Tensor, Trace, Unfit
 Make = Callable[[Trace, Tensor], Tensor]
 END = 2**63 - 1
 ANY, AXES, MATRICES, SPATIAL = range(7), range(1, 7), range(2, 7), (3, 4, 5)
+MANY_AXES = (5, 6)  # more than some kernels take
 ACTIVATIONS = """Relu Relu Relu Sigmoid Tanh HardSwish HardSigmoid LeakyRelu Elu Celu Selu Softplus
 Softsign Erf Gelu Mish Exp Sin Cos Atan Abs Neg"""
 COMPARISONS = "Less LessOrEqual Greater GreaterOrEqual Equal"
@@ -79,8 +80,9 @@ def rounding(g: Trace, x: Tensor) -> Tensor:
 
 
 @maker(1.5)
+@maker(6, MANY_AXES)
 def prelu(g: Trace, x: Tensor) -> Tensor:
-    return g("PRelu", x, g.broadcast(x))
+    return g("PRelu", x, g.pick(g.broadcast(x), g.weights(*x.fixed_shape[1:-1], 1)))
 
 
 @maker(1)
@@ -161,12 +163,10 @@ def computed_reshape(g: Trace, x: Tensor) -> Tensor:
 @maker(2, kinds="fi")
 def shared_view(g: Trace, x: Tensor) -> Tensor:
     """An op that may work in place reads a view, and the viewed array is needed afterwards."""
-    if x.rank and g.flag():
-        shared = g("ReduceMax", x)
-        viewed = g("Squeeze", shared)
-    else:
-        shared = g("Mul", x, g.operand(x))
-        viewed = view(g, shared)
+    is_single = g.flag()
+    first = g("ReduceMax", x) if is_single else g("Neg", x)
+    shared = g("Add", first, g.number(x, 1, 2))
+    viewed = g("Squeeze", shared) if is_single else view(g, shared)
     y = g(g.word("Add Sub Mul"), viewed, g.pick(x, g.operand(viewed)))
     return g(g.word("Add Mul"), y, shared)
 
@@ -241,6 +241,7 @@ def triangle(g: Trace, x: Tensor) -> Tensor:
 
 
 @maker(2, AXES, "fi")
+@maker(6, MANY_AXES)
 def scatter(g: Trace, x: Tensor) -> Tensor:
     reduction = g.word("none add mul max min")
     if g.rng.random() < 0.3:

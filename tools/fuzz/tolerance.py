@@ -73,6 +73,10 @@ class Judge:
         if self.coarseness and not self._is_logged_probability(y, op):
             peak = max(_finite_size(each).max() for each in y.values)
             amount = amount + self.coarseness * peak
+        if self.runs % 4 == 0 and np.ndim(amount) == 0 and amount:
+            # Rounding also makes values equal, or zero, which noise never does.
+            step = 2.0 ** np.floor(np.log2(amount * self.numbers.uniform(0.5, 2)))
+            return np.asarray(np.round(value / step) * step, np.float32)
         return np.asarray(value + amount * self.numbers.uniform(-1, 1, value.shape), np.float32)
 
     def _is_logged_probability(self, y: Tensor, op: str | None) -> bool:

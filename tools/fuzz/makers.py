@@ -371,7 +371,12 @@ def pool(g: Trace, x: Tensor) -> Tensor:
     if g.rng.random() < 0.2:
         return g(g.word("GlobalAveragePool GlobalMaxPool"), x)
     window = _window(g, x)
-    window["ceil_mode"] = g.flag() if "pads" in window else 0
+    if "pads" in window:
+        window["ceil_mode"] = g.flag()
+        smallest = np.min([value.shape[2:] for value in x.values], 0)
+        padded = smallest + np.reshape(window["pads"], (2, -1)).sum(0)
+        if any(np.subtract(window["kernel_shape"], 1) * window["dilations"] >= padded):
+            raise Unfit  # by ONNX the result is empty, but onnxruntime pools what there is
     if g.flag():
         return g("MaxPool", x, **window)
     # A dilated window may hold only padding, and the mean of nothing is undefined.

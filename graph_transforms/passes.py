@@ -12,7 +12,7 @@ from graph_transforms.layout import optimize_layout
 from graph_transforms.legalize.branches import prepare_branches_late
 from graph_transforms.legalize.copies import copy_borrowed_results, copy_shared_views
 from graph_transforms.legalize.empties import remove_empties
-from graph_transforms.legalize.infinities import keep_infinities
+from graph_transforms.legalize.infinities import avoid_inverse_roots_of_zero, keep_tested_infinities
 from graph_transforms.legalize.kernels import fit_kernels
 from graph_transforms.legalize.ranks import merge_axes
 from graph_transforms.legalize.scalars import spare_scalars
@@ -84,7 +84,8 @@ OPTIMIZE = (
     Pass(use_integer_forms),
 )
 LEGALIZE = (
-    Pass(each_graph(keep_infinities), when=has_float_activations_on_cpu),
+    Pass(each_graph(avoid_inverse_roots_of_zero), when=has_float_activations_on_cpu),
+    Pass(each_graph(keep_tested_infinities)),
     Pass(fit_target),
     Pass(each_graph(expand_erf)),
     Pass(each_graph(remove_empties)),

@@ -21,8 +21,11 @@ LARGEST_EPSILON = 0.1
 MOST_TRACED = 24  # ops before a test
 
 
-def keep_infinities(graph: Graph) -> None:
+def avoid_inverse_roots_of_zero(graph: Graph) -> None:
     RULES.apply(graph)
+
+
+def keep_tested_infinities(graph: Graph) -> None:
     operators = graph.operators()
     tested = {op for test in operators if _tests_for_non_finite(test) for op in _leading_to(test)}
     finite: set[Array] = set()
@@ -31,6 +34,9 @@ def keep_infinities(graph: Graph) -> None:
             finite.update(op.outputs)
         elif op in tested and op.spec in CLAMPING and not op.activation:
             substitute(graph, op, [_unclamped(op)])
+        elif op in tested and op.spec is ops.RSQRT and _may_be_zero(x := op.inputs[0]):
+            inverse = ops.SELECT_V2(ops.EQUAL(x, 0), np.array(math.inf, FLOAT32), like(op, x))
+            substitute(graph, op, [inverse])
 
 
 @RULES.on(ops.MUL)

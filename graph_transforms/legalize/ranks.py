@@ -128,7 +128,7 @@ def _broadcasting(op: Operator, limit: int) -> list[Array]:
 def _by_rows(op: Operator, limit: int) -> list[Array]:
     x, *rest = op.inputs
     if op.spec is ops.FULLY_CONNECTED and x.shape[-1] != rest[0].shape[1]:
-        rows = b.reshape(x, (op.output.shape[0], rest[0].shape[1]))
+        rows = b.reshape(x, (dims.product(op.output.shape[:-1]), rest[0].shape[1]))
     else:
         rows = _merged(x, _around(x.rank, [x.rank - 1]))
     return op.spec.results(rows, *rest, **op.options)

@@ -8,7 +8,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from converter import InputError, convert
-from tests.onnx_models import model
+from tests.onnx_models import assert_matches_on_both_kernels, model
 from tests.tensorflow_models import const, graph_file, node, placeholder
 from tools.fuzz import runner as fuzz
 from tools.fuzz.tolerance import Judge
@@ -107,3 +107,33 @@ def test_an_operand_that_no_kernel_takes_is_refused(tmp_path, op, operand, messa
     path = graph_file(tmp_path, placeholder("x", 4), operand, node("y", op, "x", "k"))
     with pytest.raises(InputError, match=message):
         convert(path, verify=False)
+
+
+def normal(*shape):
+    return np.random.default_rng(0).normal(size=shape).astype(np.float32)
+
+
+def test_a_dense_layer_of_six_axes_with_an_open_depth_keeps_its_rows():
+    proto = model(
+        """(float[2,a,1,2,2,b] x) => (float[] y) {
+            s = Shape<start=5>(x) c = Equal(s, three)
+            y = If(c) <then_branch = t () => (float[] p) { p = MatMul(x, w) },
+                       else_branch = e () => (float[] n) { n = Neg(x) }>
+        }""",
+        three=[3],
+        w=normal(3, 3),
+    )
+    assert_matches_on_both_kernels(proto, *({"x": normal(2, 3, 1, 2, 2, b)} for b in (3, 2)))
+
+
+@pytest.mark.parametrize("inverse", ["Div(one, x)", "Pow(x, root)"])
+@pytest.mark.parametrize(
+    "options", [{"target": "micro"}, {"target": "gpu", "fallback": "cpu"}, {"quantize": "int8"}]
+)
+def test_a_test_for_infinity_sees_it_for_every_target_and_mode(inverse, options):
+    proto = model(
+        f"(float[4] x) => (bool[4] y) {{ i = {inverse} y = IsInf(i) }}", one=1.0, root=-0.5
+    )
+    feed = {"x": np.float32([0, 1, 4, 0])}
+    samples = {"calibration": [feed]} if "quantize" in options else {}
+    assert_matches_on_both_kernels(proto, feed, **options, **samples)

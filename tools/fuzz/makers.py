@@ -128,7 +128,11 @@ def guarded_infinity(g: Trace, x: Tensor) -> Tensor:
 
 @maker(0.7, AXES)
 def masked_softmax(g: Trace, x: Tensor) -> Tensor:
-    masked = g("Where", g("Less", x, g.number(x, 0, 1)), f32(-np.inf), x)
+    hidden, lowest = g("Less", x, g.number(x, 0, 1)), f32(-np.inf)
+    if g.flag():
+        masked = g("Add", x, g("Where", hidden, lowest, f32(0)))
+    else:
+        masked = g("Where", hidden, lowest, x)
     y = g("Softmax", masked, axis=g.pick(-1, g.axis(x)))
     return g("Where", g("IsNaN", y), f32(0), y)
 

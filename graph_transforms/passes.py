@@ -85,7 +85,7 @@ OPTIMIZE = (
 )
 LEGALIZE = (
     Pass(each_graph(avoid_inverse_roots_of_zero), when=has_float_activations_on_cpu),
-    Pass(each_graph(keep_tested_infinities)),
+    Pass(keep_tested_infinities),
     Pass(fit_target),
     Pass(each_graph(expand_erf)),
     Pass(each_graph(remove_empties)),

@@ -5,13 +5,16 @@ it is done only on the way to a test for infinity or NaN. XNNPACK's RSQRT gives 
 """
 
 import math
+from collections.abc import Container
 
 import numpy as np
 
+from graph_transforms.context import Context
+from graph_transforms.modes import WEIGHT_MODES
 from graph_transforms.rewrite import Rules, substitute
 from schemas import ops
-from schemas.graph import FLOAT32, Array, Graph, Operator, scalar
-from schemas.ops.spec import like
+from schemas.graph import FLOAT32, Array, Graph, Model, Operator, scalar
+from schemas.ops.spec import OpSpec, like
 
 RULES = Rules()
 CLAMPING = (ops.ADD, ops.SUB, ops.MUL, ops.DIV)
@@ -25,9 +28,18 @@ def avoid_inverse_roots_of_zero(graph: Graph) -> None:
     RULES.apply(graph)
 
 
-def keep_tested_infinities(graph: Graph) -> None:
+def keep_tested_infinities(model: Model, context: Context) -> None:
+    # Before an integer softmax, masks are made shallow, for which their sums must stay plain.
+    is_integer = context.calibrator and context.scheme and context.scheme.mode not in WEIGHT_MODES
+    ends = (ops.BATCH_MATMUL, ops.SOFTMAX) if is_integer else (ops.BATCH_MATMUL,)
+    for graph in model.graphs():
+        _keep_tested(graph, ends)
+
+
+def _keep_tested(graph: Graph, ends: Container[OpSpec]) -> None:
     operators = graph.operators()
-    tested = {op for test in operators if _tests_for_non_finite(test) for op in _leading_to(test)}
+    tests = filter(_tests_for_non_finite, operators)
+    tested = {op for test in tests for op in _leading_to(test, ends)}
     finite: set[Array] = set()
     for op in operators if tested else ():
         if _stays_finite(op, finite):
@@ -73,20 +85,20 @@ def _tests_for_non_finite(op: Operator) -> bool:
     return x is y or any(scalar(each) in (math.inf, -math.inf) for each in (x, y))
 
 
-def _leading_to(test: Operator) -> list[Operator]:
+def _leading_to(test: Operator, ends: Container[OpSpec]) -> list[Operator]:
     """The nearest float ops before it, as far back as a layer with weights."""
     found = [test]
     for op in found:
         for x in op.inputs:
             source = x.producer
             is_new = source and source not in found and len(found) <= MOST_TRACED
-            if source and is_new and x.dtype == FLOAT32 and not _is_opaque(source):
+            if source and is_new and x.dtype == FLOAT32 and not _is_opaque(source, ends):
                 found.append(source)
     return found
 
 
-def _is_opaque(op: Operator) -> bool:
-    return op.is_verbatim or op.spec is ops.BATCH_MATMUL or bool(op.operands("weight"))
+def _is_opaque(op: Operator, ends: Container[OpSpec]) -> bool:
+    return op.is_verbatim or op.spec in ends or bool(op.operands("weight"))
 
 
 def _stays_finite(op: Operator, finite: set[Array]) -> bool:

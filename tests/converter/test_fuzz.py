@@ -8,6 +8,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from converter import InputError, convert
+from converter.tflite.reader import read_model
 from tests.onnx_models import assert_matches_on_both_kernels, model
 from tests.tensorflow_models import const, graph_file, node, placeholder
 from tools.fuzz import runner as fuzz
@@ -137,3 +138,18 @@ def test_a_test_for_infinity_sees_it_for_every_target_and_mode(inverse, options)
     feed = {"x": np.float32([0, 1, 4, 0])}
     samples = {"calibration": [feed]} if "quantize" in options else {}
     assert_matches_on_both_kernels(proto, feed, **options, **samples)
+
+
+def test_a_test_for_nan_leaves_a_masked_softmax_integer(tmp_path):
+    proto = model(
+        """(float[2,4] x) => (float[2,4] y) {
+            l = Add(x, mask) p = Softmax(l) c = IsNaN(p) y = Where(c, zero, p)
+        }""",
+        mask=np.float32([0, 0, 0, -np.inf]),
+        zero=0.0,
+    )
+    feed = {"x": normal(2, 4)}
+    options = {"quantize": "int8", "io_type": "int8", "calibration": [feed], "verify": False}
+    convert(proto, path := tmp_path / "model.tflite", **options)
+    types = {op.spec.name: op.output.dtype for op in read_model(path).operators()}
+    assert types["ADD"] == types["SOFTMAX"] == np.int8

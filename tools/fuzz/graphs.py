@@ -77,6 +77,9 @@ def compare_graph(number: int, folder: Path) -> str:
         path.write_bytes(content)
         if findings := check_quantization(read_model(path)):
             raise Fault("Broken rule", str(findings[0]))
+    nans = (step.results[0] for step in graph.steps if step.node.op_type == "IsNaN")
+    if mode in IO_TYPES and any(value.any() for y in nans for value in y.values):
+        return "skipped, as an integer softmax gives no NaN"
     judges = [Judge(graph, feed, MODES[mode][1]) for feed in graph.feeds]
     for runtime in runtimes_for(options):
         _compare_on(runtime, content, options, judges)

@@ -80,9 +80,10 @@ def flags():
                 use = "is a switch"
             else:
                 use = "may take a value" if each.flag_value == "true" else "takes a value"
-                use += ", and repeats" if each.multiple else ""
             for spelling in (*each.opts, *each.secondary_opts):
                 yield f"{command.name} {spelling} {use}"
+                if each.multiple and not each.is_flag:
+                    yield f"{command.name} {spelling} {use}, and repeats"
 
 
 def rules():

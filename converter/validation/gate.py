@@ -15,6 +15,7 @@ from converter.reports.validation import FileReport, ValidationReport
 from converter.reports.verification import Verification
 from converter.runtimes.process import WorkerProcess
 from converter.samples.signatures import input_specs, open_by_signature
+from converter.samples.split import warn_if_constant
 from converter.samples.storage import Spool, open_spool, replayable
 from converter.tflite.reader import read_model
 from converter.tflite.versions import min_runtime_version
@@ -100,6 +101,7 @@ def _run(
     if data.samples is not None and accuracy.against is None:
         specs, on_samples = input_specs(file.model, as_reals=True), log.about("samples", "samples")
         samples = open_by_signature(data.samples, file.model, specs, data, spool, on_samples)
+        warn_if_constant(samples, on_samples)
     count = 1 if accuracy.is_wanted else TRIED_SAMPLES
     runs = Diagnostics()
     check_runs(file, {key: list(islice(samples[key], count)) for key in samples}, runs)

@@ -54,9 +54,14 @@ def quantize(
     for array, grid in written.items():
         array.dtype, array.quantization = grid.dtype, grid
 
+    lacks_uint8 = scheme.target.is_firmware and scheme.mode != "uint8"
+
     @cache
     def read(array: Array, grid: QuantizedType | None) -> Array:
         """The array on this grid, or as real values."""
+        is_real = array.dtype == FLOAT32 and array.data is None
+        if is_real and grid and grid.dtype == np.uint8 and lacks_uint8:
+            return _converted(read(array, _signed(grid)), grid)  # no kernel goes there directly
         if array in written:
             return _converted(array, grid)
         own = _own_grid(array, scheme)
@@ -128,10 +133,15 @@ def _converted(array: Array, grid: QuantizedType | None) -> Array:
     if array.data is not None:
         return weights.on_grid(array, grid)
     if array.dtype == np.int16 and grid.dtype == np.uint8:  # no kernel goes there directly
-        array = _converted(array, QuantizedType.of(np.int8, grid.scale, grid.zero_point - 128))
+        array = _converted(array, _signed(grid))
     result = ops.QUANTIZE(array, dtype=grid.dtype)
     result.quantization = grid
     return result
+
+
+def _signed(grid: QuantizedType) -> QuantizedType:
+    """The int8 grid with the same values as this uint8 one."""
+    return QuantizedType.of(np.int8, grid.scale, grid.zero_point - 128)
 
 
 def _clamp_to_bounds(graph: Graph) -> None:

@@ -12,6 +12,7 @@ from converter.tflite.reader import read_model
 from tests.onnx_models import assert_matches_on_both_kernels, model
 from tests.tensorflow_models import const, graph_file, node, placeholder
 from tools.fuzz import runner as fuzz
+from tools.fuzz import running
 from tools.fuzz.tolerance import Judge
 from tools.fuzz.tracing import Tensor, Trace
 
@@ -153,3 +154,31 @@ def test_a_test_for_nan_leaves_a_masked_softmax_integer(tmp_path):
     convert(proto, path := tmp_path / "model.tflite", **options)
     types = {op.spec.name: op.output.dtype for op in read_model(path).operators()}
     assert types["ADD"] == types["SOFTMAX"] == np.int8
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("y = ReduceLogSumExp<axes=[1]>(x)", lambda x: np.log(np.exp(x).sum(1, keepdims=True))),
+        ("y = Clip(x, lowest, far)", lambda x: x),
+        ("y = Clip(x, zero, far)", lambda x: x.clip(0)),
+    ],
+)
+def test_a_far_bound_leaves_int8_values_alone(body, expected):
+    constants = {"lowest": -1e9, "zero": 0.0, "far": 1e9}
+    proto = model(f"(float[8,4] x) => (float[] y) {{ {body} }}", **constants)
+    feed = {"x": normal(8, 4) + 1}
+    content = convert(proto, quantize="int8", calibration=[feed], verify=False).model
+    for runtime in running.KERNELS:
+        got = running.load(content, runtime, is_nhwc=False)(feed)["y"]
+        np.testing.assert_allclose(got, expected(feed["x"]), atol=0.08)
+
+
+def test_a_float_result_becomes_uint8_on_micro():
+    pytest.importorskip("tflite_micro")
+    proto = model("(float[8] x) => (float[8] y) { y = Sin(x) }")
+    feed = {"x": normal(8)}
+    options = {"quantize": "int8", "io_type": "uint8", "target": "micro", "verify": False}
+    content = convert(proto, calibration=[feed], **options).model
+    got = running.load(content, "micro", is_nhwc=False)(feed)["y"]
+    np.testing.assert_allclose(got, np.sin(feed["x"]), atol=0.02)

@@ -15,6 +15,7 @@ from schemas.ops.spec import ACTIVATION_BOUNDS, like
 
 RULES = Rules()
 COMMUTING = (ops.PAD, ops.MEAN, ops.MAX_POOL_2D, ops.MUL)  # with a positive factor
+SMALLEST_GAIN = 2**-10  # a far bound would shrink the values to less than the narrowest grid
 # XNNPACK has no 8-bit HARD_SWISH, and the builtin kernel is 60 times slower than ADD and MUL.
 HARD_SWISH_RULES = Rules()
 HARD_SWISH_RULES.on(*LAYERS)(fold_into_layer_after)  # the next layer absorbs the 1/6
@@ -41,7 +42,8 @@ def clamp_by_multiplying(op: Operator) -> Array | None:
     x, low, high = clamp_of(op.output)
     for name, (floor, ceiling) in ACTIVATION_BOUNDS.items():
         gain = ceiling / high if 0 < high < math.inf and ceiling < math.inf else 1.0
-        if math.isclose(low * gain, floor) and math.isclose(high * gain, ceiling):
+        fits = math.isclose(low * gain, floor) and math.isclose(high * gain, ceiling)
+        if fits and gain >= SMALLEST_GAIN:
             y = ops.MUL(x, gain, fused_activation_function=name)
             return y if gain == 1 else ops.MUL(y, 1 / gain)
     return None

@@ -20,6 +20,8 @@ from schemas.graph import FLOAT32, Array, Graph, Operator, constant, record_orig
 from schemas.ops.spec import ACTIVATION_BOUNDS
 from schemas.quantization import MinMax, QuantizedType, storage_bounds
 
+FARTHEST_CODE = 2**30  # the kernel computes codes in int32
+LOOKBACK = 8  # in ops; a limit keeps the pass linear
 TIDYING = Rules()
 TIDYING.on(ops.RESHAPE)(drop_idle_move)
 
@@ -67,6 +69,8 @@ def quantize(
         own = _own_grid(array, scheme)
         if own and own != grid and (grid is None or array.data is None):
             return _converted(read(array, own), grid)
+        if grid and is_real and scheme.coverage == "trained":
+            array = _within_reach(array, grid)
         return array if grid is None else _converted(array, grid)
 
     operands = {
@@ -137,6 +141,22 @@ def _converted(array: Array, grid: QuantizedType | None) -> Array:
     result = ops.QUANTIZE(array, dtype=grid.dtype)
     result.quantization = grid
     return result
+
+
+def _within_reach(array: Array, grid: QuantizedType) -> Array:
+    """The builtin QUANTIZE overflows on a fill or mask as deep as -inf, and gives the top code."""
+    reach, level = FARTHEST_CODE * grid.scale, [array]
+    for _ in range(LOOKBACK):
+        if any(x.data is not None and (x.data < -reach).any() for x in level):
+            return ops.MAXIMUM(array, -reach)
+        makers = dict.fromkeys(x.producer for x in level)
+        level = [x for op in makers if op and _passes_fills(op) for x in real_operands(op).values()]
+        level += [op.inputs[2] for op in makers if op and op.spec is ops.PADV2]
+    return array
+
+
+def _passes_fills(op: Operator) -> bool:
+    return op.spec is ops.ADD or (op.spec.result.kind == "same" and op.spec is not ops.MAX_POOL_2D)
 
 
 def _signed(grid: QuantizedType) -> QuantizedType:

@@ -182,3 +182,22 @@ def test_a_float_result_becomes_uint8_on_micro():
     content = convert(proto, calibration=[feed], **options).model
     got = running.load(content, "micro", is_nhwc=False)(feed)["y"]
     np.testing.assert_allclose(got, np.sin(feed["x"]), atol=0.02)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "m = MaxPool<kernel_shape=[2], dilations=[2], pads=[1,1], strides=[3]>(x)",
+        "m = Add(x, mask)",
+    ],
+)
+def test_minus_infinity_gets_the_lowest_code(body):
+    proto = model(
+        f"""(float[2,2,4] x) => (float[] y) {{
+            {body} q = QuantizeLinear(m, scale, zero) y = DequantizeLinear(q, scale, zero)
+        }}""",
+        mask=np.float32([0, 0, -1e12, -np.inf]),
+        scale=0.03,
+        zero=np.array(-128, np.int8),
+    )
+    assert_matches_on_both_kernels(proto, {"x": normal(2, 2, 4)})

@@ -21,7 +21,6 @@ from schemas.ops.spec import ACTIVATION_BOUNDS
 from schemas.quantization import MinMax, QuantizedType, storage_bounds
 
 FARTHEST_CODE = 2**30  # the kernel computes codes in int32
-LOOKBACK = 8  # in ops; a limit keeps the pass linear
 TIDYING = Rules()
 TIDYING.on(ops.RESHAPE)(drop_idle_move)
 
@@ -56,21 +55,21 @@ def quantize(
     for array, grid in written.items():
         array.dtype, array.quantization = grid.dtype, grid
 
-    lacks_uint8 = scheme.target.is_firmware and scheme.mode != "uint8"
+    depths = _deepest_fills(graph) if scheme.coverage == "trained" else {}
 
     @cache
     def read(array: Array, grid: QuantizedType | None) -> Array:
         """The array on this grid, or as real values."""
         is_real = array.dtype == FLOAT32 and array.data is None
-        if is_real and grid and grid.dtype == np.uint8 and lacks_uint8:
+        if is_real and grid and grid.dtype == np.uint8 and scheme.target.is_firmware:
             return _converted(read(array, _signed(grid)), grid)  # no kernel goes there directly
         if array in written:
             return _converted(array, grid)
         own = _own_grid(array, scheme)
         if own and own != grid and (grid is None or array.data is None):
             return _converted(read(array, own), grid)
-        if grid and is_real and scheme.coverage == "trained":
-            array = _within_reach(array, grid)
+        if grid and depths.get(array, 0) < (reach := -FARTHEST_CODE * grid.scale):
+            array = ops.MAXIMUM(array, reach)  # or the builtin QUANTIZE overflows to the top code
         return array if grid is None else _converted(array, grid)
 
     operands = {
@@ -143,20 +142,16 @@ def _converted(array: Array, grid: QuantizedType | None) -> Array:
     return result
 
 
-def _within_reach(array: Array, grid: QuantizedType) -> Array:
-    """The builtin QUANTIZE overflows on a fill or mask as deep as -inf, and gives the top code."""
-    reach, level = FARTHEST_CODE * grid.scale, [array]
-    for _ in range(LOOKBACK):
-        if any(x.data is not None and (x.data < -reach).any() for x in level):
-            return ops.MAXIMUM(array, -reach)
-        makers = dict.fromkeys(x.producer for x in level)
-        level = [x for op in makers if op and _passes_fills(op) for x in real_operands(op).values()]
-        level += [op.inputs[2] for op in makers if op and op.spec is ops.PADV2]
-    return array
-
-
-def _passes_fills(op: Operator) -> bool:
-    return op.spec is ops.ADD or (op.spec.result.kind == "same" and op.spec is not ops.MAX_POOL_2D)
+def _deepest_fills(graph: Graph) -> dict[Array, float]:
+    """The lowest constant, such as padding or a mask, that moves and sums bring into each array."""
+    depths: dict[Array, float] = {}
+    for op in graph.operators():
+        is_move = op.spec.result.kind == "same" and op.spec is not ops.MAX_POOL_2D
+        if is_move or op.spec is ops.ADD:
+            floats = [x for x in op.inputs if x.dtype == FLOAT32]
+            lows = [depths.get(x, 0) if x.data is None else x.data.min(initial=0) for x in floats]
+            depths.update(dict.fromkeys(op.outputs, float(min(lows, default=0))))
+    return depths
 
 
 def _signed(grid: QuantizedType) -> QuantizedType:

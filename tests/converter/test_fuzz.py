@@ -174,11 +174,12 @@ def test_a_far_bound_leaves_int8_values_alone(body, expected):
         np.testing.assert_allclose(got, expected(feed["x"]), atol=0.08)
 
 
-def test_a_float_result_becomes_uint8_on_micro():
+@pytest.mark.parametrize("mode", ["int8", "uint8"])
+def test_a_float_result_becomes_uint8_on_micro(mode):
     pytest.importorskip("tflite_micro")
     proto = model("(float[8] x) => (float[8] y) { y = Sin(x) }")
     feed = {"x": normal(8)}
-    options = {"quantize": "int8", "io_type": "uint8", "target": "micro", "verify": False}
+    options = {"quantize": mode, "io_type": "uint8", "target": "micro", "verify": False}
     content = convert(proto, calibration=[feed], **options).model
     got = running.load(content, "micro", is_nhwc=False)(feed)["y"]
     np.testing.assert_allclose(got, np.sin(feed["x"]), atol=0.02)

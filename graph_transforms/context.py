@@ -62,6 +62,8 @@ class LayerError(NamedTuple):
     mode: str
     noise: float  # as a share of the signal's energy, summed over the node's operators
     weight_bytes: int
+    shape: tuple[int | None, ...] = ()  # of the blamed tensor; None where open
+    nodes: tuple[Origin, ...] = ()  # that must be widened together to remove the noise
 
 
 @dataclass(kw_only=True)

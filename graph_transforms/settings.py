@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from graph_transforms.modes import MODES
+from graph_transforms.modes import INTEGER_MODES, MODES
 from schemas.diagnostics import InputError, choose
 from schemas.metrics import Metric
 from schemas.ops.versions import Runtime, parse_runtime
@@ -25,6 +25,8 @@ class Quantization:
     precision: Mapping[str, str] = field(default_factory=dict)
     metric: Metric | None = None
     min_metric: float | None = None
+    min_agreement: float | None = None
+    integer_only: bool = False
 
     def __post_init__(self) -> None:
         if self.mode is not None:
@@ -37,14 +39,34 @@ class Quantization:
             )
         if self.min_metric is not None and self.metric is None:
             raise InputError("`min_metric` needs a function to measure with. Add `metric`.")
-        if self.mode is None and self.min_metric is not None:
-            raise InputError("`min_metric` makes exceptions to a mode. Add `quantize`.")
+        if self.mode is None and self.bounds:
+            keyword = next(iter(self.bounds))
+            raise InputError(f"`{keyword}` makes exceptions to a mode. Add `quantize`.")
+        if self.integer_only:
+            self._require_integer_modes()
+
+    def _require_integer_modes(self) -> None:
+        choices = ", ".join(INTEGER_MODES)
+        if self.mode is None:
+            raise InputError(f"`integer_only` needs an integer mode. Add `quantize`: {choices}.")
+        places = {f"`precision` for {glob!r}": mode for glob, mode in self.precision.items()}
+        for place, mode in {"`quantize`": self.mode, **places}.items():
+            if mode not in INTEGER_MODES:
+                raise InputError(
+                    f"{place} is {mode}, which computes in float. "
+                    f"Choose from {choices}, or leave `integer_only` out."
+                )
+
+    @property
+    def bounds(self) -> dict[str, float]:
+        """The goals that are set, by keyword."""
+        names = ("min_sqnr", "min_agreement", "min_metric")
+        return {name: at for name in names if (at := getattr(self, name)) is not None}
 
     @property
     def goals(self) -> str:
         """What layers are to be widened for, as the user put it. Empty if there is nothing."""
-        bounds = {"min_sqnr": self.min_sqnr, "min_metric": self.min_metric}
-        return " and ".join(f"{name}={at:g}" for name, at in bounds.items() if at is not None)
+        return " and ".join(f"{name}={at:g}" for name, at in self.bounds.items())
 
 
 @dataclass(frozen=True)

@@ -60,10 +60,11 @@ def report_on(
 def _ranked(errors: Mapping[Origin, LayerError]) -> tuple[Layer, ...]:
     total = sum(each.noise for each in errors.values())
     layers = []
-    for position, (node, (mode, noise, weight_bytes)) in enumerate(errors.items()):
+    for position, (node, error) in enumerate(errors.items()):
+        noise = error.noise
         sqnr_db = -10 * math.log10(noise) if noise else None
         share = noise / total if noise else 0.0
-        layers.append(Layer(*node, position, mode, sqnr_db, share, weight_bytes))
+        layers.append(Layer(*node, position, error.mode, sqnr_db, share, error.weight_bytes))
     return tuple(sorted(layers, key=lambda layer: -layer.error_share))
 
 

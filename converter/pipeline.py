@@ -16,7 +16,7 @@ from converter.samples.split import split_samples
 from converter.samples.storage import open_spool
 from converter.stages.building import compile_model, prepare
 from converter.stages.reporting import report_on
-from converter.stages.targeting import pin_batch, require_support, try_on_target
+from converter.stages.targeting import pin_batch, require_integers, require_support, try_on_target
 from converter.system.atomic import atomic_file
 from converter.system.collector import rare_collections
 from converter.tflite.attachments import read_attachments, with_attachments
@@ -59,6 +59,8 @@ def run(
 
         # Write.
         model.archive = with_attachments(model.archive, attachments)
+        if options.quantization.integer_only:
+            require_integers(model, build.context.float_ops)
         left_to_cpu = require_support(model, deployment)
         with output.open() as file:
             write_model(model, file, deployment.profile)

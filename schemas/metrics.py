@@ -13,6 +13,8 @@ from schemas.graph import Array, Values
 
 HUGE = 1e30  # kernels clamp infinity to the largest float, so all beyond this count as equal
 EXTREME_DB = 150.0  # stands for infinity, which JSON lacks
+Z_95, Z_99 = 1.96, 2.576  # in standard deviations
+Interval = tuple[float, float]
 Outputs = Mapping[str, Values]
 Pair = tuple[Outputs, Outputs]  # what a model gave for one sample, and what was expected
 Metric = Callable[[Outputs, Outputs], float]  # of outputs stacked over samples; higher is better
@@ -114,6 +116,14 @@ def decibels(signal: float, noise: float) -> float:
     if not (signal and noise):
         return -EXTREME_DB if noise else EXTREME_DB
     return min(max(10 * (math.log10(signal) - math.log10(noise)), -EXTREME_DB), EXTREME_DB)
+
+
+def share_interval(hits: float, total: int, z: float = Z_95) -> Interval:
+    """Wilson's, which unlike the usual one holds for few samples and for shares near 1."""
+    centre = hits + z**2 / 2
+    reach = z * math.sqrt(hits * (total - hits) / total + z**2 / 4)
+    low, high = (centre - reach) / (total + z**2), (centre + reach) / (total + z**2)
+    return low if hits else 0.0, high if hits < total else 1.0
 
 
 def seams_of(array: Array) -> dict[int, list[int]]:

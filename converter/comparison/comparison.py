@@ -94,6 +94,13 @@ class Comparison(Difference):
         )
 
     @property
+    def agreement(self) -> tuple[int, int]:
+        """How many top classes or integers equal the source's, and of how many."""
+        if self.top1:
+            return sum(self.top1), len(self.top1)
+        return self.integers - self.flips, self.integers
+
+    @property
     def is_blind(self) -> bool:
         """Nothing could be compared."""
         skipped = self.undefined or self.other_shapes or self.output.is_random

@@ -18,6 +18,7 @@ class Output(NamedTuple):
     seams: dict[int, list[int]]  # by axis, the indices at which tensors were joined
     is_random: bool = False
     is_vectors: bool = False  # one for each item or token, as embeddings are
+    is_row: bool = False  # shaped as scores are, whatever made it
 
     def __str__(self) -> str:
         place = "" if self.signature == "serving_default" else f" of signature {self.signature!r}"
@@ -43,7 +44,15 @@ def describe(signature: str, name: str, array: Array) -> Output:
         seams=seams,
         is_random=any(op.is_random for op in upstream(causes)),
         is_vectors=_is_vectors(array) and not seams,
+        is_row=_is_row(array),
     )
+
+
+def as_classifier(outputs: list[Output]) -> list[Output]:
+    """Where the user speaks of classes, a row holds scores even if no dense layer made it."""
+    if any(each.is_scores for each in outputs):
+        return outputs
+    return [each._replace(is_scores=each.is_row) for each in outputs]
 
 
 def _is_vectors(array: Array) -> bool:
@@ -52,8 +61,12 @@ def _is_vectors(array: Array) -> bool:
     return is_wide and not array.made_by(ops.SOFTMAX, ops.LOG_SOFTMAX, ops.LOGISTIC)
 
 
+def _is_row(array: Array) -> bool:
+    return sum(dim != 1 for dim in array.shape[1:]) == 1
+
+
 def _is_scores(array: Array) -> bool:
-    if sum(dim != 1 for dim in array.shape[1:]) != 1:
+    if not _is_row(array):
         return False
     while (op := array.producer) and (op.spec is ops.ADD or _keeps_values(op)):
         array = op.inputs[0]

@@ -7,7 +7,9 @@ import numpy as np
 
 from converter.comparison.comparison import REPORT_IT, TOLERANCE, Comparison
 from converter.comparison.expected import Case, ReferenceOutputs
+from converter.comparison.goals import require_agreement, require_figures
 from converter.comparison.leeway import rounding_leeway
+from converter.comparison.outputs import as_classifier
 from converter.comparison.runs import BUILTIN_MACS, RunnableFile, Runner
 from converter.comparison.seeds import RECIPES
 from converter.reports.verification import Verdict, Verification
@@ -16,7 +18,6 @@ from converter.runtimes.process import RuntimeFailure
 from converter.samples.sample import Sample
 from graph_transforms.context import Context
 from graph_transforms.interface.changes import GRID_TYPES
-from graph_transforms.settings import Quantization
 from schemas.diagnostics import VerificationError
 from schemas.graph import Values
 from schemas.metrics import Difference, Pair, compare
@@ -39,6 +40,8 @@ def verify(file: RunnableFile, context: Context, expected: ReferenceOutputs) -> 
         most = f"{BUILTIN_MACS // 10**6} million MACs"
         log.note(f"The {BUILTIN} loaded the file, but do not run what takes over {most}.")
     verdict = _verdict(fast, plain, expected, check.excused)
+    if (least := context.quantization.min_agreement) is not None:
+        require_agreement([c for c in fast if c.output.signature in expected.sampled], least, log)
     runtimes = [each.runtime for each in fast + plain]
     figures = [] if expected.is_constant and not tolerance else [each.figures for each in fast]
     is_compared = expected.is_complete and bool(figures) and not any(c.is_blind for c in fast)
@@ -49,7 +52,7 @@ def verify(file: RunnableFile, context: Context, expected: ReferenceOutputs) -> 
         notes=log.notes,
         warnings=log.warnings,
     )
-    _require_goals(verification, context.quantization)
+    require_figures(verification, context.quantization)
     context.log.include(log)
     return verification
 
@@ -114,6 +117,8 @@ class _Check:
 
     def _compare(self, runtime: str, runner: Runner, cases: list[Case]) -> list[Comparison]:
         outputs = self.expected.outputs[runner.key]
+        if self.context.quantization.min_agreement is not None:
+            outputs = as_classifier(outputs)
         comparisons = {each.name: Comparison(each, runtime, self.tolerance) for each in outputs}
         repeats: list[Comparison] = []
 
@@ -217,19 +222,3 @@ def _is_repeated(first: Values, second: Values, expected: Values) -> bool:
     if first.shape == second.shape == expected.shape:
         first, second = (values[~np.isnan(expected)] for values in (first, second))
     return np.array_equal(first, second, equal_nan=True)
-
-
-def _require_goals(verification: Verification, wanted: Quantization) -> None:
-    remedy = "Calibrate on more samples like those of verification, or pin layers with `precision`."
-    least = wanted.min_sqnr
-    for output in verification.outputs:
-        if least is not None and output.sqnr_db is not None and output.sqnr_db < least:
-            raise VerificationError(
-                f"Output {output.name!r} reaches {output.sqnr_db:.1f} dB in verification, short of "
-                f"min_sqnr={least:g}. {remedy}"
-            )
-    figure, least = verification.metric, wanted.min_metric
-    if least is not None and figure is not None and not figure >= least:
-        raise VerificationError(
-            f"The metric is {figure:g} in verification, short of min_metric={least:g}. {remedy}"
-        )

@@ -1,5 +1,6 @@
-"""Holds a conversion to `target` and `max_runtime_version`."""
+"""Holds a conversion to `target`, `max_runtime_version` and `integer_only`."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,8 +11,9 @@ from converter.importers.sources import Source
 from converter.tflite.versions import min_runtime_version
 from graph_transforms.legalize.targets import is_too_new
 from graph_transforms.settings import Deployment
+from schemas import ops
 from schemas.diagnostics import Diagnostics, Finding, UnsupportedError, VerificationError
-from schemas.graph import Model
+from schemas.graph import Model, Operator
 from schemas.ops.versions import parse_runtime
 from schemas.targets import check_target
 
@@ -55,6 +57,30 @@ def require_support(model: Model, wanted: Deployment) -> list[Finding]:
         if stuck := [f for f in check_target(model, wanted.profile.host) if f.where in places]:
             raise UnsupportedError(f"Neither {wanted.target} nor its CPU can run these:", stuck)
     return findings
+
+
+def require_integers(model: Model, reasons: Mapping[Operator, str]) -> None:
+    """Only the QUANTIZE of a float input and the DEQUANTIZE of a float output may meet floats."""
+    ports = {x for graph in model.entries() for x in [*graph.inputs, *graph.outputs]}
+    computing, converting = [], []
+    for op in model.operators():
+        floats = {x for x in op.inputs + op.outputs if x.dtype.kind in "fc"}
+        if op.spec not in (ops.QUANTIZE, ops.DEQUANTIZE):
+            computing += [op] if floats else []
+        elif not floats <= ports:
+            converting.append(op)
+    # Passes after the plan may have rebuilt an op.
+    by_place = {op.place: reason for op, reason in reasons.items()}
+    findings = []
+    for op in computing or converting:  # the conversions around a float op are not the cause
+        reason = reasons.get(op) or by_place.get(op.place, "it has no integer form here")
+        findings.append(Finding("integer-only", op.place, f"{op.spec.name} is float, as {reason}"))
+    if findings:
+        raise UnsupportedError(
+            "`integer_only` allows no float op, but these remain. Cut them off with `inputs` or "
+            "`outputs`, replace them in the source, or leave `integer_only` out:",
+            findings,
+        )
 
 
 def try_on_target(

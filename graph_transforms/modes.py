@@ -22,8 +22,8 @@ MODES = (*INTEGER_MODES, *WEIGHT_MODES)
 
 
 def is_match(op: Operator, pattern: str) -> bool:
-    """By the name or type of any source node that the op came from, or by its own type."""
-    names = (op.spec.name, *(name for origin in op.origins for name in origin))
+    """By the name, type or module of any source node that the op came from, or by its own type."""
+    names = (op.spec.name, *(name for origin in op.origins for name in origin if name))
     return pattern in names or any(fnmatchcase(name, pattern) for name in names)
 
 

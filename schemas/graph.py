@@ -25,6 +25,7 @@ class Origin(NamedTuple):
 
     name: str
     op_type: str
+    module: str = ""  # its path in the framework, such as blocks.1.conv, if the source tells it
 
     def __str__(self) -> str:
         return f"{repr(self.op_type)[1:-1]} {self.name!r}"  # with no line break from a model

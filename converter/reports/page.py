@@ -12,6 +12,7 @@ from converter.reports.validation import FileReport, ValidationReport
 from converter.reports.verification import heading, verification_rows
 from converter.reports.weights import bytes_by_operator
 from converter.tflite.reader import read_model
+from schemas import dims
 from schemas.diagnostics import Finding, folded
 
 
@@ -44,11 +45,12 @@ def validation_page(report: ValidationReport) -> str:
 
 
 def _layers_in(file: Path) -> list[Layer]:
-    sizes = bytes_by_operator(read_model(file)).items()
-    return [
-        Layer(op.origins[0].name, op.spec.name, position, op.output.dtype.name, None, 0, size)
-        for position, (op, size) in enumerate(sizes)
-    ]
+    layers = []
+    for position, (op, size) in enumerate(bytes_by_operator(read_model(file)).items()):
+        name, dtype = op.origins[0].name, op.output.dtype.name
+        shape = dims.open_as(-1, op.output.shape)
+        layers.append(Layer(name, op.spec.name, position, dtype, None, 0, size, shape=shape))
+    return layers
 
 
 def _page(sections: list[Section]) -> str:

@@ -50,7 +50,7 @@ class FloatOp:
 
 @dataclass(frozen=True)
 class Layer:
-    """A node of the source, and the error that it adds when its inputs are exact."""
+    """A node of the source, and the error that its rounding adds."""
 
     node: str
     op_type: str
@@ -59,6 +59,9 @@ class Layer:
     sqnr_db: float | None  # None if it adds no error
     error_share: float
     weight_bytes: int
+    module: str = ""
+    shape: tuple[int, ...] = ()  # of its result in the file; -1 where open
+    nodes: tuple[str, ...] = ()  # that must be widened together to remove the error
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,7 +157,10 @@ def _port(port: TensorInfo) -> str:
 
 
 def _layer(layer: Layer) -> str:
-    return f"{layer.op_type} {layer.node!r}: {layer.sqnr_db:.1f} dB by itself, in {layer.mode}"
+    module = f" in {layer.module}" if layer.module else ""
+    shape = f" {list(layer.shape)}" if layer.shape else ""
+    figures = f"{layer.sqnr_db:.1f} dB by itself, {layer.error_share:.0%} of the error"
+    return f"{layer.op_type} {layer.node!r}{module}, {layer.mode}{shape}: {figures}"
 
 
 def _float_ops(ops: Sequence[FloatOp]) -> Iterator[str]:

@@ -61,10 +61,19 @@ def _ranked(errors: Mapping[Origin, LayerError]) -> tuple[Layer, ...]:
     total = sum(each.noise for each in errors.values())
     layers = []
     for position, (node, error) in enumerate(errors.items()):
-        noise = error.noise
-        sqnr_db = -10 * math.log10(noise) if noise else None
-        share = noise / total if noise else 0.0
-        layers.append(Layer(*node, position, error.mode, sqnr_db, share, error.weight_bytes))
+        layer = Layer(
+            node.name,
+            node.op_type,
+            position,
+            error.mode,
+            sqnr_db=-10 * math.log10(error.noise) if error.noise else None,
+            error_share=error.noise / total if error.noise else 0.0,
+            weight_bytes=error.weight_bytes,
+            module=node.module,
+            shape=tuple(-1 if size is None else size for size in error.shape),
+            nodes=tuple(dict.fromkeys(each.name for each in error.nodes or [node])),
+        )
+        layers.append(layer)
     return tuple(sorted(layers, key=lambda layer: -layer.error_share))
 
 

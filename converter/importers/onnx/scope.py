@@ -19,6 +19,7 @@ from converter.importers.onnx.functions import (
     opsets_of,
     schema_body,
 )
+from converter.importers.onnx.modules import module_of
 from converter.importers.onnx.protos import AttributeProto, FunctionProto, NodeProto, TensorProto
 from converter.importers.onnx.registry import LOWERINGS
 from converter.importers.onnx.storage import OnnxFile
@@ -122,7 +123,9 @@ class OnnxScope:
     def _origin(self, node: NodeProto) -> Origin:
         name = node.name or next(filter(None, node.output))
         path = f"{self.callers[-1].name}/{name}" if self.callers else name
-        return self.defines or Origin(path, node.op_type)
+        # One function may serve many modules, so the call knows better than the body.
+        module = (self.callers and self.callers[-1].module) or module_of(node)
+        return self.defines or Origin(path, node.op_type, module)
 
     def _lower_or_report(
         self, node: NodeProto, origin: Origin, used: int

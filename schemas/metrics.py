@@ -14,6 +14,7 @@ from schemas.graph import Array, Values
 HUGE = 1e30  # kernels clamp infinity to the largest float, so all beyond this count as equal
 EXTREME_DB = 150.0  # stands for infinity, which JSON lacks
 Z_95, Z_99 = 1.96, 2.576  # in standard deviations
+T_95 = (1.59, 2.556, 2.823, 2.372, Z_95)  # Student's t, in powers of 1 / degrees of freedom
 Interval = tuple[float, float]
 Outputs = Mapping[str, Values]
 Pair = tuple[Outputs, Outputs]  # what a model gave for one sample, and what was expected
@@ -47,6 +48,7 @@ class Difference:
     measured: int = 0  # entries in the signal and the noise
     signal: float = 0.0
     noise: float = 0.0
+    energies: list[tuple[float, float]] = field(default_factory=list)  # those two, by sample
     by_axis: dict[int, Values] = field(default_factory=dict)  # a row of signal, and one of noise
     are_probabilities: bool = True
 
@@ -54,6 +56,17 @@ class Difference:
     def sqnr_db(self) -> float | None:
         """None if there is nothing to measure, as where both sides are all zero."""
         return decibels(self.signal, self.noise) if self.signal or self.noise else None
+
+    @property
+    def sqnr_interval(self) -> Interval | None:
+        """At 95%, from how far the figure moves as each sample is left out (the jackknife)."""
+        count, whole = len(self.energies), self.sqnr_db
+        if whole is None or count < 3 or not (self.signal and self.noise):
+            return None
+        rests = np.maximum(np.sum(self.energies, 0) - self.energies, 0)
+        deviation = float(np.std([decibels(*rest) for rest in rests])) * math.sqrt(count - 1)
+        reach = deviation * float(np.polyval(T_95, 1 / (count - 1)))
+        return max(whole - reach, -EXTREME_DB), min(whole + reach, EXTREME_DB)
 
     def add(self, actual: Values, expected: Values) -> None:
         if actual.shape != expected.shape:
@@ -79,7 +92,7 @@ class Difference:
         error[np.isnan(error)] = HUGE
         self._add_energies(signal, error)
         if self.top1 is not None:
-            self.top1 += (_top_class(actual) == _top_class(expected)).tolist()
+            self.top1 += (top_classes(actual) == top_classes(expected)).tolist()
         if self.cosines is not None:
             self.cosines += _cosines(signal + error, signal).tolist()
 
@@ -94,8 +107,9 @@ class Difference:
             elif before is not None and before.shape == sums.shape:
                 self.by_axis[axis] = before + sums
         self.measured += signal.size
-        self.signal += float(squares[0].sum())
-        self.noise += float(squares[1].sum())
+        self.energies.append((float(squares[0].sum()), float(squares[1].sum())))
+        self.signal += self.energies[-1][0]
+        self.noise += self.energies[-1][1]
         self.are_probabilities &= bool(signal.min() >= 0 and signal.max() <= 1 + 1e-5)
 
 
@@ -154,7 +168,7 @@ def _clamped(values: Values) -> Values:
     return np.asarray(np.clip(values.astype(np.float64), -HUGE, HUGE))
 
 
-def _top_class(scores: Values) -> Values:
+def top_classes(scores: Values) -> Values:
     return np.asarray(scores.reshape(len(scores), -1).argmax(1))
 
 

@@ -10,7 +10,7 @@ from converter.comparison.outputs import Output
 from converter.reports.verification import OutputFigures
 from schemas.diagnostics import Diagnostics
 from schemas.graph import Values
-from schemas.metrics import Difference, decibels
+from schemas.metrics import Difference, decibels, share_interval, top_classes
 
 TOLERANCE, FLOAT16_TOLERANCE = 1e-3, 2e-2  # as shares of the output's largest value
 ROUNDING_NOISE = 1e-6  # what two float32 sigmoids may differ by, however small their results
@@ -53,13 +53,24 @@ class Comparison(Difference):
         )
         self.output, self.runtime, self.tolerance = output, runtime, tolerance
         self._other_kind = ""
+        self.file_classes: list[int] = []
+        self.source_classes: list[int] = []
+        self.class_count = 0
 
     def add(self, actual: Values, expected: Values) -> None:
         self.axes = range(expected.ndim)
         if not self.output.is_random:
             super().add(actual, expected)
+            self._add_classes(actual, expected)
         elif _type_and_rank(actual) != _type_and_rank(expected):
             self._other_kind = f"holds {_type_and_rank(actual)}, not {_type_and_rank(expected)}"
+
+    def _add_classes(self, actual: Values, expected: Values) -> None:
+        are_scores = expected.dtype.kind == "f" or expected.dtype in (np.int8, np.uint8)
+        if self.output.is_row and are_scores and expected.size and actual.shape == expected.shape:
+            self.file_classes += top_classes(actual).tolist()
+            self.source_classes += top_classes(expected).tolist()
+            self.class_count = expected[0].size
 
     @property
     def fault(self) -> str:
@@ -91,6 +102,8 @@ class Comparison(Difference):
             top1_agreement=sum(self.top1) / len(self.top1) if self.top1 else None,
             equal_share=1 - self.flips / self.integers if self.integers else None,
             cosine=float(np.mean(self.cosines)) if self.cosines else None,
+            sqnr_interval=self.sqnr_interval,
+            top1_interval=share_interval(*self.agreement) if self.top1 else None,
         )
 
     @property

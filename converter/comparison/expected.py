@@ -19,7 +19,7 @@ from converter.importers.tflite.reference import TfliteReference
 from converter.reports.verification import SEEDED, OutputFigures, Verification
 from converter.runtimes.process import RuntimeFailure, WorkerProcess
 from converter.runtimes.reference import Reference, Unavailable
-from converter.samples.sample import Reader, Sample
+from converter.samples.sample import Labels, Reader, Sample, labels_of
 from converter.samples.split import SampleSplit
 from converter.samples.storage import Spool
 from converter.tflite.writer import write_model
@@ -47,6 +47,8 @@ class ReferenceOutputs:
     odd_cases: dict[str, list[Case]] = field(default_factory=dict)  # of unusual sizes
     source: Model | None = None  # as imported
     sampled: list[str] = field(default_factory=list)  # the signatures that had samples
+    labels: dict[str, Labels] = field(default_factory=dict)  # of the cases, where all have one
+    reused: int = 0  # samples that also served calibration
     rounds: bool = False  # the source is quantized
     has_float16: bool = False
     is_constant: bool = False  # the samples are, so figures from them mean nothing
@@ -72,9 +74,15 @@ class ReferenceOutputs:
             runtimes=tuple(dict.fromkeys(runtimes)),
             inputs=self.origin,
             sample_count=next((len(self.cases[key]) for key in self.sampled or self.cases), 0),
-            outputs=tuple(outputs),
+            reused_count=self.reused,
+            outputs=tuple(each if self._is_real(each) else each.bare() for each in outputs),
             metric=float(np.min(metrics)) if metrics else None,
         )
+
+    def _is_real(self, output: OutputFigures) -> bool:
+        """An interval from seeded noise would tell nothing of real data."""
+        is_seeded = self.sampled and output.signature in self.cases.keys() - self.sampled
+        return self.origin != SEEDED and not is_seeded
 
     def metric_for(self, signature: str, metric: Metric | None) -> Metric | None:
         """Where there are samples, seeded inputs do not count."""
@@ -134,6 +142,8 @@ class ReferenceRun(AbstractContextManager["ReferenceRun"]):
             origin=split.origin if given else SEEDED,
             outputs=describe_outputs(model),
             sampled=list(given),
+            labels=labels_of(samples),
+            reused=split.reused,
             is_constant=split.is_constant,
             rounds=imported.rounds or has_roundings(model),
             has_float16=_has_float16(model),
@@ -157,7 +167,7 @@ class ReferenceRun(AbstractContextManager["ReferenceRun"]):
         except Unavailable as error:
             log = Diagnostics("comparison")
             log.warn(f"Not verified: LiteRT cannot give the source's answers ({error}).")
-            return replace(blank, sampled=[], log=log)
+            return replace(blank, sampled=[], labels={}, log=log)
 
     def _collect(
         self, reference: Reference, blank: ReferenceOutputs, model: Model, given: Given

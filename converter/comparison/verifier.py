@@ -8,6 +8,7 @@ import numpy as np
 from converter.comparison.comparison import REPORT_IT, TOLERANCE, Comparison
 from converter.comparison.expected import Case, ReferenceOutputs
 from converter.comparison.goals import require_agreement, require_figures
+from converter.comparison.labels import figures_with_accuracy
 from converter.comparison.leeway import rounding_leeway
 from converter.comparison.outputs import as_classifier
 from converter.comparison.runs import BUILTIN_MACS, RunnableFile, Runner
@@ -43,7 +44,8 @@ def verify(file: RunnableFile, context: Context, expected: ReferenceOutputs) -> 
     if (least := context.quantization.min_agreement) is not None:
         require_agreement([c for c in fast if c.output.signature in expected.sampled], least, log)
     runtimes = [each.runtime for each in fast + plain]
-    figures = [] if expected.is_constant and not tolerance else [each.figures for each in fast]
+    is_idle = expected.is_constant and not tolerance
+    figures = [] if is_idle else figures_with_accuracy(fast, expected.labels, log)
     is_compared = expected.is_complete and bool(figures) and not any(c.is_blind for c in fast)
     verification = replace(
         expected.summary(runtimes, figures, check.metrics),

@@ -1,12 +1,14 @@
 """What the comparison of a file with its reference has found."""
 
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal, Self
 
 from converter.reports.text import counted, cut
 
 SEEDED = "seeded inputs"
+FEW_SAMPLES = 100
 Verdict = Literal["verified", "poor", "unverified"]
+Interval = tuple[float, float]  # at 95%
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,16 @@ class OutputFigures:
     top1_agreement: float | None = None
     equal_share: float | None = None  # of the entries of an integer or boolean output
     cosine: float | None = None  # the mean over the vectors of an output that may hold embeddings
+    sqnr_interval: Interval | None = None
+    top1_interval: Interval | None = None
+    accuracy: float | None = None  # the file's, against labels
+    accuracy_interval: Interval | None = None
+    source_accuracy: float | None = None
+    source_accuracy_interval: Interval | None = None
+    labels: str | None = None  # how they were taken for the output's classes
+
+    def bare(self) -> Self:
+        return replace(self, sqnr_interval=None, top1_interval=None)
 
 
 @dataclass(frozen=True)
@@ -32,6 +44,7 @@ class Verification:
     warnings: tuple[str, ...] = ()
     metric: float | None = None  # the user's own; the lowest of any signature
     verdict: Verdict = "verified"
+    reused_count: int = 0  # of the given samples, those that are also among the calibration's
 
 
 def as_data(report: Any) -> dict[str, Any]:
@@ -54,18 +67,36 @@ def verification_rows(done: Verification | None) -> list[str]:
     inputs = counted(done.sample_count, done.inputs)
     is_noise = done.inputs == SEEDED and any(each.sqnr_db is not None for each in done.outputs)
     label = ", which are noise and say little about real data" if is_noise else ""
+    if done.reused_count:
+        label = f", of which {done.reused_count} also calibrated, which flatters the figures"
     method = f"{' and '.join(done.runtimes)} against {done.reference}, on {inputs}{label}"
     metric = [] if done.metric is None else [f"metric {done.metric:g}"]
-    return [method, *cut(map(_figures, done.outputs)), *metric]
+    accuracies = [_accuracy(each) for each in done.outputs if each.labels]
+    rows = [method, *cut(map(_figures, done.outputs)), *cut(accuracies), *metric]
+    if any(each.sqnr_interval or each.top1_interval or each.labels for each in done.outputs):
+        is_few = done.sample_count < FEW_SAMPLES
+        rows.append("95% intervals in brackets" + "; more samples would narrow them" * is_few)
+    return rows
+
+
+def _accuracy(output: OutputFigures) -> str:
+    file = _told("{:.1%}", output.accuracy, output.accuracy_interval)
+    source = _told("{:.1%}", output.source_accuracy, output.source_accuracy_interval)
+    return f"{output.name}: accuracy {file}, the source's {source}, by {output.labels}"
+
+
+def _told(form: str, value: float | None, interval: Interval | None = None) -> str:
+    ends = "{:.1%} to {:.1%}" if "%" in form else "{:.1f} to {:.1f}"
+    return form.format(value) + (f" ({ends.format(*interval)})" if interval else "")
 
 
 def _figures(output: OutputFigures) -> str:
     figures = (
-        ("error {:.1e} of the largest value", output.max_relative_error),
-        ("SQNR {:.1f} dB", output.sqnr_db),
-        ("top-1 agreement {:.1%}", output.top1_agreement),
-        ("cosine {:.4f}", output.cosine),
-        ("{:.1%} equal", output.equal_share),
+        ("error {:.1e} of the largest value", output.max_relative_error, None),
+        ("SQNR {:.1f} dB", output.sqnr_db, output.sqnr_interval),
+        ("top-1 agreement {:.1%}", output.top1_agreement, output.top1_interval),
+        ("cosine {:.4f}", output.cosine, None),
+        ("{:.1%} equal", output.equal_share, None),
     )
-    told = [form.format(value) for form, value in figures if value is not None]
+    told = [_told(form, value, ends) for form, value, ends in figures if value is not None]
     return f"{output.name}: {', '.join(told) or 'empty'}"

@@ -12,7 +12,7 @@ from math import prod
 
 import numpy as np
 
-from converter.samples.sample import InputSpec, Reader, Sample, fits
+from converter.samples.sample import InputSpec, Labelled, Labels, Reader, Sample, fits
 from converter.samples.storage import Stored
 from schemas.diagnostics import Diagnostics, InputError
 
@@ -44,6 +44,7 @@ class Block:
     where: str
     count: int
     splits: Sequence[Split]
+    labels: np.ndarray | None = None  # one for each unit
 
     def copied(self) -> "Block":
         splits = []
@@ -62,6 +63,14 @@ class Batch:
 
     def __call__(self) -> Sample:
         return {port.name: self._read(index, port) for index, port in enumerate(self.ports)}
+
+    def with_labels(self) -> Reader:
+        values: list[int] = []
+        for block, units in self.pieces:
+            if block.labels is None:
+                return self
+            values += map(int, block.labels[units.start : units.stop])
+        return Labelled(self, Labels(values))
 
     def _read(self, index: int, port: InputSpec) -> np.ndarray:
         parts = []
@@ -129,7 +138,7 @@ def batches_at(
             block, start = blocks[index], starts[index]
             pieces.append((block, range(max(first - start, 0), min(end - start, block.count))))
             _check_joinable(pieces[0][0], block)
-        yield Batch(ports, pieces)
+        yield Batch(ports, pieces).with_labels()
 
 
 def batches(
@@ -148,7 +157,7 @@ def batches(
             pieces.append((block, units))
             filled += len(units)
             if filled == size:
-                yield Batch(ports, pieces)
+                yield Batch(ports, pieces).with_labels()
                 pieces, filled = [], 0
     if filled:
         log.note(f"left out the last {filled} rows, which do not fill a batch of {size}")

@@ -11,21 +11,24 @@ from typing import Any
 import numpy as np
 
 from converter.samples.batches import units_per_sample, ways_to_split
+from converter.samples.labels import KEYS
 from converter.samples.sample import InputSpec
 from converter.samples.storage import Stored
 from schemas.diagnostics import Diagnostics, InputError
 
+NO_LABELS = "ignored the items beside the inputs, which are not one class number for each sample"
+
 
 def arrays_of(
     item: object, ports: Sequence[InputSpec], where: str, log: Diagnostics
-) -> list[Stored]:
-    """One array for each port, in the order of `ports`."""
+) -> tuple[list[Stored], Stored | None]:
+    """One array for each port, in the order of `ports`, and one that may hold labels."""
     if isinstance(item, Mapping):
         values = _by_name(item, ports, where, log)
     elif isinstance(item, tuple | list) and not _spells_one_array(item, ports):
-        values = list(item[: len(ports)])
-        if len(item) > len(ports):
-            log.note(f"ignored the items after the first {len(ports)} of each sample")
+        values = list(item[: len(ports) + 1])
+        if len(item) > len(values):
+            log.note(f"ignored the items after the first {len(values)} of each sample")
     else:
         values = [item]
     if len(values) < len(ports):
@@ -33,7 +36,12 @@ def arrays_of(
             f"{where} has no array for {ports[len(values)]}. Give one for each of the model's "
             f"{len(ports)} inputs, in an .npz file, a mapping or a sequence"
         )
-    return [_numbers(value, port, where) for value, port in zip(values, ports, strict=True)]
+    arrays = [_numbers(value, port, where) for value, port in zip(values, ports, strict=False)]
+    try:
+        return arrays, _numbers(values[-1], ports[0], where) if values[len(ports) :] else None
+    except InputError:
+        log.note(NO_LABELS)
+        return arrays, None
 
 
 def key_for(name: str, keys: Collection[object], ports: Sequence[InputSpec]) -> str | None:
@@ -48,6 +56,7 @@ def key_for(name: str, keys: Collection[object], ports: Sequence[InputSpec]) -> 
 def _by_name(
     item: Mapping[Any, object], ports: Sequence[InputSpec], where: str, log: Diagnostics
 ) -> list[object]:
+    """The inputs, and then the labels if the keys leave no doubt."""
     keys: list[object] = [key_for(port.name, item, ports) for port in ports]
     missing = [port.name for port, key in zip(ports, keys, strict=True) if key is None]
     problem = f"{where} has no array for the inputs {missing}, only {list(item)!s:.200}"
@@ -62,6 +71,8 @@ def _by_name(
         log.note(f"took {keys} for the inputs {[port.name for port in ports]}, in this order")
     elif missing:
         raise InputError(f"{problem}. Name each array after its input")
+    spare = [key for key in item if key not in keys and key in (*KEYS, *unnamed)]
+    keys += spare if len(spare) == 1 else []
     if surplus := [key for key in item if key not in keys]:
         log.note(f"ignored the keys {surplus}, which name no input")
     return [item[key] for key in keys]

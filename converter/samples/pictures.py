@@ -1,6 +1,6 @@
 """Turns picture files into the values of an input."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 
 from converter.options.groups import Pictures
 from converter.samples.decoding import decode, is_deep
-from converter.samples.sample import InputSpec, Reader, Sample
+from converter.samples.sample import InputSpec, Labelled, Labels, Reader, Sample
 from schemas.diagnostics import Diagnostics, InputError
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -42,13 +42,22 @@ class PictureInput:
         self.batch_size = self.batch_shape[0] if batch else 1
         self.mean, self.std = self._scaling()
 
-    def readers(self, files: Sequence[Path]) -> list[Reader]:
+    def readers(self, files: Sequence[Path], folders: Mapping[Path, str]) -> list[Reader]:
+        """`folders` has the class of every picture, chosen or not, or of none."""
         size, log = self.batch_size, self.log
         self._check_depth(files)
         if spare := len(files) % size:
             log.note(f"left out the last {spare} pictures, which do not fill a batch of {size}")
-        starts = range(0, len(files) - spare, size)
-        return [partial(self._read, files[start : start + size]) for start in starts]
+        names = sorted(set(folders.values()))
+        numbers = {name: index for index, name in enumerate(names)}
+
+        def reader(batch: Sequence[Path]) -> Reader:
+            read = partial(self._read, batch)
+            if not folders:
+                return read
+            return Labelled(read, Labels([numbers[folders[file]] for file in batch], names))
+
+        return [reader(files[start : start + size]) for start in range(0, len(files) - spare, size)]
 
     def _read(self, files: Sequence[Path]) -> Sample:
         pixels = np.stack([self._decode(path) for path in files])

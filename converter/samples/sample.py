@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -59,6 +60,22 @@ class InputSpec:
         return result
 
 
+class Labels(NamedTuple):
+    values: Sequence[int]  # one for each row of a batch
+    folders: Sequence[str] = ()  # sorted; if there are any, the values index them
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A reader that knows its sample's classes, so that they follow it through every choice."""
+
+    read: Reader
+    labels: Labels
+
+    def __call__(self) -> Sample:
+        return self.read()
+
+
 class Samples:
     """Samples that are read on demand, any number of times and in any order.
 
@@ -78,6 +95,14 @@ class Samples:
     def __iter__(self) -> Iterator[Sample]:
         return (read() for read in self.readers)
 
+    @property
+    def labels(self) -> Labels | None:
+        """Of all the samples in a row, unless one lacks them."""
+        found = [read.labels for read in self.readers if isinstance(read, Labelled)]
+        if not found or len(found) < len(self):
+            return None
+        return Labels([value for each in found for value in each.values], found[0].folders)
+
     def subset(self, indices: Iterable[int]) -> Samples:
         return Samples([self.readers[index] for index in indices])
 
@@ -89,3 +114,7 @@ class Samples:
 
 
 BySignature = Mapping[str, Samples]
+
+
+def labels_of(samples: BySignature) -> dict[str, Labels]:
+    return {key: labels for key, each in samples.items() if (labels := each.labels)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,9 +12,10 @@ from converter.options.values import File
 from converter.samples.batches import Block, batches, batches_at, split_block, units_per_sample
 from converter.samples.choice import reservoir, spread
 from converter.samples.files import KINDS, holds_arrays, is_path, sample_files
-from converter.samples.items import arrays_of, key_for
+from converter.samples.items import NO_LABELS, arrays_of, key_for
+from converter.samples.labels import class_folders, class_numbers
 from converter.samples.pictures import PictureInput
-from converter.samples.sample import InputSpec, Reader, Samples
+from converter.samples.sample import InputSpec, Labelled, Reader, Samples
 from converter.samples.storage import Spool, open_npy, open_npz
 from schemas.diagnostics import Diagnostics, InputError
 
@@ -74,7 +75,7 @@ class _Opener:
         if not holds_arrays(files[0]):
             target = PictureInput(self.ports, self.data.pictures, self.log)
             count = self.data.max_samples * target.batch_size
-            return target.readers(self._some(files, count, "pictures"))
+            return target.readers(self._some(files, count, "pictures"), class_folders(files))
         named = {file.stem: file for file in files if file.suffix.lower() == ".npy"}
         is_by_input = all(key_for(port.name, named, self.ports) for port in self.ports)
         if is_by_input and len(named) == len(files) and len(self.ports) > 1:
@@ -157,7 +158,8 @@ class _Opener:
         )
 
     def _kept(self, read: Reader) -> Reader:
-        return self.spool.store_sample(read())
+        kept = self.spool.store_sample(read())
+        return replace(read, read=kept) if isinstance(read, Labelled) else kept
 
     def _joinable(self, block: Block) -> Block:
         """Rows that wait for the next item are copied, as that may fill the same buffer."""
@@ -182,8 +184,12 @@ class _Opener:
                 "`pixel_mean`, `pixel_std`, `resize` and `channel_order` prepare picture files "
                 "only, so these arrays are used as they are"
             )
-        arrays = arrays_of(item, self.ports, where, self.log)
-        return split_block(arrays, self.ports, where, self.log)
+        arrays, beside = arrays_of(item, self.ports, where, self.log)
+        block = split_block(arrays, self.ports, where, self.log)
+        labels = class_numbers(beside, block.count)
+        if beside and labels is None:
+            self.log.note(NO_LABELS)
+        return replace(block, labels=labels)
 
 
 def called(source: object) -> object:

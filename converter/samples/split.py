@@ -1,5 +1,6 @@
 """Opens the samples, and shares them out between calibration and verification."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from schemas.diagnostics import Diagnostics
 from schemas.graph import Model
 
 HELD_OUT, JUDGING = (10, 16), (3, 32)  # one in so many, and at most so many
+FAR = 0.5  # of the range of an input in calibration
 
 
 class SampleSplit(NamedTuple):
@@ -25,6 +27,8 @@ class SampleSplit(NamedTuple):
     origin: str = "given samples"  # of those for verification
     is_constant: bool = False  # those of a signature are, so figures from them mean little
     files: Sequence[Path] = ()  # that hold samples of either kind
+    reused: int = 0  # how many of those for verification also calibrate
+    is_beyond: bool = False  # those for verification reach far past the range of the others
 
 
 def split_samples(
@@ -45,9 +49,8 @@ def split_samples(
     is_flat = is_used and warn_if_constant(calibration, log.about("samples", "calibration"))
     if given or not calibration:
         is_flat = warn_if_constant(given, log.about("samples", "samples"))
-        return SampleSplit(
-            calibration if calibrates else {}, given, "given samples", is_flat, files
-        )
+        split = SampleSplit(calibration if calibrates else {}, given, is_constant=is_flat)
+        return _compared(split._replace(files=files))
     most, few = {}, {}
     for key, samples in calibration.items():
         most[key], few[key] = hold_out(samples)
@@ -59,6 +62,28 @@ def split_samples(
     else:
         most, origin = calibration, "calibration sample, which flatters the figures"
     return SampleSplit(most, few, origin, is_flat, files)
+
+
+def _compared(split: SampleSplit) -> SampleSplit:
+    """Notes where the two sets are too alike, or too unlike, for a fair measurement."""
+    reused, is_beyond = 0, False
+    for key in split.calibration.keys() & split.verification.keys():
+        known, (lows, highs) = _survey(split.calibration[key])
+        digests, (least, most) = _survey(split.verification[key])
+        reused = max(reused, sum(digest in known for digest in digests))
+        is_beyond |= bool((np.maximum(lows - least, most - highs) > FAR * (highs - lows)).any())
+    return split._replace(reused=reused, is_beyond=is_beyond)
+
+
+def _survey(samples: Samples) -> tuple[list[bytes], tuple[np.ndarray, np.ndarray]]:
+    """A digest of each sample, and the ends of each float input's range, which includes 0."""
+    digests, lows, highs = [], [], []
+    for sample in samples:
+        arrays = [np.ascontiguousarray(x) for x in sample.values()]
+        digests.append(b"".join(hashlib.sha256(x.data).digest() for x in arrays))
+        lows.append([float(x.min(initial=0)) for x in arrays if x.dtype.kind == "f"])
+        highs.append([float(x.max(initial=0)) for x in arrays if x.dtype.kind == "f"])
+    return digests, (np.min(lows, 0), np.max(highs, 0))
 
 
 def warn_if_constant(by_signature: BySignature, log: Diagnostics) -> bool:

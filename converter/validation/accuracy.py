@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from converter.comparison.comparison import POOR_EQUAL_SHARE, Comparison
 from converter.comparison.expected import ReferenceOutputs
+from converter.comparison.labels import figures_with_accuracy
 from converter.comparison.runs import RunnableFile
 from converter.options.groups import DEFAULT_MIN_SQNR, Accuracy
 from converter.reports.verification import SEEDED, OutputFigures, Verification
@@ -50,7 +51,9 @@ def check_accuracy(
             with suppress(Misfit):
                 figure = compare(pairing.run(answers.cases[key]), comparisons, metric)
                 metrics += [] if figure is None else [figure]
-                figures += [each.figures for each in comparisons.values() if not each.fault]
+                sound = [each for each in comparisons.values() if not each.fault]
+                labels = {twin: answers.labels[key]} if sound and key in answers.labels else {}
+                figures += figures_with_accuracy(sound, labels, log)
                 for each in comparisons.values():
                     _judge(each, wanted, is_noise, log)
     except RuntimeFailure as error:

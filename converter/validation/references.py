@@ -9,7 +9,7 @@ from converter.comparison.runs import RunnableFile
 from converter.importers.frontend import Imported
 from converter.importers.sources import Source
 from converter.options.groups import Pictures, Selection, ValidateOptions
-from converter.samples.sample import BySignature, fits
+from converter.samples.sample import BySignature, fits, labels_of
 from converter.samples.signatures import open_by_signature, specs_of
 from converter.samples.split import split_samples
 from converter.samples.storage import Spool
@@ -38,6 +38,7 @@ def stored_outputs(
         origin="given samples",
         outputs=describe_outputs(model),
         cases=cases,
+        labels=labels_of(samples),
     )
 
 

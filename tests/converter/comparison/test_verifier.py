@@ -13,6 +13,7 @@ from converter.importers.frontend import Imported
 from converter.importers.onnx.reference import OnnxReference
 from converter.options.groups import Selection
 from converter.runtimes.process import WorkerProcess
+from converter.samples.sample import Samples
 from converter.samples.split import SampleSplit
 from converter.samples.storage import open_spool
 from converter.tflite.writer import write_model
@@ -39,7 +40,7 @@ def verify(tmp_path):
     def run(source, written=None, reference=None, samples=None, nhwc=(), rounds=False):
         path, written = tmp_path / "model.tflite", written or source
         changes = dict.fromkeys(source.signatures, InterfaceChanges(nhwc=frozenset(nhwc)))
-        given = {"serving_default": samples} if samples else {}
+        given = {"serving_default": Samples([each.copy for each in samples])} if samples else {}
         imported = Imported(source, {}, 0, rounds=rounds)
         with WorkerProcess() as worker, open_spool() as spool:
             with ReferenceRun(reference, worker, spool) as running:

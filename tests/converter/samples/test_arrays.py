@@ -103,7 +103,7 @@ def test_stacking(given, wanted, result, tmp_path):
 
 def test_many_inputs_of_unlike_shapes_and_types(tmp_path):
     arrays = {"ids": ramp(3, 4), "state": ramp(3, 2, 1, 5), "rate": ramp(3)}
-    np.savez(tmp_path / "a.npz", **arrays, label=ramp(3))
+    np.savez(tmp_path / "a.npz", **arrays, weight=ramp(3))
     ports = [
         port(None, 4, name="ids", dtype="int64"),
         port(2, 1, 5, name="state"),
@@ -113,7 +113,7 @@ def test_many_inputs_of_unlike_shapes_and_types(tmp_path):
     np.testing.assert_array_equal(stacked(found, "ids"), ramp(3, 1, 4))
     np.testing.assert_array_equal(stacked(found, "state"), arrays["state"])
     np.testing.assert_array_equal(stacked(found, "rate"), arrays["rate"])
-    assert "['label']" in remarks
+    assert "['weight']" in remarks
 
 
 def test_open_dimensions_vary():

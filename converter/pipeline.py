@@ -1,6 +1,7 @@
 """A conversion from top to bottom. graph_transforms/passes.py lists what compiling does."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from converter.runtimes.calibrator import open_calibrator
 from converter.runtimes.process import WorkerProcess
 from converter.samples.split import split_samples
 from converter.samples.storage import open_spool
+from converter.stages.advice import next_step
 from converter.stages.building import compile_model, prepare
 from converter.stages.reporting import report_on
 from converter.stages.targeting import pin_batch, require_integers, require_support, try_on_target
@@ -74,4 +76,5 @@ def run(
         on_target = try_on_target(written, deployment, left_to_cpu, log)
         paths = source.path, Path(destination) if destination else None, output.path
         report = report_on(build, options, paths, verification, on_target, log)
+        report = replace(report, next_step=next_step(report, options, samples))
         return Result(report, output.commit())

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from converter.api import convert, validate
-from converter.cli.flags import ending_in, flags_for
+from converter.cli.flags import command_line, ending_in, flags_for
 from converter.cli.running import exit_on_error, print_report, side_files
 from converter.cli.toco_flags import HONOURED, REFUSED, WITHOUT_EFFECT, option
 from converter.cli.wording import with_flags
@@ -69,6 +69,9 @@ def convert_command(model: str, output: str | None, c_file: Path | None, html: P
                 page = failure_page(model, with_flags(error.args[0]), with_flags(error.findings))
                 written[html].commit_text([page])
             raise
+        if (step := report.next_step) and step.keywords:
+            command = command_line(click.get_current_context(), step.keywords)
+            report = replace(report, next_step=replace(step, command=command))
         if c_file and header:
             from converter.tflite import c_array
 

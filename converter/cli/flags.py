@@ -1,6 +1,9 @@
-"""Makes click's options from rows of the table of keywords, and reads their text."""
+"""Makes click's options from rows of the table of keywords, and reads and writes their text."""
 
-from collections.abc import Callable, Sequence
+import os
+import shlex
+import subprocess
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +27,31 @@ def flags_for(*rows: Keyword) -> Callable[[Any], Any]:
         return command
 
     return decorate
+
+
+def command_line(context: click.Context, changes: Mapping[str, Any]) -> str:
+    """The running command with other values for some keywords, quoted for the shell."""
+    values, words = {**context.params, **changes}, ["toucan", context.command.name or ""]
+    for each in context.command.params:
+        value = values[each.name or ""]
+        if not isinstance(each, click.Option):
+            words.append(f"./{value}" if value.startswith("-") else value)
+        elif each.is_flag and value is not None:
+            words += each.opts if value else each.secondary_opts
+        elif value is not None:
+            texts = _entries(value) if each.multiple else [as_text(value)]
+            words += [word for text in texts for word in (each.opts[0], text)]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _entries(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        return (f"{name}={as_text(each)}" for name, each in value.items())
+    return map(str, value if isinstance(value, list | tuple) else [value])
+
+
+def as_text(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
 def _settings(row: Keyword) -> dict[str, Any]:

@@ -69,3 +69,5 @@ def print_report(report: Report, as_json: bool = False) -> None:
     click.echo(report.to_json() if as_json else laid_out(sections))
     for warning in report.warnings:
         click.echo(f"Warning: {printable(warning)}", err=True)
+    if report.next_step and not as_json:
+        click.echo(report.next_step)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
+from converter.cli.flags import as_text
 from converter.options.table import CONVERT, VALIDATE
 
 Told = TypeVar("Told")
@@ -38,10 +39,10 @@ PROSE = ("notes", "warnings", "message", "remedy")  # the fields of reports that
 
 def as_flags(keyword: str, value: Any) -> str:
     if isinstance(value, dict):
-        return " ".join(as_flags(keyword, f"{name}={_listed(x)}") for name, x in value.items())
+        return " ".join(as_flags(keyword, f"{name}={as_text(x)}") for name, x in value.items())
     command = click.get_current_context(silent=True)
     flag = (TOCO_FLAGS if command and command.info_name == "toco" else FLAGS)[keyword]
-    return flag if value is True else f"{flag} {shlex.quote(_listed(value))}"
+    return flag if value is True else f"{flag} {shlex.quote(as_text(value))}"
 
 
 def with_flags(told: Told, is_prose: bool = True) -> Told:
@@ -65,7 +66,3 @@ def _flag_for(mention: re.Match[str]) -> str:
         return as_flags(keyword, ast.literal_eval(mention["value"] or "True"))
     except (SyntaxError, ValueError):  # a name in it holds a backtick
         return mention[0]
-
-
-def _listed(value: Any) -> str:
-    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

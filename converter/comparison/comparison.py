@@ -19,8 +19,8 @@ POOR_DB, BROKEN_DB, POOR_EQUAL_SHARE = 15.0, 3.0, 0.9
 
 REPORT_IT = "This is a fault in Toucan or in LiteRT; `outputs` can cut the model to find the layer."
 WAY_OUT = (
-    "Check that the samples are typical and prepared as in training, "
-    "set better `ranges`, or keep the model in float."
+    "Check that the samples are typical and prepared as in training. "
+    "`min_sqnr`, `precision` or another mode for `quantize` can give layers more bits."
 )
 SEPARATE = (
     "Values of unlike size may share one scale; make them separate outputs with `outputs`, or set "

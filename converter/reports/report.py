@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
-from converter.reports.text import counted, cut, laid_out, size
+from converter.reports.text import MARGIN, counted, cut, laid_out, printable, size
 from converter.reports.verification import Verification, as_data, heading, verification_rows
 from schemas import dims
 from schemas.diagnostics import Finding
@@ -64,6 +64,25 @@ class Layer:
     nodes: tuple[str, ...] = ()  # that must be widened together to remove the error
 
 
+@dataclass(frozen=True)
+class NextStep:
+    """What to try after a poor result."""
+
+    message: str
+    keywords: dict[str, Any]  # to give beside the others, or in their place; None drops one
+    command: str | None = None  # whole, if the conversion came from one
+
+    @property
+    def line(self) -> str:
+        """To paste."""
+        return self.command or ", ".join(f"{name}={x!r}" for name, x in self.keywords.items())
+
+    def __str__(self) -> str:
+        lead = "" if self.command or not self.keywords else " Convert again with:"
+        told = laid_out([("Try next", [self.message + lead])])
+        return f"{told}\n{' ' * MARGIN}{printable(self.line)}".rstrip()  # a break would spoil it
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
     source: str | None
@@ -85,12 +104,14 @@ class Report:
     verification: Verification | None  # None if it was turned off
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    next_step: NextStep | None = None
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **as_data(self)}, indent=2)
 
     def __str__(self) -> str:
-        return laid_out(report_sections(self, lambda keyword, value: f"{keyword}={value!r}"))
+        told = laid_out(report_sections(self, lambda keyword, value: f"{keyword}={value!r}"))
+        return f"{told}\n{self.next_step}" if self.next_step else told
 
 
 @dataclass(frozen=True)

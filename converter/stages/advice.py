@@ -1,0 +1,107 @@
+"""Chooses what to try after a poor result."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from converter.options.groups import Data, Options
+from converter.reports.report import WORST_LAYERS, NextStep, Report
+from converter.reports.text import counted
+from converter.reports.verification import OutputFigures
+from converter.samples.files import is_path
+from converter.samples.split import SampleSplit
+from graph_transforms.modes import INTEGER_MODES
+
+GOOD_DB, GOOD_AGREEMENT = 20.0, 0.97
+ENOUGH_SAMPLES, ENOUGH_TO_COUNT = 100, 32  # for ranges, and for a share of top classes
+WIDER_WEIGHTS = {"dynamic-int4": "dynamic-int8", "dynamic-int8": "float16", "float16": None}
+Advice = tuple[str, dict[str, Any]]  # a sentence, and the keywords that act on it
+
+
+def next_step(report: Report, options: Options, samples: SampleSplit) -> NextStep | None:
+    done = report.verification
+    if not (done and done.verdict == "poor" and options.quantization.mode):
+        return None
+    advice = list(_advice(report, done.outputs, options, samples))
+    keywords = {name: value for _, each in advice for name, value in each.items()}
+    return NextStep(" ".join(sentence for sentence, _ in advice), keywords) if advice else None
+
+
+def _advice(
+    report: Report, outputs: tuple[OutputFigures, ...], options: Options, samples: SampleSplit
+) -> Iterator[Advice]:
+    wanted, data = options.quantization, options.data
+    if wanted.mode in WIDER_WEIGHTS:
+        wider = WIDER_WEIGHTS[wanted.mode]
+        if wider or not (wanted.precision or wanted.goals):  # those need a mode
+            yield "Give the weights more bits.", {"quantize": wider}
+        return
+    # Wider layers are chosen on the calibration samples, so those have to be right first.
+    if not samples.calibration:
+        yield "Measure the ranges on samples, with `calibration`.", _recalibrated(data)
+        return
+    if samples.is_beyond:
+        cause = "The inputs of `samples` reach far past those of `calibration`."
+        yield f"{cause} If both are prepared as in training, calibrate on all.", _recalibrated(data)
+        return
+    count = report.calibration_samples
+    if count < ENOUGH_SAMPLES:
+        held_out = max(map(len, samples.verification.values())) if data.samples is None else 0
+        is_cut = data.max_samples < ENOUGH_SAMPLES and count + held_out >= data.max_samples
+        few = f"Calibration had only {counted(count, 'samples')}; give {ENOUGH_SAMPLES} if you can."
+        yield few, {"max_samples": Data.max_samples} if is_cut else {}
+    if wanted.effort == "fast":
+        yield "Let the ranges and weights be tuned.", {"effort": "best"}
+    yield from _widening(report, outputs, options)
+
+
+def _recalibrated(data: Data) -> dict[str, Any]:
+    """The samples join the calibration, of which some are held out. Only paths can be spelled."""
+    paths: list[Any] = []
+    for source in (data.calibration, data.samples):
+        if source is not None:
+            paths += source if isinstance(source, list | tuple) else [source]
+    if not all(map(is_path, paths)):
+        return {}
+    return {"calibration": list(map(os.fspath, paths)), "samples": None}
+
+
+def _widening(
+    report: Report, outputs: tuple[OutputFigures, ...], options: Options
+) -> Iterator[Advice]:
+    wanted, target = options.quantization, options.deployment.profile
+    if wanted.mode != "int8" and (wanted.integer_only or target.is_firmware):
+        if wanted.mode == "uint8":
+            yield "int8 has a scale for each channel, and can be widened.", {"quantize": "int8"}
+        return
+    has_integer_ports = any(port.scale for each in report.signatures for port in each.inputs)
+    is_integer = not report.float_ops and set(report.precision.values()) <= INTEGER_MODES.keys()
+    # Integer ports suggest hardware that has no floats.
+    suits_int16 = wanted.mode == "int8" and target.takes("CONV_2D", "qi16")
+    stays_integer = suits_int16 and is_integer and (has_integer_ports or target.is_firmware)
+    extra = {"integer_only": True} if stays_integer and not wanted.integer_only else {}
+    is_int16 = stays_integer or wanted.integer_only or target.is_firmware
+
+    sqnr_db = min((each.sqnr_db for each in outputs if each.sqnr_db is not None), default=None)
+    shares = [share for each in outputs for share in (each.top1_agreement, each.equal_share)]
+    disagrees = any(share is not None and share < GOOD_AGREEMENT for share in shares)
+    can_count = report.calibration_samples >= ENOUGH_TO_COUNT or sqnr_db is None
+    if nodes := [] if report.precision else _culprits(report, sqnr_db):
+        precision = dict.fromkeys(nodes, "int16x8" if is_int16 else "float32")
+        yield "A few layers cause most of the error.", {"precision": precision}
+    # A goal widens nothing more if that is enough.
+    if disagrees and can_count and (wanted.min_agreement or 0) < GOOD_AGREEMENT:
+        yield "Widen layers until the classes agree.", {"min_agreement": GOOD_AGREEMENT, **extra}
+    elif sqnr_db is not None and (wanted.min_sqnr or 0) < GOOD_DB:
+        yield "Widen layers until the outputs are near.", {"min_sqnr": GOOD_DB, **extra}
+
+
+def _culprits(report: Report, sqnr_db: float | None) -> list[str]:
+    """The nodes of the noisiest layers, if the error of the others would leave a good result."""
+    if sqnr_db is None or sqnr_db >= GOOD_DB:
+        return []
+    allowed = 10 ** ((sqnr_db - GOOD_DB) / 10)
+    for count in range(1, min(WORST_LAYERS + 1, len(report.layers))):
+        if 1 - sum(layer.error_share for layer in report.layers[:count]) <= allowed:
+            return [node for layer in report.layers[:count] for node in layer.nodes if node]
+    return []

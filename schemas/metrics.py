@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +13,7 @@ from schemas.graph import Array, Values
 
 HUGE = 1e30  # kernels clamp infinity to the largest float, so all beyond this count as equal
 EXTREME_DB = 150.0  # stands for infinity, which JSON lacks
+PIECE = 2**17  # entries that are compared at a time
 Z_95, Z_99 = 1.96, 2.576  # in standard deviations
 T_95 = (1.59, 2.556, 2.823, 2.372, Z_95)  # Student's t, in powers of 1 / degrees of freedom
 Interval = tuple[float, float]
@@ -78,39 +79,64 @@ class Difference:
             self.integers += expected.size
             self.flips += int(np.count_nonzero(actual != expected))
         elif expected.size:
-            self._add_reals(_clamped(actual), _clamped(expected))
+            self._add_reals(np.asarray(actual), np.asarray(expected))
 
     def _add_reals(self, actual: Values, expected: Values) -> None:
+        peaks, energies = np.zeros(2), np.zeros(2)
+        by_axis = {axis: np.zeros((2, expected.shape[axis])) for axis in self.axes}
+        for piece in pieces(expected.shape, whole_rows=self.cosines is not None):
+            signal, error = self._signal_and_error(actual[piece], expected[piece])
+            if self.peaks is not None:
+                peaks = np.maximum(peaks, [np.abs(error).max(), np.abs(signal).max()])
+            if not self.measures_noise:
+                continue
+            error[np.isnan(error)] = HUGE
+            squares = [np.square(values, order="C") for values in (signal, error)]
+            energies += [each.sum() for each in squares]
+            for axis, sums in by_axis.items():
+                others = tuple(other for other in range(signal.ndim) if other != axis)
+                sums[:, piece[axis]] += [each.sum(others) for each in squares]
+            self.are_probabilities &= bool(signal.min() >= 0 and signal.max() <= 1 + 1e-5)
+            if self.cosines is not None:
+                self.cosines += _cosines(signal + error, signal).tolist()
+        if self.peaks is not None:
+            self.peaks.append((float(peaks[0]), float(peaks[1])))
+        if not self.measures_noise:
+            return
+        self._add_energies(float(energies[0]), float(energies[1]), by_axis)
+        self.measured += expected.size
+        if self.top1 is not None:
+            self.top1 += (top_classes(_clamped(actual)) == top_classes(_clamped(expected))).tolist()
+
+    def _signal_and_error(self, actual: Values, expected: Values) -> tuple[Values, Values]:
+        actual, expected = _clamped(actual), _clamped(expected)
         undefined = np.isnan(expected)  # runtimes differ in how they pass NaN on
         self.undefined += int(np.count_nonzero(undefined))
         error = np.where(undefined, 0.0, actual - expected)
-        signal = np.where(np.abs(expected) < HUGE, expected, 0.0)
-        if self.peaks is not None:
-            self.peaks.append((float(np.abs(error).max()), float(np.abs(signal).max())))
-        if not self.measures_noise:
-            return
-        error[np.isnan(error)] = HUGE
-        self._add_energies(signal, error)
-        if self.top1 is not None:
-            self.top1 += (top_classes(actual) == top_classes(expected)).tolist()
-        if self.cosines is not None:
-            self.cosines += _cosines(signal + error, signal).tolist()
+        return np.where(np.abs(expected) < HUGE, expected, 0.0), error
 
-    def _add_energies(self, signal: Values, error: Values) -> None:
-        squares = [np.square(values, order="C") for values in (signal, error)]
-        for axis in self.axes:
-            others = tuple(other for other in range(signal.ndim) if other != axis)
-            sums = np.array([each.sum(others) for each in squares])
+    def _add_energies(self, signal: float, noise: float, by_axis: Mapping[int, Values]) -> None:
+        for axis, sums in by_axis.items():
             before = self.by_axis.pop(axis, None)
-            if not self.measured:
+            if not self.energies:
                 self.by_axis[axis] = sums
             elif before is not None and before.shape == sums.shape:
                 self.by_axis[axis] = before + sums
-        self.measured += signal.size
-        self.energies.append((float(squares[0].sum()), float(squares[1].sum())))
-        self.signal += self.energies[-1][0]
-        self.noise += self.energies[-1][1]
-        self.are_probabilities &= bool(signal.min() >= 0 and signal.max() <= 1 + 1e-5)
+        self.energies.append((signal, noise))
+        self.signal += signal
+        self.noise += noise
+
+
+def pieces(shape: Sequence[int], whole_rows: bool = False) -> Iterator[tuple[slice, ...]]:
+    """Cuts an array along its longest axis, as float64 copies of a large one would fill memory."""
+    whole = [slice(None)] * len(shape)
+    axis = max(range(len(shape) - whole_rows), key=shape.__getitem__, default=None)
+    if axis is None or math.prod(shape) <= PIECE:
+        yield tuple(whole)
+        return
+    step = max(PIECE * shape[axis] // math.prod(shape), 1)
+    for start in range(0, shape[axis], step):
+        yield (*whole[:axis], slice(start, start + step), *whole[axis + 1 :])
 
 
 def compare(
@@ -123,6 +149,7 @@ def compare(
             difference.add(actual[name], expected[name])
         if metric:
             held.append((actual, expected))
+        del actual, expected  # before the next are made
     return measure(metric, *map(_stacked, zip(*held, strict=True))) if metric and held else None
 
 

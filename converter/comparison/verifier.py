@@ -131,6 +131,7 @@ class _Check:
                 yield actual, expected
                 if number == 0 and runtime == XNNPACK:
                     repeats.extend(self._unsteady(runner, sample, actual, expected))
+                del actual, expected  # before the next are made
 
         function = self.context.quantization.metric if runtime == XNNPACK else None
         metric = self.expected.metric_for(runner.key, function)
@@ -221,6 +222,7 @@ def _keeps_grids(context: Context) -> bool:
 
 def _is_repeated(first: Values, second: Values, expected: Values) -> bool:
     """Where the reference has NaN, a kernel may leave whatever its memory held."""
-    if first.shape == second.shape == expected.shape:
-        first, second = (values[~np.isnan(expected)] for values in (first, second))
-    return np.array_equal(first, second, equal_nan=True)
+    if first.shape != second.shape:
+        return False
+    is_same = (first == second) | (np.isnan(first) & np.isnan(second))
+    return bool(np.all(is_same | np.isnan(expected) if first.shape == expected.shape else is_same))

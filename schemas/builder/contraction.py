@@ -9,7 +9,7 @@ import numpy as np
 
 from schemas import dims, ops
 from schemas.builder.arithmetic import matmul, reduce_axes
-from schemas.builder.arrange import reshape, squeeze, transpose
+from schemas.builder.arrange import broadcast_to, reshape, squeeze, transpose
 from schemas.builder.indexing import gather
 from schemas.diagnostics import InvalidOperands
 from schemas.dims import Dim
@@ -94,6 +94,12 @@ def _without_broadcast(term: _Term, other: _Term) -> _Term:
     return _Term(array, [k for k in term.labels if k not in gone])
 
 
+def _matched(term: _Term, other: _Term) -> _Term:
+    """An open size may turn out to be 1, where the other's is not."""
+    shape = [other.sizes([k])[0] if k in other.labels else 1 for k in term.labels]
+    return _Term(broadcast_to(term.array, shape), term.labels)
+
+
 def _product(x: _Term, y: _Term, needed: set[str]) -> _Term:
     if x.array.data is not None and y.array.data is None:
         x, y = y, x
@@ -105,6 +111,7 @@ def _product(x: _Term, y: _Term, needed: set[str]) -> _Term:
     if not inner or x.array.dtype != FLOAT32:  # the matrix kernels take no plain integers
         every = x.labels + columns
         return _summed(_Term(ops.MUL(x.spread(every), y.spread(every)), every), needed)
+    x, y = _matched(x, y), _matched(y, x)
     depth, batches = dims.product(x.sizes(inner)), x.sizes(batch)
     is_dense = y.array.data is not None and not batch
     lead = batches if len(batch) <= ops.BATCH_MATMUL.max_rank - 2 else [dims.product(batches)]

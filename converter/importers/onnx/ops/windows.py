@@ -35,6 +35,8 @@ class Sliding(AttributeGroup):
         """`kernel` has the sizes of the filters, if the op has any."""
         for stated, actual in zip(self.kernel_shape, kernel, strict=False):
             agree(stated, actual, "kernel_shape and the size of the filters")
+        # How many cells the windows of SAME may leave over, before runtimes start them later.
+        most_left = 1 + bool(kernel) + (self.auto_pad == "SAME_LOWER")
         kernel, count = kernel or self.kernel_shape, x.rank - 2
         strides, dilations = self.strides or [1] * count, self.dilations or [1] * count
         pads, mode = self.pads or [0] * 2 * count, self.auto_pad
@@ -45,8 +47,20 @@ class Sliding(AttributeGroup):
         sizes = [b.fixed_size(size, "the size of a filter") for size in kernel]
         windows = list(map(b.Window, sizes, strides, dilations, pads[:count], pads[count:]))
         if mode in SAME_MODES:
-            windows = [w.same(length) for w, length in zip(windows, x.shape[2:], strict=True)]
+            axes = list(zip(windows, x.shape[2:], strict=True))
+            if any(_left_over(w, length) > most_left for w, length in axes):
+                raise UnsupportedNode(
+                    "with SAME padding and a stride this far above the kernel, onnxruntime and "
+                    "ONNX's text disagree on where the windows lie. Export it with `pads`"
+                )
+            windows = [w.same(length) for w, length in axes]
         return [w.padded(w.after, w.before) if mode == "SAME_LOWER" else w for w in windows]
+
+
+def _left_over(window: b.Window, length: Dim) -> int:
+    """The cells after the last window, at the worst where the length is open."""
+    last_stretch = (length - 1) % window.stride + 1 if isinstance(length, int) else window.stride
+    return last_stretch - window.span
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import pytest
 
 import converter
 from tests.onnx_models import assert_matches_on_both_kernels, model
+from tests.quantized import normal
 
 INF, LARGEST = np.inf, np.finfo(np.float32).max
 CONSTANTS = {"zero": 0.0, "half": 0.5, "root": -0.5, "inf": INF, "low": [0.2], "high": [3.0]}
@@ -44,6 +45,33 @@ def test_a_same_transposed_convolution_with_gaps(mode, kernel, stride, extra):
     )
     with pytest.warns(converter.ConversionWarning, match="ONNX's text makes it larger"):
         assert_matches_on_both_kernels(proto, {"x": np.array([[[1, 2, 3]]], np.float32)})
+
+
+@pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER"])
+@pytest.mark.parametrize("node", ["AveragePool<{}>(x)", "Conv<{}>(x, w)"])
+def test_same_windows_with_gaps_match_or_are_refused(mode, node):
+    refused = []
+    for length in range(1, 7):
+        attributes = f'auto_pad="{mode}", kernel_shape=[1,1], strides=[1,6]'
+        text = f"(float[1,1,1,{length}] x) => (float[] y) {{ y = {node.format(attributes)} }}"
+        proto = model(text, 19, **({"w": np.ones((1, 1, 1, 1))} if "Conv" in node else {}))
+        x = np.arange(length, dtype=np.float32).reshape(1, 1, 1, -1)
+        try:
+            assert_matches_on_both_kernels(proto, {"x": x})
+        except converter.UnsupportedError as error:
+            assert "disagree on where the windows lie" in str(error)
+            refused.append(length)
+    assert 6 in refused and 2 not in refused
+
+
+def test_an_open_size_of_one_broadcasts_in_an_einsum():
+    proto = model(
+        """(float[A,B,3] x, float[C,D,2] z) => (float[] y) {
+            y = Einsum<equation="nij,nik->nkj">(x, z) }"""
+    )
+    sizes = [((1, 1, 3), (2, 4, 2)), ((2, 4, 3), (1, 1, 2)), ((2, 4, 3), (2, 4, 2))]
+    feeds = ({"x": normal(*x), "z": normal(*z)} for x, z in sizes)
+    assert_matches_on_both_kernels(proto, *feeds)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ INTEGER_MODES: dict[str, DType] = {
     "uint8": np.dtype(np.uint8),
     "int16x8": np.dtype(np.int16),
 }
+EIGHT_BIT_MODES = ("int8", "uint8")
 WEIGHT_MODES = ("float16", "dynamic-int8", "dynamic-int4")  # activations stay float
 MODES = (*INTEGER_MODES, *WEIGHT_MODES)
 
@@ -45,6 +46,7 @@ class Scheme:
     target: Target = LITERT
     float_outputs: frozenset[str] = frozenset()  # those of the signatures that lack ranges
     per_tensor: tuple[OpSpec, ...] = ()  # layers whose weights get a single scale
+    wide: frozenset[Operator] = frozenset()  # those that tuning gives int16, unless a glob decides
 
     def with_float_inputs(self) -> "Scheme":
         """For measuring on real values. A QUANTIZE then gives the codes that the app would."""
@@ -53,4 +55,5 @@ class Scheme:
     def mode_of(self, op: Operator) -> str:
         """The last glob that matches wins."""
         globs = reversed([*self.precision.items()])
-        return next((mode for pattern, mode in globs if is_match(op, pattern)), self.mode)
+        usual = "int16x8" if op in self.wide else self.mode
+        return next((mode for pattern, mode in globs if is_match(op, pattern)), usual)

@@ -323,3 +323,8 @@ def _extreme(kind: str, a: Dim, b: Dim) -> Dim:
     operands = {each for dim in (a, b) for each in _operands(dim, kind) or [dim]}
     floor = (min if kind == "min" else max)(map(lowest, operands))
     return of_atom(Derived(kind, sorted(operands, key=_key), floor))
+
+
+def size_of(dim: Dim, sizes: Mapping[Symbol, int]) -> int:
+    """A size that is not given counts as 1."""
+    return resolve(dim, {each: sizes.get(each, 1) for each in symbols_in(dim)})

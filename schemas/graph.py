@@ -379,19 +379,24 @@ class Graph:
             self.anchors = list(anchors)
         self._relink()
 
-    def replace(self, old: Array, new: Array) -> tuple[list[Operator], list[Operator]]:
-        """Readers of `old` read `new`, which may be built on it. Returns ops added and removed."""
-        readers = list(old.consumers)
+    def replace(
+        self, old: Array, new: Array, only: Sequence[Operator] = ()
+    ) -> tuple[list[Operator], list[Operator]]:
+        """Readers of `old`, or `only` these, read `new`, which may be built on it.
+
+        Returns the ops added and those removed.
+        """
+        readers = list(only or old.consumers)
         added = self._link([new])
         for op in readers:
             op.inputs = [new if array is old else array for array in op.inputs]
             del old.consumers[op]
             new.consumers[op] = None
-        if old.is_root:
+        if old.is_root and not only:
             self.outputs = [new if array is old else array for array in self.outputs]
             self.anchors = [new if array is old else array for array in self.anchors]
             old.is_root, new.is_root = False, True
-        new.name = new.name or old.name
+        new.name = new.name or ("" if only else old.name)
         return added, self._unlink([old, new])
 
     def copy(self) -> Graph:

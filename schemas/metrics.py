@@ -167,6 +167,11 @@ def share_interval(hits: float, total: int, z: float = Z_95) -> Interval:
     return low if hits else 0.0, high if hits < total else 1.0
 
 
+def is_row(array: Array) -> bool:
+    """Whether it is shaped as class scores are, with one row for each item."""
+    return sum(dim != 1 for dim in array.shape[1:]) == 1
+
+
 def seams_of(array: Array) -> dict[int, list[int]]:
     """By axis, the indices at which tensors were joined into it."""
     axes = list(range(array.rank))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from schemas import dims, ops
 from schemas.graph import Array, Model, Operator, size_origins, upstream
-from schemas.metrics import seams_of
+from schemas.metrics import is_row, seams_of
 from schemas.ops.spec import Move
 
 NARROWEST_VECTOR = 32
@@ -44,7 +44,7 @@ def describe(signature: str, name: str, array: Array) -> Output:
         seams=seams,
         is_random=any(op.is_random for op in upstream(causes)),
         is_vectors=_is_vectors(array) and not seams,
-        is_row=_is_row(array),
+        is_row=is_row(array),
     )
 
 
@@ -61,12 +61,8 @@ def _is_vectors(array: Array) -> bool:
     return is_wide and not array.made_by(ops.SOFTMAX, ops.LOG_SOFTMAX, ops.LOGISTIC)
 
 
-def _is_row(array: Array) -> bool:
-    return sum(dim != 1 for dim in array.shape[1:]) == 1
-
-
 def _is_scores(array: Array) -> bool:
-    if not _is_row(array):
+    if not is_row(array):
         return False
     while (op := array.producer) and (op.spec is ops.ADD or _keeps_values(op)):
         array = op.inputs[0]

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from converter.comparison.seeds import size_of
 from converter.runtimes.litert import load_litert
 from converter.runtimes.process import WORKER, RuntimeFailure, WorkerProcess
 from converter.samples.sample import Sample
@@ -60,7 +59,7 @@ class Runner:
             for dim, size in zip(array.shape, self._laid_out(name, sample[name]).shape, strict=True)
             if isinstance(symbol := dims.as_atom(dim), dims.Symbol)
         }
-        return sum(size_of(op.spec.macs(op), sizes) for op in self.graph.operators())
+        return sum(dims.size_of(op.spec.macs(op), sizes) for op in self.graph.operators())
 
     def _laid_out(self, name: str, values: Values) -> Values:
         return values.transpose(TO_NHWC) if name in self.nhwc else values

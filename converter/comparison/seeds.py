@@ -63,7 +63,9 @@ def odd_samples(graph: Graph, recipe: SeedRecipe) -> list[Sample]:
     # A picture can be too small for a network's windows, and runtimes differ on what is left.
     lengths = {dim for x in graph.arrays() for dim in x.shape if not isinstance(dim, int)}
     wanted = [dict(sizes) for sizes in dict.fromkeys(choices) if sizes]
-    filled = [each for each in wanted if all(size_of(dim, each | implied) > 0 for dim in lengths)]
+    filled = [
+        each for each in wanted if all(dims.size_of(dim, each | implied) > 0 for dim in lengths)
+    ]
     return _samples(graph, recipe, filled)
 
 
@@ -73,12 +75,12 @@ def _samples(graph: Graph, recipe: SeedRecipe, choices: list[Sizes]) -> list[Sam
     samples: list[Sample] = []
     for sizes in (each | implied for each in choices):
         limits = _index_limits(operators, sizes)
-        total = sum(size_of(dims.product(array.shape), sizes) for array in graph.inputs)
+        total = sum(dims.size_of(dims.product(array.shape), sizes) for array in graph.inputs)
         remedy = "Give `samples` or smaller `input_shapes`, or turn `verify` off."
         within(total, MOST_SEEDED_ELEMENTS, "elements in seeded inputs", remedy)
         sample = {}
         for name, array in graph.named_inputs.items():
-            shape = tuple(size_of(dim, sizes) for dim in array.shape)
+            shape = tuple(dims.size_of(dim, sizes) for dim in array.shape)
             limit = limits.get(array)
             if "mask" in name.lower() and (limit is None or limit > 1):
                 values = _mask(random, shape) if samples else np.ones(shape)
@@ -107,11 +109,6 @@ def _is_read_as_mask(given: Array) -> bool:
             if op.spec is ops.CAST or op.spec.moves in (Move.REARRANGES, Move.COPIES):
                 pending += [y for y in op.outputs if y not in pending]
     return False
-
-
-def size_of(dim: dims.Dim, sizes: Sizes) -> int:
-    """A size that depends on data counts as 1."""
-    return dims.resolve(dim, {symbol: sizes.get(symbol, 1) for symbol in dims.symbols_in(dim)})
 
 
 def _mask(random: Generator, shape: tuple[int, ...]) -> Values:
@@ -189,7 +186,7 @@ def _usual_sizes(graph: Graph, recipe: SeedRecipe, batch: int, lengths: tuple[in
     others = {each.symbol.label: lengths[each.axis % 2] for each in axes if not each.is_batch}
     while True:
         sizes = {each.symbol: (others | batches)[each.symbol.label] for each in axes}
-        largest = max((size_of(dims.product(x.shape), sizes) for x in graph.inputs), default=0)
+        largest = max((dims.size_of(dims.product(x.shape), sizes) for x in graph.inputs), default=0)
         if largest <= MOST_ELEMENTS or max(others.values(), default=0) <= 32:
             return sizes
         others = {key: max(size // 64, 1) * 32 for key, size in others.items()}
@@ -203,7 +200,7 @@ def _index_limits(operators: list[Operator], sizes: Sizes) -> dict[Array, int]:
         for position, array in enumerate(op.inputs):
             role, found = op.spec.operand(position).role, []
             if table := _indexed(op, position):
-                found = [max(size_of(dim, sizes), 1) for dim in table]
+                found = [max(dims.size_of(dim, sizes), 1) for dim in table]
             elif role in PARAMETER_ROLES:
                 found = [0]
             elif role == "data" and op.spec is not ops.SHAPE and array.dtype.kind in "iu":
@@ -219,5 +216,5 @@ def _indexed(op: Operator, position: int) -> dims.Shape:
         return (op.inputs[0].shape[op.options["axis"]],)
     if (op.spec, position) in ((ops.GATHER_ND, 1), (ops.SCATTER_ND, 0)):
         table = op.inputs[0] if position else op.output
-        return table.shape[: size_of(op.inputs[position].shape[-1], {})]
+        return table.shape[: dims.size_of(op.inputs[position].shape[-1], {})]
     return ()

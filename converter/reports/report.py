@@ -180,7 +180,7 @@ def _port(port: TensorInfo) -> str:
 def _layer(layer: Layer) -> str:
     module = f" in {layer.module}" if layer.module else ""
     shape = f" {list(layer.shape)}" if layer.shape else ""
-    figures = f"{layer.sqnr_db:.1f} dB by itself, {layer.error_share:.0%} of the error"
+    figures = f"{layer.sqnr_db:.1f} dB at the outputs, {layer.error_share:.0%} of the error"
     return f"{layer.op_type} {layer.node!r}{module}, {layer.mode}{shape}: {figures}"
 
 

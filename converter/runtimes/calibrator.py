@@ -60,7 +60,8 @@ class LiteRtCalibrator:
     ) -> Iterator[list[Values]]:
         for answers in self._ask(graph, arrays, limit, "run"):
             pairs = zip(arrays, answers, strict=True)
-            yield [a.quantization.dequantize(x) if a.quantization else x for a, x in pairs]
+            answers[:] = [a.quantization.dequantize(x) if a.quantization else x for a, x in pairs]
+            yield answers  # the one list, so that a caller who clears it frees the sample
 
     def extremes(
         self, graph: Graph, arrays: Sequence[Array], by_channel: bool
@@ -85,7 +86,7 @@ class LiteRtCalibrator:
 
                 answers = tqdm(answers, "Calibrating", count, leave=False, unit="sample")
             for answer in answers:
-                yield [answer[str(number)] for number in range(len(arrays))]
+                yield [answer.pop(str(number)) for number in range(len(arrays))]
 
     def _answers(
         self, path: Path, model: Model, request: str, rest: tuple[Any, ...], indices: list[int]

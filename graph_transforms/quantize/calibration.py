@@ -8,11 +8,14 @@ from graph_transforms.context import Calibrator, Context, Sample
 from graph_transforms.interface.signatures import joined_name
 from graph_transforms.modes import INTEGER_MODES, Scheme
 from graph_transforms.quantize.forms.masks import clamp_masks
-from graph_transforms.quantize.forms.norms import cap_inverse_roots
 from graph_transforms.quantize.tune.candidate import Candidate
+from graph_transforms.quantize.tune.clip import saturated
 from graph_transforms.quantize.tune.extremes import Extremes, measure_extremes, ranges_of
+from graph_transforms.quantize.tune.points import closed, open_points
+from graph_transforms.quantize.tune.probes import Probes
 from graph_transforms.quantize.tune.scoring import Scorer
 from graph_transforms.quantize.tune.search import tune
+from graph_transforms.quantize.tune.sensitivity import profiled
 from schemas.builder.arrange import TO_NHWC
 from schemas.graph import Array, Graph, Values
 from schemas.metrics import Metric, Outputs, measure
@@ -30,31 +33,31 @@ def calibrate_and_tune(
     def extremes_on(part: Calibrator, by_channel: bool = False) -> Extremes:
         return measure_extremes(graph, part, by_channel=by_channel) if needs_ranges else {}
 
+    def without_masks(seen: Mapping[Array, MinMax]) -> Candidate:
+        ranges = dict(seen)
+        clamp_masks(graph, ranges, lambda op: scheme.mode_of(op) in INTEGER_MODES)
+        return Candidate(graph, ranges)
+
     if effort == "fast" or scheme.mode == "float16":
-        seen = ranges_of(extremes_on(calibrator))
-        return Candidate(graph, clamp_masks_and_roots(graph, seen, scheme))
+        return without_masks(ranges_of(extremes_on(calibrator)))
     fit, judged = calibrator.split()
-    extremes = extremes_on(fit, by_channel=True)
-    others = extremes_on(judged)
-    seen = ranges_of({array: np.hstack([extremes[array], others[array]]) for array in others})
-    plain = Candidate(graph, clamp_masks_and_roots(graph, seen, scheme))
-    extremes = {
-        array: extremes[array] if seen.get(array) is ends else np.reshape(ends, (2, 1))
-        for array, ends in plain.ranges.items()
-    }
-    if scheme.mode == "int16x8":
-        judged = judged.first(SLOW_SAMPLES)
-    return tune(plain, extremes, scheme, fit, Scorer(graph, judged))
+    scorer = Scorer(graph, affordable(judged, scheme, len(judged)))
+    opened = open_points(graph, scheme)
+    first, second = fit.split()
+    parts = [extremes_on(part, by_channel=True) for part in (first, second, judged)]
+    seen = ranges_of({array: np.hstack([part[array] for part in parts]) for array in parts[0]})
+    measured = without_masks(seen)
+    for array, ends in measured.ranges.items():
+        for part in parts if seen.get(array) is not ends else ():
+            part[array] = np.reshape(ends, (2, 1))
+    probes = Probes(scorer, closed(saturated(measured, opened.useful), opened.points, {}), scheme)
+    return tune(profiled(measured, parts, first, probes), opened, scheme, fit, probes)
 
 
-def clamp_masks_and_roots(
-    graph: Graph, seen: Mapping[Array, MinMax], scheme: Scheme
-) -> dict[Array, MinMax]:
-    """The ranges once masks and rows of zeros no longer set them. The graph changes to match."""
-    ranges = dict(seen)
-    clamp_masks(graph, ranges, lambda op: scheme.mode_of(op) in INTEGER_MODES)
-    cap_inverse_roots(graph, ranges, scheme.mode_of)
-    return ranges
+def affordable(calibrator: Calibrator, scheme: Scheme, wanted: int) -> Calibrator:
+    """As many of the wanted samples as a graph of this scheme has time for."""
+    is_slow = scheme.precision.get("*", scheme.mode) == "int16x8"
+    return calibrator.first(SLOW_SAMPLES if is_slow else wanted)
 
 
 def for_graph(calibrator: Calibrator, context: Context) -> Calibrator:

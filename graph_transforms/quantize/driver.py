@@ -10,7 +10,12 @@ from typing import TypeVar
 from graph_transforms.context import Context
 from graph_transforms.interface.signatures import distinct_signatures, join, joined_name, split
 from graph_transforms.modes import INTEGER_MODES, Scheme, is_match
-from graph_transforms.quantize.calibration import calibrate_and_tune, for_graph, for_source
+from graph_transforms.quantize.calibration import (
+    affordable,
+    calibrate_and_tune,
+    for_graph,
+    for_source,
+)
 from graph_transforms.quantize.ensure_uint8_weights_safe import ensure_uint8_weights_safe
 from graph_transforms.quantize.plan.hardcode_min_max import share_concat_ranges
 from graph_transforms.quantize.plan.precision import exact_mode
@@ -25,6 +30,7 @@ from schemas.rules import check_quantization
 
 Built = TypeVar("Built")
 MOST_ATTEMPTS = 6
+BLAMING_SAMPLES = 8
 
 
 class _Retry(Exception):
@@ -88,13 +94,16 @@ def _tuned(sampled: Mapping[str, Graph], scheme: Scheme, context: Context) -> Ca
     wanted, calibrator = context.quantization, for_graph(context.calibrator, context)
     scheme = replace(scheme, float_outputs=frozenset())
     candidate = calibrate_and_tune(graph, scheme, calibrator, wanted.effort)
+    judged = calibrator.split()[1]
     if wanted.goals:
-        scorer = Scorer(graph, calibrator.split()[1], for_source(sampled, context))
+        classified = calibrator if wanted.min_agreement else None
+        scorer = Scorer(graph, judged, for_source(sampled, context), classified)
         if (wider := wider_precision(candidate, scheme, wanted, scorer)) is not None:
             raise _Retry(wider)
     try:
         if wanted.effort == "best":
-            context.layer_errors = layer_errors(candidate, scheme, calibrator)
+            scorer = Scorer(graph, affordable(judged, scheme, BLAMING_SAMPLES))
+            context.layer_errors = layer_errors(candidate, scheme, scorer)
     except ConversionError as error:
         context.log.about("quantization").note(f"The layers' errors could not be measured. {error}")
     return candidate

@@ -14,6 +14,8 @@ from schemas.ops.spec import BLENDED, DATA, FREE, PARAMETER, SAME_SCALE, builtin
 from schemas.ops.traits import agree, entries
 from schemas.traits import FUSED, QUANTIZED, Move, Operand
 
+MOST_GATHERED = 2**24  # values, when a convolution's windows are copied side by side
+
 
 def same_padding(size: Dim, window: int, stride: int) -> tuple[Dim, Dim]:
     """What SAME adds before and after. `window` includes the gaps of a dilation."""
@@ -67,7 +69,8 @@ def padded_windows(
     if options["padding"] == "SAME":
         rows: Any = same_padding(x.shape[1], window_h, stride_h)
         columns: Any = same_padding(x.shape[2], window_w, stride_w)
-        x = np.pad(x, [(0, 0), rows, columns, (0, 0)], constant_values=fill)
+        if any(rows + columns):
+            x = np.pad(x, [(0, 0), rows, columns, (0, 0)], constant_values=fill)
     windows = np.lib.stride_tricks.sliding_window_view(x, (window_h, window_w), (1, 2))
     return windows[:, ::stride_h, ::stride_w, :, ::gap_h, ::gap_w]
 
@@ -82,6 +85,10 @@ def _taps(
 
 def _conv(x: Values, w: Values, bias: Values, **options: Any) -> Any:
     groups, total = x.shape[3] // w.shape[3], bias
+    if groups == 1 and x.size * w[0, :, :, 0].size <= MOST_GATHERED:  # one product is quicker
+        windows = np.moveaxis(padded_windows(x, w.shape[1:3], options), 3, 5)
+        sums = windows.reshape(-1, w[0].size) @ w.reshape(len(w), -1).T
+        return sums.reshape(*windows.shape[:3], len(w)) + bias
     for i, j, tap in _taps(x, w.shape[1:3], options):
         rows = tap.reshape(-1, groups, w.shape[3]).swapaxes(0, 1)
         filters = w[:, i, j].reshape(groups, -1, w.shape[3]).swapaxes(1, 2)
@@ -90,8 +97,9 @@ def _conv(x: Values, w: Values, bias: Values, **options: Any) -> Any:
 
 
 def _depthwise(x: Values, w: Values, bias: Values, **options: Any) -> Any:
-    taps = _taps(np.repeat(x, w.shape[3] // x.shape[3], 3), w.shape[1:3], options)
-    return sum((tap * w[0, i, j] for i, j, tap in taps), bias)
+    spread = x if w.shape[3] == x.shape[3] else np.repeat(x, w.shape[3] // x.shape[3], 3)
+    windows = padded_windows(spread, w.shape[1:3], options)
+    return np.einsum("nhwcij,ijc->nhwc", windows, w[0]) + bias
 
 
 def _transpose_conv(shape: Values, w: Values, x: Values, bias: Any = 0, **options: Any) -> Any:

@@ -58,9 +58,14 @@ def widened():
 
 
 def test_the_layer_that_cancels_is_blamed(plain):
-    worst, *rest = layers = plain.report.layers
-    assert (worst.node, worst.op_type, worst.mode) == ("/middle/small", "Sub", "int8")
-    assert worst.sqnr_db < 10 and all(layer.sqnr_db > 25 for layer in rest)
+    worst, second, *rest = layers = plain.report.layers
+    assert {worst.node, second.node} == {"/middle/small", "/middle/both"}
+    assert (worst.mode, worst.shape) == ("int8", (8, WIDTH))
+    assert second.sqnr_db < 10 and all(layer.error_share < 0.02 for layer in rest)
+    assert {each.node: each.nodes for each in layers}["/middle/both"] == (
+        "/middle/both",
+        "/middle/small",
+    )
     assert sum(layer.error_share for layer in layers) == pytest.approx(1)
     by_position = sorted(layers, key=lambda layer: layer.position)
     assert [layer.node for layer in by_position] == [node.name for node in network().graph.node]

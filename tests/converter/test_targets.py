@@ -120,8 +120,9 @@ def test_int8_gelu_on_micro():
 
 
 def test_min_sqnr_widens_to_int16_on_micro():
-    plain = convert(DENSE, target="micro", **INT8).report.verification.outputs[0].sqnr_db
-    report = convert(DENSE, target="micro", min_sqnr=plain + 1.5, **INT8).report
+    options = {"target": "micro", "samples": INT8["calibration"], **INT8}
+    plain = convert(DENSE, **options).report.verification.outputs[0].sqnr_db
+    report = convert(DENSE, min_sqnr=plain + 0.5, **options).report
     assert set(report.precision.values()) == {"int16x8"}
 
 

@@ -3,12 +3,18 @@ import pytest
 
 from converter import convert
 from graph_transforms.modes import Scheme
+from graph_transforms.quantize.tune.agreement import Agreement
 from graph_transforms.quantize.tune.candidate import Candidate
 from graph_transforms.quantize.tune.clip import clipped, saturated
-from graph_transforms.quantize.tune.equalize import Recipe, equalized
+from graph_transforms.quantize.tune.equalize import equalized
 from graph_transforms.quantize.tune.extremes import ranges_of
 from graph_transforms.quantize.tune.gates import useful_ranges
+from graph_transforms.quantize.tune.gradients import backpropagate
 from graph_transforms.quantize.tune.heads import heads_of
+from graph_transforms.quantize.tune.points import closed, open_points
+from graph_transforms.quantize.tune.probes import Probes
+from graph_transforms.quantize.tune.scoring import Scorer
+from graph_transforms.quantize.tune.sensitivity import profiled
 from schemas import builder as b
 from schemas import ops
 from schemas.graph import Graph
@@ -31,22 +37,52 @@ def ramp(x):
     return ops.ADD(x, 3, fused_activation_function="RELU6")
 
 
-def extremes_of(graph):
+class InNumpy(list):
+    """A calibrator for a graph of one input."""
+
+    def observe(self, graph, arrays, limit=None):
+        twin = graph.copy()
+        twins = dict(zip(graph.arrays(), twin.arrays(), strict=True))
+        every = Graph({"x": twin.inputs[0]}, {str(i): twins[a] for i, a in enumerate(arrays)})
+        return (run_graph(every, [x]) for x in self[:limit])
+
+
+def values_of(graph, x=X):
     arrays = [array for array in graph.arrays() if array.data is None]
-    twin = graph.copy()
-    twins = dict(zip(graph.arrays(), twin.arrays(), strict=True))
-    every = Graph({"x": twin.inputs[0]}, {str(i): twins[a] for i, a in enumerate(arrays)})
-    rows = (x.reshape(-1, x.shape[-1]) for x in run_graph(every, [X]))
-    return {a: np.array([x.min(0), x.max(0)]) for a, x in zip(arrays, rows, strict=True)}
+    return dict(zip(arrays, next(InNumpy([x]).observe(graph, arrays)), strict=True))
+
+
+def extremes_of(graph, x=X):
+    rows = {array: y.reshape(-1, y.shape[-1]) for array, y in values_of(graph, x).items()}
+    return {array: np.array([y.min(0), y.max(0)]) for array, y in rows.items()}
+
+
+def graph_of(function, shape=X.shape):
+    x = placeholder(*shape)
+    return next(model_of([x], [function(x)]).graphs())
+
+
+def measured(graph, *samples):
+    calibrator, parts = InNumpy(samples), [extremes_of(graph, x) for x in samples]
+    ranges = ranges_of({array: np.hstack([part[array] for part in parts]) for array in parts[0]})
+    plain = Candidate(graph, ranges)
+    probes = Probes(Scorer(graph, calibrator), plain, Scheme())
+    return profiled(plain, parts, calibrator, probes), calibrator, probes
 
 
 def equalize(middle, **options):
-    x = placeholder(*X.shape)
-    graph = next(model_of([x], [conv(middle(conv(x, GAINS, **options)), seed=1)]).graphs())
-    extremes = extremes_of(graph)
-    plain = Candidate(graph, ranges_of(extremes))
-    results = (equalized(plain, extremes, Scheme(), Recipe(1, gated)) for gated in (True, False))
-    return graph, next(filter(None, results), None)
+    """The last layer undoes the gains, so that the quiet channels matter."""
+
+    def network(x):
+        h = middle(conv(x, GAINS, **options))
+        weights = normal(8, 1, 1, h.shape[-1], seed=1) / GAINS[: h.shape[-1]]
+        return ops.CONV_2D(h, weights, normal(8))
+
+    graph = graph_of(network)
+    opened = open_points(graph, Scheme())
+    candidate = measured(graph, X, X)[0]
+    plain = closed(candidate, opened.points, {}).graph
+    return plain, next(equalized(candidate, opened, Scheme()), None)
 
 
 PASSING = {
@@ -57,7 +93,8 @@ PASSING = {
     "slice": lambda h: b.narrow(h, 3, 2, 5),
     "excite": lambda h: ops.MUL(h, ops.LOGISTIC(conv(ops.MEAN(h, [1, 2], keep_dims=True)))),
     "silu": lambda h: ops.MUL(h, ops.LOGISTIC(h)),
-    "hard_swish": lambda h: ops.MUL(ramp(h), h),
+    "hard_swish": ops.HARD_SWISH,
+    "spelled_hard_swish": lambda h: ops.MUL(ramp(h), h),
 }
 PINNING = {
     "tanh": ops.TANH,
@@ -76,7 +113,7 @@ def test_equalizing_evens_the_channels_and_keeps_the_results(name):
     before, after = (
         np.abs(extremes_of(g)[g.operators()[0].output]).max(0) for g in (graph, candidate.graph)
     )
-    assert (after / before).max() > 5
+    assert before.max() / before.min() > 4 * after.max() / after.min()
 
 
 @pytest.mark.parametrize("name", PINNING)
@@ -91,20 +128,68 @@ def test_a_range_is_useful_only_as_far_as_some_reader_tells_values_apart():
     useful = useful_ranges(graph)
     assert (useful[x], useful[gated], shared in useful) == ((-6.3, 6.3), (-3, np.inf), False)
     # Scores keep room for a confidence that no sample had.
-    assert saturated(Candidate(graph, {x: MinMax(-40, -1)})).ranges[x] == (-6.3, 6.3)
+    assert saturated(Candidate(graph, {x: MinMax(-40, -1)}), useful).ranges[x] == (
+        pytest.approx(-6.3, abs=0.02),
+        6.3,
+    )
 
 
-def test_clipping_drops_an_outlier_only_if_enough_values_gain():
-    x = placeholder(1)
-    candidate = Candidate(next(model_of([x], [ops.ABS(x)]).graphs()), {x: MinMax(-1, 9.24)})
+def test_a_channel_that_the_samples_leave_quiet_keeps_room():
+    """Each sample lights up other channels, as the features of different classes do."""
+    first, second = X * 0.01, X * 0.01
+    first[..., :4], second[..., 4:] = X[..., :4], X[..., 4:]
+    graph = graph_of(conv)
+    likely = measured(graph, first, second)[0].profiles[graph.inputs[0]].likely_ends
+    assert likely[1].min() > 0.5 * X.max()
 
-    def highest(count):
-        counts = np.zeros(1024)
-        counts[:200], counts[-1] = count, 1
-        return next(clipped(candidate, {x: counts})).ranges[x].max
 
-    assert highest(1) == 9.24
-    assert 1 <= highest(10**6) < 1.1
+@pytest.mark.parametrize(("side", "is_clipped"), [(400, True), (8, False)])
+def test_an_outlier_is_clipped_only_if_enough_values_gain(side, is_clipped):
+    x = normal(1, side, side, 8).clip(-2, 2)
+    x[0, 0, 0, 0] = 100
+    graph = graph_of(lambda x: conv(conv(x)), x.shape)
+    candidate, calibrator, probes = measured(graph, x, x)
+    y = graph.operators()[0].output
+    after = next(clipped(candidate, Scheme(), calibrator, probes)).clipped.get(
+        y, candidate.ranges[y]
+    )
+    assert (after.span < 0.8 * candidate.ranges[y].span) == is_clipped
+
+
+DIFFERENTIABLE = {
+    **{name: PASSING[name] for name in ("pool", "residual", "split", "excite", "silu")},
+    **PINNING,
+    "strided": lambda h: ops.CONV_2D(h, normal(4, 3, 3, 4), normal(4), stride_h=2, stride_w=2),
+    "depthwise": lambda h: ops.DEPTHWISE_CONV_2D(h, normal(1, 3, 3, 8), normal(8)),
+    "transposed": lambda h: ops.TRANSPOSE_CONV(
+        [1, 24, 24, 2], normal(2, 3, 3, 8), h, stride_h=2, stride_w=2, padding="SAME"
+    ),
+    "pools": lambda h: PASSING["pool"](ops.MAX_POOL_2D(h, filter_height=5, filter_width=5)),
+    "average": lambda h: ops.AVERAGE_POOL_2D(h, filter_height=2, filter_width=2, padding="VALID"),
+    "resize": lambda h: ops.RESIZE_BILINEAR(h, [20, 7], half_pixel_centers=True),
+    "attention": lambda h: ops.BATCH_MATMUL(ops.SOFTMAX(ops.BATCH_MATMUL(h, h, adj_y=True)), h),
+    "dense": lambda h: ops.GELU(
+        ops.FULLY_CONNECTED(h, normal(3, 8), normal(3), keep_num_dims=True)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_gradients_predict_the_effect_of_a_small_change(name):
+    graph = graph_of(DIFFERENTIABLE[name])
+    values, change = values_of(graph), normal(*X.shape, seed=3) / 2000
+    above, below = (run_graph(graph, [X + side * change])[0] for side in (1, -1))
+    probe = np.sign(above - below)  # so that no effects cancel
+    gradient = dict(backpropagate(graph, values, {graph.outputs[0]: probe}))[graph.inputs[0]]
+    assert np.vdot(gradient, change) == pytest.approx(np.abs(above - below).sum() / 2, rel=0.02)
+
+
+def test_agreement_is_estimated_from_the_errors_of_a_few_samples():
+    scores = normal(4000, 1, 10) * 3
+    noisy = scores + normal(4000, 1, 10, seed=1) / 4
+    ours, theirs = ([{"y": row} for row in side] for side in (noisy, scores))
+    estimate = Agreement(["y"], theirs[:500]).share(ours[:30], theirs[:30])
+    assert estimate == pytest.approx(np.mean(noisy.argmax(2) == scores.argmax(2)), abs=0.025)
 
 
 def test_the_last_layers_of_a_deep_model_are_its_head():

@@ -5,18 +5,17 @@ from functools import partial
 
 from graph_transforms.context import Context
 from graph_transforms.float_error import is_rounded_soon
-from graph_transforms.modes import INTEGER_MODES
+from graph_transforms.modes import EIGHT_BIT_MODES, INTEGER_MODES
 from graph_transforms.quantize.forms import delegated, norms, offsets
 from graph_transforms.rewrite import Replacement, Rule, Rules
 from schemas import ops
 from schemas.graph import FLOAT32, Graph, Model, Operator
 
-EIGHT_BIT_MODES = ("int8", "uint8")  # XNNPACK takes no int16 op, however it is spelled
 SIGNED_MODES = ("int8", "int16x8")  # uint8 has no RSQRT, BATCH_MATMUL or scales by channel
 RULES_AND_MODES = (
     (offsets.RULES, SIGNED_MODES),
     (norms.RULES, SIGNED_MODES),
-    (delegated.RULES, EIGHT_BIT_MODES),
+    (delegated.RULES, EIGHT_BIT_MODES),  # XNNPACK takes no int16 op, however it is spelled
     (delegated.HARD_SWISH_RULES, INTEGER_MODES),
 )
 # Firmware has no XNNPACK, so more ops only cost memory. HARD_SWISH has no int16 kernel, though.

@@ -4,17 +4,21 @@ import math
 from collections.abc import Callable
 
 from graph_transforms.modes import INTEGER_MODES
-from graph_transforms.rewrite import Rules
+from graph_transforms.rewrite import Rules, substitute
 from graph_transforms.simplify.activations import clamp_of
 from schemas import builder as b
 from schemas import dims, ops
-from schemas.graph import Array, Graph, Operator
+from schemas.graph import Array, Graph, Operator, scalar
 from schemas.ops.reductions import reduced_axes
+from schemas.ops.spec import like
 from schemas.quantization import MinMax, QuantizedType
 
 RULES = Rules()
 MOST_SQUARES = 2**31 // 255**2  # that an int32 accumulator holds
 SMALLEST_SQUARE = 1e-30
+# From the largest value to the least: what RSQRT's table keeps within 0.3%, and what int16 holds.
+TABLE_RATIO, INT16_RATIO = 24, 2**15
+FINE_RATIO = 2**9  # past it, one grid is too coarse for the least value
 
 
 @RULES.on_pair([ops.MEAN, ops.SUM], [ops.MUL])
@@ -70,3 +74,63 @@ def cap_inverse_roots(
         for reader in op.output.consumers:
             if reader.spec is ops.MUL and reader.inputs[0] is reader.inputs[1]:
                 ranges[reader.output] = MinMax(low**2, cap**2)
+
+
+def split_inverse_roots(
+    graph: Graph, ranges: dict[Array, MinMax], mode_of: Callable[[Operator], str]
+) -> list[Operator]:
+    """RSQRT(x) -> RSQRT(min(x, k)) * RSQRT(max(x, k)) * sqrt(k). Returns the new ops.
+
+    In int16 the kernel is a table of 512 straight pieces, far too coarse near zero. Each factor
+    gets a table of its own.
+    """
+    added = []
+    for op in graph.operators():
+        if op.spec is ops.RSQRT and mode_of(op) == "int16x8" and not op.is_verbatim:
+            x, y = op.inputs[0], op.output
+            if {x, y} <= ranges.keys() and not y.minmax and 0 < ranges[x].max < math.inf:
+                smallest = max(ranges[x].min, ranges[x].max / INT16_RATIO)
+                if ranges[x].max > TABLE_RATIO * smallest:
+                    result = _inverse_root(x, MinMax(smallest, ranges[x].max), ranges)
+                    ranges[result] = ranges[y]
+                    added += substitute(graph, op, [result])
+    return added
+
+
+def _inverse_root(x: Array, ends: MinMax, ranges: dict[Array, MinMax]) -> Array:
+    parts = math.ceil(math.log(ends.max / ends.min, TABLE_RATIO))
+    if parts > 1:
+        bound = ends.max / (ends.max / ends.min) ** (1 / parts)
+        # A MINIMUM would keep the coarse grid of its operand.
+        fine = _summed_again(x, bound / ends.max, ranges) if ends.max > FINE_RATIO * ends.min else x
+        lower = ops.MUL(fine or x, 6 / bound, fused_activation_function="RELU6")
+        sides = lower, ops.MAXIMUM(x, bound)
+        lowest = ends.min * 6 / bound
+        ranges.update(zip(sides, (MinMax(lowest, 6.0), MinMax(bound, ends.max)), strict=True))
+        product = ops.MUL(*(_inverse_root(side, ranges[side], ranges) for side in sides))
+        ranges[product] = MinMax(0.0, 1 / math.sqrt(lowest * bound))
+        result = ops.MUL(product, math.sqrt(6))
+    else:
+        result = ops.RSQRT(x)
+    ranges[result] = MinMax(0.0, 1 / math.sqrt(ends.min))
+    return result
+
+
+def _summed_again(x: Array, share: float, ranges: dict[Array, MinMax]) -> Array | None:
+    """A twin of a mean of squares, whose grids saturate at this share of their ranges."""
+    if x not in ranges or x.minmax or ranges[x].min < 0:
+        return None
+    if op := x.made_by(ops.BATCH_MATMUL):
+        twin = like(op, *op.inputs)
+    elif (op := x.made_by(ops.RESHAPE, ops.ADD, ops.MUL)) and _is_rising(op):
+        if not (inner := _summed_again(op.inputs[0], share, ranges)):
+            return None
+        twin = like(op, inner, *op.inputs[1:])
+    else:
+        return None
+    twin.shape, ranges[twin] = x.shape, MinMax(0.0, ranges[x].max * share)
+    return twin
+
+
+def _is_rising(op: Operator) -> bool:
+    return op.spec is ops.RESHAPE or (not op.activation and (scalar(op.inputs[1]) or 0) > 0)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from schemas import ops
 from schemas.graph import INT32, INT64, Array, DType, Operator, Values, constant, data_of
 from schemas.quantization import SMALLEST_SCALE, MinMax, QuantizedType
 
@@ -11,6 +12,12 @@ LARGEST_BIAS = 2**30  # leaves the other half of int32 to the sum of products
 
 def is_layer(op: Operator) -> bool:
     return op.spec.operand(1).role == "weight"
+
+
+def mixes_values(op: Operator) -> bool:
+    """A layer that does more than scale and shift each channel."""
+    only_scales = op.spec is ops.DEPTHWISE_CONV_2D and op.inputs[1].shape[1:3] == (1, 1)
+    return is_layer(op) and not only_scales
 
 
 def weight_grid(op: Operator, x: QuantizedType, per_tensor: bool = False) -> QuantizedType:

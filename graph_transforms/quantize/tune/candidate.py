@@ -5,17 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from graph_transforms.interface.signatures import join
-from graph_transforms.modes import Scheme
+from graph_transforms.modes import EIGHT_BIT_MODES, Scheme
+from graph_transforms.quantize.forms.norms import cap_inverse_roots, split_inverse_roots
+from graph_transforms.quantize.plan.grids import Grids
 from graph_transforms.quantize.plan.hardcode_min_max import hardcode_min_max
-from graph_transforms.quantize.plan.precision import Plan
+from graph_transforms.quantize.plan.precision import Plan, plan_precision
 from graph_transforms.quantize.quantize import quantize
-from schemas.graph import Array, Graph, Operator
+from schemas.graph import Array, Graph, Operator, Values
 from schemas.quantization import MinMax
 
 EIGHT_BIT_WEIGHTS = {"int8", "int16x8", "dynamic-int8"}
+Key = TypeVar("Key")
+Fact = TypeVar("Fact")
 
 
 class Rounded(NamedTuple):
@@ -28,12 +32,36 @@ class Rounded(NamedTuple):
         return mode == self.mode or {mode, self.mode} <= EIGHT_BIT_WEIGHTS
 
 
+class Profile(NamedTuple):
+    """What the samples show of each channel of an activation."""
+
+    ends: Values  # a row of minima and one of maxima
+    likely_ends: Values  # by which scales are chosen; they are not fitted to all the samples
+    variance: Values
+    # The share of the outputs' energy that an error of variance 1 in each element would make up.
+    sensitivity: Values
+    nonzero_sensitivity: Values  # the same for rounding, which leaves zeros exact
+
+    def scaled(self, scales: Values) -> Profile:
+        squares = scales**2
+        gains = self.sensitivity / squares, self.nonzero_sensitivity / squares
+        return Profile(
+            self.ends * scales, self.likely_ends * scales, self.variance * squares, *gains
+        )
+
+
 @dataclass(frozen=True)
 class Candidate:
     graph: Graph
     ranges: dict[Array, MinMax]
     steps: tuple[str, ...] = ()  # what was done to it, for the report
     rounded: dict[Operator, Rounded] = field(default_factory=dict)
+    profiles: dict[Array, Profile] = field(default_factory=dict)
+    places: dict[Array, Values] = field(default_factory=dict)  # the sensitivity of each row
+    clipped: dict[Array, MinMax] = field(default_factory=dict)  # for those that get 8 bits
+    wide: frozenset[Operator] = frozenset()  # see Scheme.wide
+    # Fitted layers make up for the errors of all others, so they suit one mix of precisions only.
+    unfitted: Candidate | None = None
 
     def copy(self, step: str = "") -> Candidate:
         """The copy's arrays and operators are in the same order."""
@@ -42,9 +70,13 @@ class Candidate:
         operators = dict(zip(self.graph.operators(), graph.operators(), strict=True))
         return Candidate(
             graph,
-            {arrays[array]: ends for array, ends in self.ranges.items() if array in arrays},
+            _rekeyed(self.ranges, arrays),
             (*self.steps, step) if step else self.steps,
-            {operators[op]: constants for op, constants in self.rounded.items()},
+            _rekeyed(self.rounded, operators),
+            _rekeyed(self.profiles, arrays),
+            _rekeyed(self.places, arrays),
+            _rekeyed(self.clipped, arrays),
+            frozenset(operators[op] for op in self.wide if op in operators),
         )
 
     def joined_with(self, others: Mapping[str, Graph]) -> Candidate:
@@ -59,9 +91,20 @@ class Candidate:
                 rounded[op] = Rounded(mode, weights)
         return replace(self, graph=graph, rounded=rounded)
 
+    def own(self, scheme: Scheme) -> Scheme:
+        return replace(scheme, wide=self.wide)
+
+    def planned(self, scheme: Scheme) -> tuple[Plan, Grids]:
+        """What quantizing would decide for the candidate's own operators and arrays."""
+        scheme = self.own(scheme).with_float_inputs()
+        ranges = self._completed_ranges(scheme)
+        plan = plan_precision(self.graph, ranges, scheme)
+        return plan, Grids(self.graph, plan, ranges, scheme)
+
     def quantized(self, scheme: Scheme) -> tuple[Graph, Plan]:
         """The candidate itself stays as it is."""
         twin = self.copy()
+        scheme = twin.own(scheme)
         own_copy = cache(lambda array: replace(array))  # the use lists are this graph's
         operands = {}
         for op, rounded in twin.rounded.items():
@@ -69,7 +112,23 @@ class Candidate:
                 constants = {index: own_copy(array) for index, array in rounded.constants.items()}
                 operands[op] = [constants.get(index, x) for index, x in enumerate(op.inputs)]
         twin.graph.set_inputs(operands)
-        ranges = hardcode_min_max(twin.graph, twin.ranges, exact=scheme.coverage == "trained")
-        if scheme.default_range:
-            ranges = dict.fromkeys(twin.graph.arrays(), scheme.default_range) | ranges
+        ranges = twin._completed_ranges(scheme)
+        added = split_inverse_roots(twin.graph, ranges, scheme.mode_of)
+        scheme = replace(scheme, wide=scheme.wide.union(added))
         return twin.graph, quantize(twin.graph, ranges, scheme, twin.rounded)
+
+    def _completed_ranges(self, scheme: Scheme) -> dict[Array, MinMax]:
+        ranges = dict(self.ranges)
+        narrow = {op for op in self.graph.operators() if scheme.mode_of(op) in EIGHT_BIT_MODES}
+        for x, ends in self.clipped.items():
+            if x.producer in narrow or narrow.intersection(x.consumers):
+                ranges[x] = ends
+        cap_inverse_roots(self.graph, ranges, scheme.mode_of)
+        ranges = hardcode_min_max(self.graph, ranges, exact=scheme.coverage == "trained")
+        if scheme.default_range:
+            ranges = dict.fromkeys(self.graph.arrays(), scheme.default_range) | ranges
+        return ranges
+
+
+def _rekeyed(facts: Mapping[Key, Fact], twins: Mapping[Key, Key]) -> dict[Key, Fact]:
+    return {twins[key]: fact for key, fact in facts.items() if key in twins}

@@ -1,107 +1,129 @@
 """Narrows ranges to where finer steps gain more than clipping the rare extremes loses."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from graph_transforms.context import Calibrator
+from graph_transforms.modes import Scheme
 from graph_transforms.quantize.plan.precision import real_operands
-from graph_transforms.quantize.plan.weights import is_layer
-from graph_transforms.quantize.tune.candidate import Candidate
-from graph_transforms.quantize.tune.gates import EVERYTHING, SIGMOID_REACH, useful_ranges
+from graph_transforms.quantize.tune.candidate import Candidate, Profile
+from graph_transforms.quantize.tune.gates import SIGMOID_REACH
 from graph_transforms.quantize.tune.heads import heads_of
-from schemas import ops
+from graph_transforms.quantize.tune.noise import STEPS, rounding_type
+from graph_transforms.quantize.tune.probes import Probes
+from graph_transforms.quantize.tune.sensitivity import gradients_on
+from schemas import dims, ops
 from schemas.graph import Array, Graph, Values
 from schemas.ops.spec import Move, moving
 from schemas.quantization import MinMax
 
-BINS, MOST_SAMPLES, STEPS = 1024, 48, 255
-SHARES = np.geomspace(1, 1 / 16, 49)  # of each end of a range
-# Against rounding errors. Samples understate the tails, and a clipped value often matters more.
-CLIPPING_WEIGHTS = (2, 8, 40)
-HIGH_CREST, STEP = 24, "clipped ranges"
+BINS = 256
+# Against rounding errors, which add up more in some models than in others.
+CLIPPING_WEIGHTS = 1, 0.2
+SEEN_RATIO = 4  # of all samples to those that clipping is measured on
+TAIL_COUNT = 100
+PEAK_PLACES = 6  # that a peak spreads over
 MOVES = moving(Move.REARRANGES, Move.COPIES, Move.PADS)
 
 
-def saturated(candidate: Candidate) -> Candidate:
-    """Needs no samples: leaves out only what the readers cannot tell apart."""
-    ranges, heads = dict(candidate.ranges), heads_of(candidate.graph, 0)
-    for array, useful in useful_ranges(candidate.graph).items():
-        if array in ranges:
-            low, high = np.clip(ranges[array], *useful).tolist()
-            # A detector's confident scores may be in no sample, and they are what counts.
-            is_score = array in heads and useful.max == SIGMOID_REACH
-            ranges[array] = MinMax(low, useful.max if is_score else high)
-    return replace(candidate, ranges=ranges)
+def saturated(candidate: Candidate, useful: Mapping[Array, MinMax]) -> Candidate:
+    """Leaves out what the readers cannot tell apart."""
+    ranges, profiles = dict(candidate.ranges), dict(candidate.profiles)
+    heads = heads_of(candidate.graph, 0)
+    for x in useful.keys() & ranges.keys():
+        # Rounding the zero point moves the ends, and must not move them back onto the ramp.
+        slack = np.nan_to_num(np.ptp(np.clip(ranges[x], *useful[x])), posinf=0) / STEPS[1] / 2
+        bounds = useful[x].min - slack, useful[x].max + slack
+        low, high = np.clip(ranges[x], *bounds).tolist()
+        # A detector's confident scores may be in no sample, and they are what counts.
+        is_score = x in heads and useful[x].max == SIGMOID_REACH
+        ranges[x] = MinMax(low, SIGMOID_REACH if is_score else high)
+        if x in profiles:
+            ends, likely = (each.clip(*bounds) for each in profiles[x][:2])
+            profiles[x] = profiles[x]._replace(ends=ends, likely_ends=likely)
+    steps = ("saturated ranges",) * (ranges != candidate.ranges)
+    return replace(candidate, ranges=ranges, profiles=profiles, steps=steps)
 
 
-def histograms(candidate: Candidate, probe: Calibrator) -> dict[Array, Values]:
-    """Over the present range of each array that may be clipped."""
+def clipped(
+    candidate: Candidate, scheme: Scheme, calibrator: Calibrator, probes: Probes
+) -> Iterator[Candidate]:
+    """To the least noise at the outputs. The samples must not be those that chose the scales."""
     graph, ranges, heads = candidate.graph, candidate.ranges, heads_of(candidate.graph)
-    counts = {
-        array: np.zeros(BINS)
-        for array, ends in ranges.items()
-        if array.producer in graph.live and not array.made_by(*MOVES, ops.LOGISTIC, ops.DEQUANTIZE)
-        if array not in heads and not array.minmax and 0 < ends.span < 1e30
+    integer = candidate.planned(scheme)[0].integer
+    losses = {
+        x: np.zeros((4, BINS))
+        for x in candidate.profiles
+        if x.producer in graph.live and not x.made_by(*MOVES, ops.LOGISTIC, ops.DEQUANTIZE)
+        if x not in heads and not x.minmax and 0 < ranges[x].span < 1e30
+        if (dtype := rounding_type(x, integer)) and dtype.itemsize == 1
     }
-    for values in probe.observe(graph, list(counts), MOST_SAMPLES):
-        for array, x in zip(counts, values, strict=True):
-            counts[array] += _histogram(x, ranges[array])
-    return counts
+    samples = 0
+    for found in gradients_on(graph, calibrator, probes) if losses else ():
+        samples += 1
+        for x, values, gradient in found:
+            if x in losses:
+                losses[x] += _clipping_noise(values, gradient, ranges[x])
+    for x, sums in losses.items():
+        peaks = _peak_noise(x, candidate.profiles[x], ranges[x]) * _tail_weights(*sums[2:])
+        losses[x] = sums[:2] + peaks / SEEN_RATIO
+    for weight in CLIPPING_WEIGHTS if samples else ():
+        changed = dict(ranges)
+        for x, loss in losses.items():
+            sensitivity = candidate.profiles[x].nonzero_sensitivity.sum()
+            changed[x] = _best_range(loss * weight / samples, sensitivity, ranges[x])
+        _follow_moves(graph, changed)
+        changed = {x: ends for x, ends in changed.items() if ends != ranges[x]}
+        yield replace(candidate, clipped=changed, steps=(*candidate.steps, "clipped ranges"))
 
 
-def clipped(candidate: Candidate, counts: Mapping[Array, Values]) -> Iterator[Candidate]:
-    """Versions that clip more and less, each to the least squared error of every array."""
-    for weight in CLIPPING_WEIGHTS:
-        best = {a: _best_range(row, candidate.ranges[a], weight) for a, row in counts.items()}
-        yield _narrowed(candidate, best)
+def _clipping_noise(x: Values, gradient: Values, ends: MinMax) -> Values:
+    """If the range began at each bin's lower edge, and if it ended at each one's upper edge.
+    Then each bin's count, and its squared gradients.
 
-
-def coarsest(candidate: Candidate, counts: Mapping[Array, Values]) -> list[list[Array]]:
-    """Layers' results with what is gated from them, those with the coarsest steps first.
-
-    Squared error defends outliers that the outputs may not care about, which only a trial shows.
+    Clipped values all err the same way, so their effects can add up, as rounding errors do not.
     """
-    useful, found = useful_ranges(candidate.graph), []
-    for start in counts:
-        if start.producer and is_layer(start.producer):
-            group = [start]
-            for array in group:
-                products = (op.output for op in array.consumers if op.spec is ops.MUL)
-                unbounded = (y for y in products if useful.get(y, EVERYTHING).max == math.inf)
-                group += [y for y in unbounded if y in counts and y not in group]
-            found.append((max(_crest(counts[a], candidate.ranges[a]) for a in group), group))
-    peaky = [group for crest, group in sorted(found, key=lambda row: -row[0]) if crest > HIGH_CREST]
-    # Normalized layers have alike values, so a wide range is as suspect as a peaky one.
-    wide = sorted(peaky, key=lambda group: -candidate.ranges[group[0]].span)
-    in_turns = (group for pair in zip(wide, peaky, strict=True) for group in pair)
-    return list({group[0]: group for group in in_turns}.values())
+    places = (x.ravel() - np.float32(ends.min)) * np.float32(BINS / (ends.max - ends.min or 1))
+    bins = places.clip(0, BINS - 1, out=places).astype(np.intp)
+    sums, squares = (np.bincount(bins, g.ravel(), BINS) for g in (gradient, gradient**2))
+    beyond = _BEYOND * (ends.max - ends.min) / BINS
+    noise = (beyond @ sums) ** 2 + beyond**2 @ squares
+    return np.vstack([noise, np.bincount(bins, None, BINS), squares])
 
 
-def halved(candidate: Candidate, arrays: list[Array]) -> Candidate:
-    """The longer side of each range is cut in half."""
-    reach = {array: max(map(abs, candidate.ranges[array])) / 2 for array in arrays}
-    cut = {a: MinMax(*np.clip(candidate.ranges[a], -end, end).tolist()) for a, end in reach.items()}
-    return _narrowed(candidate, cut)
+def _tail_weights(counts: Values, squares: Values) -> Values:
+    """How much the outermost values of each side matter, against the average one. At most 1."""
+    weights = []
+    for order in (1, -1):
+        is_tail = (counts[::order].cumsum() - counts[::order]) < TAIL_COUNT
+        tail = squares[::order][is_tail].sum() / counts[::order][is_tail].sum()
+        weights.append([tail / (squares.sum() / counts.sum())])
+    return np.asarray(np.fmin(weights, 1))
 
 
-def _narrowed(candidate: Candidate, changes: dict[Array, MinMax]) -> Candidate:
-    ranges = candidate.ranges | changes
-    _follow_moves(candidate.graph, ranges)
-    return replace(candidate, ranges=ranges, steps=(*dict.fromkeys([*candidate.steps, STEP]),))
+def _peak_noise(x: Array, profile: Profile, ends: MinMax) -> Values:
+    """The same for each channel's extremes, which tell of rarer values than a few samples do."""
+    edges = np.linspace(*ends, BINS + 1)[:, None]
+    beyond = np.maximum([edges[:-1] - profile.ends[0], profile.ends[1] - edges[1:]], 0)
+    places = max(dims.nominal_size(x.shape) / len(profile.sensitivity), 1)
+    return np.asarray(beyond**2 @ profile.sensitivity * min(PEAK_PLACES / places, 1))
 
 
-def _crest(counts: Values, ends: MinMax) -> float:
-    """The range over the mean distance from the median, which outliers hardly change."""
-    centres = _centres(ends)
-    median = centres[np.searchsorted(counts.cumsum(), counts.sum() / 2)]
-    return float(ends.span * counts.sum() / max(np.abs(centres - median) @ counts, 1e-30))
+_GAPS = np.subtract.outer(np.arange(BINS), np.arange(BINS))
+_BEYOND = np.maximum(np.stack([_GAPS, -_GAPS]) - 0.5, 0)  # side, edge, bin
 
 
-def _centres(ends: MinMax) -> Values:
-    return ends.min + (np.arange(BINS) + 0.5) * (ends.max - ends.min) / BINS
+def _best_range(losses: Values, sensitivity: float, ends: MinMax) -> MinMax:
+    if not (np.isfinite(losses).all() and sensitivity > 0):
+        return ends
+    edges = np.linspace(*ends, BINS + 1)
+    lows, highs = np.minimum(edges[:-1], 0), np.maximum(edges[1:], 0)
+    rounding = sensitivity * np.square((highs - lows[:, None]) / STEPS[1]) / 12
+    noise = rounding + losses[0][:, None] + losses[1]
+    low, high = np.unravel_index(noise.argmin(), noise.shape)
+    return MinMax(float(min(lows[low], edges[high])), float(highs[high]))
 
 
 def _follow_moves(graph: Graph, ranges: dict[Array, MinMax]) -> None:
@@ -111,22 +133,3 @@ def _follow_moves(graph: Graph, ranges: dict[Array, MinMax]) -> None:
             ends = MinMax.of(np.array(given))
             moved = (y for y in op.outputs if y in ranges)
             ranges |= {y: MinMax(*np.clip(ranges[y], *ends).tolist()) for y in moved}
-
-
-def _histogram(x: Values, ends: MinMax) -> Values:
-    """Values below the range are left out: no reader tells them apart."""
-    places = (x.ravel() - np.float32(ends.min)) * np.float32(BINS / max(ends.max - ends.min, 1e-30))
-    bins = places.clip(-1, BINS - 1, out=places).astype(np.int16) + 1
-    return np.bincount(bins, minlength=BINS + 1)[1:]
-
-
-def _best_range(counts: Values, ends: MinMax, weight: float) -> MinMax:
-    centres = _centres(ends)
-    lows, highs = min(ends.min, 0) * SHARES, max(ends.max, 0) * SHARES
-    below = np.square(np.maximum(lows[:, None] - centres, 0)) @ counts
-    above = np.square(np.maximum(centres - highs[:, None], 0)) @ counts
-    rounded = counts.sum() - counts[0] * (ends.min == 0)  # a ReLU's zeros are exact
-    rounding = rounded * np.square((highs - lows[:, None]) / STEPS) / 12
-    errors = rounding + weight * (below[:, None] + above)
-    low, high = np.unravel_index(errors.argmin(), errors.shape)
-    return MinMax(float(lows[low]), float(highs[high]))

@@ -8,7 +8,7 @@ from schemas.graph import Array, Operator
 
 ELEMENT_TIME = 16  # of an elementwise op or a conversion, in int8 multiply-accumulates
 FLOAT_TIME, DYNAMIC_TIME = 2.5, 1.25
-INTEGER_TIMES = {"int8": 1.0, "uint8": 1.0, "int16x8": 8.0}
+INT16_ELEMENT_TIME, INT16_PRODUCT_TIME = 8.0, 24.0  # against int8
 WEIGHT_BITS = {**BITS, "uint8": 8, "float16": 16, "float32": 32}
 
 
@@ -22,14 +22,18 @@ def bytes_of(op: Operator, mode: str) -> float:
 
 
 def time_of(op: Operator, mode: str) -> float:
-    work = float(conversion_time(op.output))
+    elements, products = conversion_time(op.output), 0
     if is_layer(op):
         weights, axis = op.inputs[1], op.spec.operand(1).channel_axis
         one_channel = tuple(size for index, size in enumerate(weights.shape) if index != axis)
-        work += dims.nominal_size(op.output.shape) * dims.nominal_size(one_channel)
+        products = dims.nominal_size(op.output.shape) * dims.nominal_size(one_channel)
+    if mode == "int16x8":
+        return elements * INT16_ELEMENT_TIME + products * INT16_PRODUCT_TIME
     if mode in INTEGER_MODES:
-        return work * INTEGER_TIMES[mode]
-    return work * (DYNAMIC_TIME if mode in BITS and reads_codes(op) else FLOAT_TIME)
+        return elements + products
+    return (elements + products) * (
+        DYNAMIC_TIME if mode in BITS and reads_codes(op) else FLOAT_TIME
+    )
 
 
 def conversion_time(array: Array) -> int:

@@ -14,7 +14,7 @@ Extremes = dict[Array, Values]  # a row of minima and one of maxima; see Calibra
 
 def measure_extremes(graph: Graph, calibrator: Calibrator, *, by_channel: bool = False) -> Extremes:
     """NaN and infinite extremes are returned as they are."""
-    known = _widened_constants(graph)
+    known = widened_constants(graph)
     computed = [*graph.inputs, *(array for op in graph.operators() for array in op.outputs)]
     arrays = [array for array in computed if array.dtype == FLOAT32 and array not in known]
     found: Extremes = {}
@@ -35,7 +35,7 @@ def _overall(ends: Values) -> Values:
     return np.array([[ends[0].min()], [ends[1].max()]])
 
 
-def _widened_constants(graph: Graph) -> Extremes:
+def widened_constants(graph: Graph) -> Extremes:
     """XNNPACK unpacks these inside their readers, and leaves them undefined as outputs."""
     found = {}
     for op in graph.operators():

@@ -1,22 +1,25 @@
-"""The error that each source node adds, when its quantized form is fed exact activations.
+"""The noise that each source node puts into the outputs.
 
-One graph holds the float operators and their quantized twins, and sums the squares itself.
+One graph holds the float operators and their quantized twins, which are fed exact activations. The
+outputs' gradients then tell what each twin's error does to them.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 
-from graph_transforms.context import Calibrator, LayerError
+from graph_transforms.context import LayerError
 from graph_transforms.modes import WEIGHT_MODES, Scheme
 from graph_transforms.quantize.plan.precision import Plan, real_operands
 from graph_transforms.quantize.plan.widths import float_constants
 from graph_transforms.quantize.tune.candidate import Candidate
-from schemas import ops
+from graph_transforms.quantize.tune.probes import Probes
+from graph_transforms.quantize.tune.scoring import Scorer
+from graph_transforms.quantize.tune.sensitivity import gradients_on
+from schemas import dims, ops
 from schemas.graph import FLOAT32, Array, Graph, Operator, Origin, Values
 
-SAMPLES = 4
-LARGEST_RANK = 5  # that every op of the comparison takes
+LARGEST_RANK = 5  # that SUB takes
 MARK = "\0"  # starts the names by which arrays find their twins
 
 
@@ -24,11 +27,9 @@ def node_of(op: Operator) -> Origin:
     return op.origins[0] if op.origins else Origin("", op.spec.name)
 
 
-def layer_errors(
-    candidate: Candidate, scheme: Scheme, calibrator: Calibrator
-) -> dict[Origin, LayerError]:
+def layer_errors(candidate: Candidate, scheme: Scheme, scorer: Scorer) -> dict[Origin, LayerError]:
     """In running order, for the nodes that compute real numbers."""
-    marked = candidate.copy()
+    marked = (candidate.unfitted or candidate).copy()
     exact = {f"{MARK}{index}": array for index, array in enumerate(marked.graph.arrays())}
     for name, array in exact.items():
         array.name = name
@@ -38,21 +39,56 @@ def layer_errors(
     fed = {twin: _rounded_like(twin, exact[name]) for name, twin in twins.items()}
     for op in graph.operators():  # only its operators are used from here on, not the graph
         op.inputs = [fed.get(array, array) for array in op.inputs]
-    compared = [
-        (node_of(op), y)
+    nodes = {
+        y: node_of(op)
         for op in marked.graph.operators()
         if _may_add_error(op) and modes.get(node_of(op), "float32") != "float32"
         for y in op.outputs
         if y.name in twins and y.dtype == FLOAT32 and y.rank <= LARGEST_RANK
-    ]
-    sums = [each for _, y in compared for each in _energies(y, twins[y.name])]
-    rows = [np.array(row, float) for row in calibrator.observe(marked.graph, sums, SAMPLES)]
-    totals: Values = np.reshape(np.sum(rows, 0) if rows else [], (-1, 2))
-    noise = dict.fromkeys(modes, 0.0)
-    for (node, _), (signal, error) in zip(compared, totals, strict=True):
-        if signal > 0 and np.isfinite(signal + error):
-            noise[node] += float(error / signal)
-    return {node: LayerError(mode, noise[node], sizes[node]) for node, mode in modes.items()}
+    }
+    errors = {y: ops.SUB(_real(twins[y.name]), y) for y in nodes}
+    effects = defaultdict(list)
+    probes = Probes(scorer, candidate, scheme)
+    for found in gradients_on(marked.graph, scorer.calibrator, probes, errors) if errors else ():
+        for y, error, gradient in found:
+            if y in errors and error.size:
+                effects[y].append(_effects(y, error, gradient))
+    noise = {y: _noise(effects[y], is_fitted=bool(candidate.unfitted)) for y in effects}
+    blamed = {node: LayerError(mode, 0.0, sizes[node]) for node, mode in modes.items()}
+    for y in sorted(noise, key=noise.__getitem__):  # so that the worst result names the tensor
+        shape = tuple(size if isinstance(size, int) else None for size in y.shape)
+        total = blamed[nodes[y]].noise + noise[y]
+        blamed[nodes[y]] = blamed[nodes[y]]._replace(noise=total, shape=shape, nodes=_sharing(y))
+    return blamed
+
+
+@np.errstate(all="ignore")
+def _effects(y: Array, error: Values, gradient: Values) -> tuple[Values, ...]:
+    """The error's effect if its elements were independent, its real one, and by channel its mean
+    where it matters, and the effect of a shift."""
+    channels = error.shape[-1] if y.rank and dims.is_static(y.shape[-1:]) else 1
+    error, gradient = error.reshape(-1, channels), gradient.reshape(-1, channels)
+    products, ones = error * gradient, np.ones(len(error), FLOAT32)
+    mean = np.nan_to_num(ones @ (products * gradient) / (ones @ np.square(gradient)))
+    return np.vdot(products, products), products.sum(), mean, ones @ gradient
+
+
+@np.errstate(all="ignore")
+def _noise(effects: list[tuple[Values, ...]], is_fitted: bool) -> float:
+    """The real effects of a few probes scatter widely, so the steady figure counts as well."""
+    independent, real, means, gains = (np.array(each, float) for each in zip(*effects, strict=True))
+    if is_fitted:  # the next bias takes out what all samples share
+        real -= gains @ means.mean(0)
+    return float(np.nan_to_num(np.mean(independent + real**2) / 2, posinf=0))
+
+
+def _sharing(y: Array) -> tuple[Origin, ...]:
+    """An array is rounded until its producer and all its readers are wide."""
+    operators = [y.producer, *y.consumers] if y.producer else []
+    for op in operators:
+        if op is not y.producer and not _may_add_error(op):
+            operators += (reader for moved in op.outputs for reader in moved.consumers)
+    return tuple(dict.fromkeys(node_of(op) for op in operators if op.origins))
 
 
 def _may_add_error(op: Operator) -> bool:
@@ -64,7 +100,7 @@ def _may_add_error(op: Operator) -> bool:
 def _modes(graph: Graph, plan: Plan, scheme: Scheme) -> dict[Origin, str]:
     modes: dict[Origin, str] = {}
     for op in graph.operators():
-        mode = scheme.mode_of(op)
+        mode = "int16x8" if plan.integer.get(op) == np.int16 else scheme.mode_of(op)
         is_compressed = mode in WEIGHT_MODES and any(map(_is_narrow_constant, op.inputs))
         if op in plan.integer or is_compressed:
             modes[node_of(op)] = mode
@@ -96,8 +132,5 @@ def _rounded_like(twin: Array, exact: Array) -> Array:
     return codes
 
 
-def _energies(exact: Array, twin: Array) -> list[Array]:
-    real = ops.DEQUANTIZE(twin) if twin.quantization else twin
-    squares = ops.MUL(exact, exact), ops.SQUARED_DIFFERENCE(real, exact)
-    axes = np.arange(exact.rank, dtype=np.int32)
-    return [ops.SUM(each, axes) if exact.rank else each for each in squares]
+def _real(twin: Array) -> Array:
+    return ops.DEQUANTIZE(twin) if twin.quantization else twin

@@ -10,6 +10,7 @@ import numpy as np
 from graph_transforms.context import Calibrator
 from graph_transforms.quantize.plan.weights import bias_of
 from graph_transforms.quantize.plan.widths import BITS, CODES, best_steps, code_bits
+from graph_transforms.quantize.tune.places import drawn_places, place_weights
 from schemas import ops
 from schemas.graph import FLOAT32, Array, Graph, Operator, Values, constant
 from schemas.ops.spatial import padded_windows
@@ -37,6 +38,7 @@ def round_weights(
     calibrator: Calibrator,
     modes: Mapping[Operator, str],
     per_tensor: Container[OpSpec] = (),
+    places: Mapping[Array, Values] = {},
 ) -> dict[Operator, dict[int, Array]]:
     """New constants for the layers, by position. The graph stays as it is.
 
@@ -49,7 +51,8 @@ def round_weights(
     samples = min(len(calibrator), MOST_SAMPLES)
     operands: dict[Operator, dict[int, Array]] = {}
     for batch in _batches([w for w in _roundable(modes) if samples and bits[w] in CODES]):
-        seen = _sample_rows(graph, calibrator, [op for w in batch for op in w.consumers], samples)
+        layers = [op for w in batch for op in w.consumers]
+        seen = _sample_rows(graph, calibrator, layers, samples, places)
         for weights in batch:
             rows = {op: np.concatenate(seen.pop(op)) for op in weights.consumers}
             if all(len(x) and np.isfinite(x).all() for x in rows.values()):
@@ -71,6 +74,7 @@ def _roundable(modes: Mapping[Operator, str]) -> list[Array]:
         if w.data.size and np.isfinite(w.data).all()
         if all(is_weight_of(op, w) and isinstance(_input(op).shape[-1], int) for op in w.consumers)
         if len({(op.spec, _row_shape(op)) for op in w.consumers}) == 1
+        if _row_shape(next(iter(w.consumers)))[1] > 1  # a lone weight has its own scale
     ]
 
 
@@ -92,7 +96,8 @@ def _row_shape(op: Operator) -> tuple[int, int]:
 
 def _rows_wanted(op: Operator) -> int:
     groups, width = _row_shape(op)
-    rows = min(max(ROWS_PER_COLUMN * width, FEWEST_ROWS), MOST_ROWS)
+    fewest = FEWEST_ROWS // min(groups, 4)  # many small groups take long to gather
+    rows = min(max(ROWS_PER_COLUMN * width, fewest), MOST_ROWS)
     return max(min(rows, HELD_VALUES // (groups * width * len(op.inputs[1].consumers))), 1)
 
 
@@ -111,7 +116,11 @@ def _batches(weights: Sequence[Array]) -> Iterator[list[Array]]:
 
 
 def _sample_rows(
-    graph: Graph, calibrator: Calibrator, layers: Sequence[Operator], samples: int
+    graph: Graph,
+    calibrator: Calibrator,
+    layers: Sequence[Operator],
+    samples: int,
+    places: Mapping[Array, Values],
 ) -> dict[Operator, list[Values]]:
     """For each sample, what some of each layer's sums take: rows, groups, width."""
     inputs, random = list(dict.fromkeys(map(_input, layers))), np.random.default_rng(0)
@@ -124,8 +133,8 @@ def _sample_rows(
                 x = padded_windows(x, op.inputs[1].shape[1:3], op.options)
             else:
                 x = x.reshape(1, 1, -1, width)
-            places, wanted = math.prod(x.shape[:3]), math.ceil(_rows_wanted(op) / samples)
-            chosen = random.choice(places, min(wanted, places), replace=False)
+            weights = place_weights(places.get(op.output), math.prod(x.shape[:3]))
+            chosen = drawn_places(weights, math.ceil(_rows_wanted(op) / samples), random)
             rows[op].append(x[np.unravel_index(chosen, x.shape[:3])].reshape(-1, groups, width))
     return rows
 

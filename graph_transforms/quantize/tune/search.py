@@ -1,66 +1,73 @@
 """Tries each way of tuning, and keeps what measures better on samples that did not shape it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
 
 from graph_transforms.context import Calibrator
-from graph_transforms.modes import Scheme
+from graph_transforms.modes import EIGHT_BIT_MODES, INTEGER_MODES, Scheme
 from graph_transforms.quantize.tune.candidate import Candidate, Rounded
-from graph_transforms.quantize.tune.clip import clipped, coarsest, halved, histograms, saturated
-from graph_transforms.quantize.tune.equalize import Recipe, equalized
-from graph_transforms.quantize.tune.extremes import Extremes
+from graph_transforms.quantize.tune.clip import clipped, saturated
+from graph_transforms.quantize.tune.equalize import equalized
+from graph_transforms.quantize.tune.fitting import fitted
+from graph_transforms.quantize.tune.points import Opened, closed
+from graph_transforms.quantize.tune.probes import Probes
 from graph_transforms.quantize.tune.rounding import round_weights
-from graph_transforms.quantize.tune.scoring import Scorer
 
-RECIPES = [Recipe(strength, sigmoid) for sigmoid in (False, True) for strength in (0.5, 0.75, 1)]
-MOST_SUSPECTS, MOST_HALVINGS = 6, 3
-EXTRA_OP_DB = 0.5  # what a recipe has to gain before it may cost time
+INT16_DB = 1.0  # what a candidate has to gain before some of its ops may be int16
+# Errors that a later step removes can hide what an early one gains. So a step that loses no more
+# than this is built on.
+PATIENCE_DB = 3.0
 
 
+class _Entry(NamedTuple):
+    candidate: Candidate
+    figure: float
+
+
+@np.errstate(all="ignore")
 def tune(
-    plain: Candidate, extremes: Extremes, scheme: Scheme, fit: Calibrator, scorer: Scorer
+    measured: Candidate, opened: Opened, scheme: Scheme, fit: Calibrator, probes: Probes
 ) -> Candidate:
-    """Never worse than `plain` on the scorer's samples. `extremes` are by channel."""
-    scores: list[tuple[float, Candidate]] = []
+    """Never worse than plain ranges on the scorer's samples. `measured` has its points open."""
 
-    def best_of(candidates: Iterable[Candidate]) -> Candidate:
-        for candidate in candidates:
-            handicap = EXTRA_OP_DB * (len(candidate.graph.live) > len(plain.graph.live))
-            scores.append((scorer.score(candidate, scheme).mean_db - handicap, candidate))
-            scores[:] = [max(scores, key=lambda entry: entry[0])]
-        return scores[0][1]
+    def scored(candidate: Candidate) -> _Entry:
+        figure = probes.scorer.score(candidate, scheme).mean_db
+        return _Entry(candidate, figure - INT16_DB * bool(candidate.wide))
 
-    best = best_of([plain])
-    if scheme.mode in ("int8", "uint8"):
-        best = best_of(_rescaled(plain, extremes, scheme))
-        counts = histograms(best, fit)
-        suspects = coarsest(best, counts)[:MOST_SUSPECTS]
-        best = best_of(clipped(best, counts))
-        for arrays in suspects:
-            for _ in range(MOST_HALVINGS):
-                trial = halved(best, arrays)
-                best = best_of([trial])
-                if best is not trial:
-                    break
-    elif scheme.mode == "int16x8":  # only the weights are short of bits
-        recipes = (Recipe(0.25), Recipe(0.5))
-        best = best_of(filter(None, (equalized(plain, extremes, scheme, r) for r in recipes)))
-    rounded = _rounded(best, fit, scheme)
-    return best_of([rounded] if rounded.rounded else [])
+    best = latest = scored(closed(measured, opened.points, {}))
 
+    def step(candidates: Iterable[Candidate], patience_db: float = 0.0) -> Candidate:
+        """The candidate to build on."""
+        nonlocal best, latest
+        new = (each for each in candidates if each.steps and each is not latest.candidate)
+        entry = max(map(scored, new), key=attrgetter("figure"), default=latest)
+        best = max(best, entry, key=attrgetter("figure"))
+        if entry.candidate.wide and not latest.candidate.wide:
+            patience_db = 0
+        latest = entry if entry.figure > latest.figure - patience_db else latest
+        return latest.candidate
 
-def _rescaled(plain: Candidate, extremes: Extremes, scheme: Scheme) -> Iterator[Candidate]:
-    if (trimmed := saturated(plain)).ranges != plain.ranges:
-        yield replace(trimmed, steps=("saturated ranges",))
-    for recipe in RECIPES:
-        if candidate := equalized(plain, extremes, scheme, recipe):
-            yield saturated(candidate)
+    if scheme.mode in EIGHT_BIT_MODES:
+        measured = saturated(measured, opened.useful)
+        step([closed(measured, opened.points, {})], PATIENCE_DB)
+    if scheme.mode in INTEGER_MODES:
+        step(equalized(measured, opened, scheme), PATIENCE_DB)
+    rounded = step([_rounded(latest.candidate, scheme, fit)], PATIENCE_DB)
+    if scheme.mode in INTEGER_MODES:
+        narrowed = step(clipped(rounded, scheme, fit.split()[1], probes))
+        step([fitted(narrowed, scheme, fit)])
+    return best.candidate
 
 
-def _rounded(candidate: Candidate, calibrator: Calibrator, scheme: Scheme) -> Candidate:
+def _rounded(candidate: Candidate, scheme: Scheme, calibrator: Calibrator) -> Candidate:
     """The rounded constants are kept aside, as a layer that is widened later needs its own."""
-    modes = {op: scheme.mode_of(op) for op in candidate.graph.operators()}
-    constants = round_weights(candidate.graph, calibrator, modes, scheme.per_tensor)
+    graph, mode_of = candidate.graph, candidate.own(scheme).mode_of
+    modes = {op: mode_of(op) for op in graph.operators()}
+    constants = round_weights(graph, calibrator, modes, scheme.per_tensor, candidate.places)
     rounded = {op: Rounded(modes[op], constants[op]) for op in constants}
     steps = (*candidate.steps, "weights rounded against their inputs")
-    return replace(candidate, steps=steps, rounded=rounded)
+    return replace(candidate, steps=steps, rounded=rounded) if rounded else candidate

@@ -1,4 +1,4 @@
-"""Finds the cheapest layers to widen, so that the outputs reach an SQNR or a metric.
+"""Finds the cheapest layers to widen, so that the outputs reach an SQNR or another goal.
 
 An estimate of each node's noise at the outputs orders the choices, and the scorer decides.
 """
@@ -6,6 +6,7 @@ An estimate of each node's noise at the outputs orders the choices, and the scor
 from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -29,10 +30,10 @@ LADDERS = {  # for targets that have float kernels
     "dynamic-int8": ("dynamic-int8", "float32"),
     "float16": ("float16", "float32"),
 }
-FIRMWARE_LADDERS = LADDERS | {"int8": ("int8", "int16x8"), "int16x8": ("int16x8",)}
+INTEGER_LADDERS = {"int8": ("int8", "int16x8"), "int16x8": ("int16x8",), "uint8": ("uint8",)}
 MARGIN_DB = 1.0  # for unseen samples; tuning afresh may lose half of it
 METRIC_GUESS_DB = 10.0  # the gain that a metric is taken to need; it only centres the search
-STRETCHES, RETREATS = 10, 6  # each takes one score, and the bisection at most nine
+RETREATS = 4  # each takes one score, and the bisection at most nine
 NOISE_PRICES = np.logspace(-3, 6, 250)  # of the allowed noise, in sizes and times of the model
 STEP_COST, BORDER_COST = 0.05, 0.5  # in average nodes; they keep the choice small and in one piece
 
@@ -40,40 +41,49 @@ STEP_COST, BORDER_COST = 0.05, 0.5  # in average nodes; they keep the choice sma
 class Goal(NamedTuple):
     min_sqnr: float = -np.inf
     min_metric: float | None = None
+    min_agreement: float | None = None
 
     def is_met(self, score: Score, margin_db: float = 0.0) -> bool:
+        bounds = (self.min_metric, score.metric), (self.min_agreement, score.agreement)
         is_close = score.worst_db >= self.min_sqnr + margin_db
-        return is_close and (self.min_metric is None or score.metric >= self.min_metric)
+        return is_close and all(least is None or figure >= least for least, figure in bounds)
 
 
 def wider_precision(
     candidate: Candidate, scheme: Scheme, wanted: Quantization, scorer: Scorer
 ) -> Mapping[str, str] | None:
     """None if the candidate is good enough. No node gets narrower, and the user's globs stay."""
-    goal = Goal(-np.inf if wanted.min_sqnr is None else wanted.min_sqnr, wanted.min_metric)
+    min_sqnr = -np.inf if wanted.min_sqnr is None else wanted.min_sqnr
+    goal = Goal(min_sqnr, wanted.min_metric, wanted.min_agreement)
     if wanted.min_sqnr is not None and not scorer.seams:
         raise InputError(
             "`min_sqnr` needs a float output. End the model before its selection, with `outputs`."
         )
+    if scorer.agreement and not scorer.agreement.tops:
+        raise InputError(
+            "`min_agreement` needs an output of class numbers, or with one row of scores for each "
+            "item. Use `min_sqnr`, or `metric` with `min_metric`."
+        )
     reached = scorer.score(candidate, scheme)
     if goal.is_met(reached, MARGIN_DB / 2):
         return None
-    search = _Search(candidate, scheme, scorer, wanted.precision)
+    search = _Search(candidate, scheme, scorer, wanted)
     aim_db = goal.min_sqnr
-    if not Goal(min_metric=goal.min_metric).is_met(reached):
-        # A metric has no unit in which to leave a margin, so the SQNR that meets it gets one.
+    if not goal._replace(min_sqnr=-np.inf).is_met(reached):
+        # Other goals have no unit in which to leave a margin, so the SQNR that meets them gets one.
         guess_db = np.clip(reached.worst_db, 0, BEST_DB) + METRIC_GUESS_DB
         aim_db = max(aim_db, search.score(search.cheapest(goal, guess_db)).worst_db)
-    choice = search.cheapest(Goal(aim_db + MARGIN_DB, goal.min_metric), aim_db + MARGIN_DB)
+    choice = search.cheapest(goal._replace(min_sqnr=aim_db + MARGIN_DB), aim_db + MARGIN_DB)
     score = search.score(choice)
     if goal.is_met(reached) and not (goal.is_met(score) and score.worst_db > reached.worst_db):
         return None
-    if not goal.is_met(score):
+    if (choice == search.floor).all():
+        remedy = "`integer_only`, " * wanted.integer_only + "`precision`, `ranges`"
         raise VerificationError(
             f"No mix of precisions reaches {wanted.goals}: {_best(goal, score, reached)}. "
-            "Ask for less, or loosen `precision`, `ranges` or the types of the outputs."
+            f"Ask for less, or loosen {remedy} or the types of the outputs."
         )
-    return search.precision(choice)
+    return search.precision(choice)  # even the widest may meet the goal once it is tuned as such
 
 
 def _best(goal: Goal, *scores: Score) -> str:
@@ -82,6 +92,8 @@ def _best(goal: Goal, *scores: Score) -> str:
         return "none of them runs"
     if best.worst_db < goal.min_sqnr:
         return f"the best is {best.worst_db:.1f} dB"
+    if not Goal(min_agreement=goal.min_agreement).is_met(best):
+        return f"the best agreement is {best.agreement:.3f}"
     return f"the best is {best.metric:g}"
 
 
@@ -89,16 +101,17 @@ class _Search:
     """A choice is a rung of the ladder for each node, in running order."""
 
     def __init__(
-        self, candidate: Candidate, scheme: Scheme, scorer: Scorer, fixed: Mapping[str, str]
+        self, candidate: Candidate, scheme: Scheme, scorer: Scorer, wanted: Quantization
     ) -> None:
-        ladder = (FIRMWARE_LADDERS if scheme.target.is_firmware else LADDERS)[scheme.mode]
-        self.candidate, self.scheme, self.scorer = candidate, scheme, scorer
-        self.ladder, self.fixed = ladder, fixed
+        is_firmware = scheme.target.is_firmware and scheme.mode in ("int8", "int16x8")
+        ladder = (INTEGER_LADDERS if wanted.integer_only or is_firmware else LADDERS)[scheme.mode]
+        self.candidate, self.scheme, self.scorer = candidate.unfitted or candidate, scheme, scorer
+        self.ladder, self.fixed = ladder, wanted.precision
         self.scores: dict[tuple[tuple[str, str], ...], Score] = {}
         self.nodes: dict[Origin, list[Operator]] = {}
         for op in candidate.graph.operators():
             is_real = any(array.dtype == FLOAT32 for array in op.inputs + op.outputs)
-            if is_real and not any(is_match(op, pattern) for pattern in fixed):
+            if is_real and not any(is_match(op, pattern) for pattern in self.fixed):
                 self.nodes.setdefault(node_of(op), []).append(op)
         groups = list(self.nodes.values())
         self.floor = np.array([ladder.index(scheme.mode_of(each[0])) for each in groups], int)
@@ -115,12 +128,12 @@ class _Search:
 
     def cheapest(self, goal: Goal, near_db: float) -> Values:
         """The choice that meets the goal at the least cost, or else the widest one."""
-        if not (self.nodes and goal.is_met(self.score(self.top))):
+        if (self.floor == self.top).all():
             return self.top
         choices = self.choices(10 ** (-np.clip(near_db, -BEST_DB, BEST_DB) / 10))
         first = bisect_left(choices, True, key=lambda each: goal.is_met(self.score(each)))
         best = choices[first] if first < len(choices) else self.top
-        for run in self.dearest_runs(best)[:RETREATS]:
+        for run in self.dearest_runs(best)[: RETREATS * goal.is_met(self.score(best))]:
             narrower = best.copy()
             narrower[run] -= 1
             if goal.is_met(self.score(narrower)):
@@ -153,7 +166,7 @@ class _Search:
         converts, rungs = kinds[:, None] != kinds, np.arange(len(self.ladder))
         prices = np.where(rungs < self.floor[:, None], np.inf, self.costs)
         totals, steps = np.zeros((len(NOISE_PRICES), len(rungs))), []
-        noises = self._output_noise() / allowed_noise
+        noises = self.noise / allowed_noise
         for price, noise, border in zip(prices, noises, [0.0, *self.borders], strict=False):
             ways = totals[:, :, None] + border * converts
             steps.append(ways.argmin(1))
@@ -174,29 +187,17 @@ class _Search:
 
         return sorted(runs, key=saving, reverse=True)
 
-    def _output_noise(self) -> Values:
-        """By node and rung. Each stretch of the graph is scored with all else at its widest, and
-        its nodes share that noise by their own errors."""
-        noise = np.transpose([self._own_noise(rung) for rung in range(len(self.ladder))])
-        indices, least = np.arange(len(noise)), _noise(self.score(self.top))
-        for stretch in np.array_split(indices, min(STRETCHES, len(indices))):
-            if own := noise[stretch, self.floor[stretch]].sum():
-                alone = np.where(np.isin(indices, stretch), self.floor, self.top)
-                measured = _noise(self.score(alone))
-                noise[stretch] *= max(measured - least, measured / 100) / own
-        return noise
+    @cached_property
+    def noise(self) -> Values:
+        """At the outputs, by node and rung."""
+        return np.transpose([self._noise_on(rung) for rung in range(len(self.ladder))])
 
-    def _own_noise(self, rung: int) -> list[float]:
+    def _noise_on(self, rung: int) -> list[float]:
         if self.ladder[rung] == "float32":
             return [0.0] * len(self.nodes)
         scheme = replace(self.scheme, precision=self.precision(np.full_like(self.top, rung)))
         try:
-            found = layer_errors(self.candidate, scheme, self.scorer.calibrator)
+            found = layer_errors(self.candidate, scheme, self.scorer)
         except ConversionError:  # then all nodes count alike
             return [10.0**-rung] * len(self.nodes)
         return [found[node].noise if node in found else 0.0 for node in self.nodes]
-
-
-def _noise(score: Score) -> float:
-    """A model that does not run counts as far worse than one that gives zeros."""
-    return float(10 ** (-max(score.worst_db, -20) / 10))

@@ -29,7 +29,7 @@ from schemas.graph import Array, DType, Graph, Model
 from schemas.rules import check_quantization
 
 Built = TypeVar("Built")
-MOST_ATTEMPTS = 6
+MOST_ATTEMPTS = 24  # each one widens more, so few are ever needed
 BLAMING_SAMPLES = 8
 
 

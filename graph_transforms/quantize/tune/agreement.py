@@ -1,6 +1,6 @@
 """Estimates how often the top class stays the same, from far fewer samples than a count needs.
 
-The errors of each judged sample are tried on the best scores of every sample, rank by rank.
+The errors of each judged sample are tried on the best scores of every sample, in every rotation.
 """
 
 from collections.abc import Iterable
@@ -26,18 +26,23 @@ class Agreement:
 
     def share(self, all_actual: list[Outputs], all_expected: list[Outputs]) -> float:
         """That of the worst output."""
-        shares = []
+        shares: list[float] = []
         for name, tops in self.tops.items():
             pairs = [(a[name], e[name]) for a, e in zip(all_actual, all_expected, strict=True)]
             if tops and len(set(map(len, tops))) == 1:
                 errors = [row for a, e in pairs for row in _ranked(a - e, e)]
-                noisy = _evened(_thinned(tops))[:, None] + _thinned(errors)
-                shares.append(np.mean(noisy.argmax(2) == 0))
+                shares.append(_kept(_evened(_thinned(tops)), _thinned(errors)))
             elif tops:  # the number of classes varies
-                shares.append(np.mean([a.argmax() == e.argmax() for a, e in pairs]))
+                shares.append(float(np.mean([a.argmax() == e.argmax() for a, e in pairs])))
             else:
-                shares.append(np.mean([np.mean(a == e) if e.size else 1 for a, e in pairs]))
+                shares.append(float(np.mean([np.mean(a == e) if e.size else 1 for a, e in pairs])))
         return float(np.min(shares))
+
+
+def _kept(tops: Values, errors: Values) -> float:
+    """A clear winner's own error says little about a close call, so each error gets each rank."""
+    rotations = (np.roll(errors, shift, 1) for shift in range(errors.shape[1]))
+    return float(np.mean([np.mean((tops[:, None] + each).argmax(2) == 0) for each in rotations]))
 
 
 def _ranked(values: Values, scores: Values) -> Values:

@@ -32,6 +32,7 @@ LADDERS = {  # for targets that have float kernels
 }
 INTEGER_LADDERS = {"int8": ("int8", "int16x8"), "int16x8": ("int16x8",), "uint8": ("uint8",)}
 MARGIN_DB = 1.0  # for unseen samples; tuning afresh may lose half of it
+RETUNING_DB = 3.0  # that tuning afresh may add to a long step; another round makes up the rest
 METRIC_GUESS_DB = 10.0  # the gain that a metric is taken to need; it only centres the search
 RETREATS = 4  # each takes one score, and the bisection at most nine
 NOISE_PRICES = np.logspace(-3, 6, 250)  # of the allowed noise, in sizes and times of the model
@@ -68,12 +69,7 @@ def wider_precision(
     if goal.is_met(reached, MARGIN_DB / 2):
         return None
     search = _Search(candidate, scheme, scorer, wanted)
-    aim_db = goal.min_sqnr
-    if not goal._replace(min_sqnr=-np.inf).is_met(reached):
-        # Other goals have no unit in which to leave a margin, so the SQNR that meets them gets one.
-        guess_db = np.clip(reached.worst_db, 0, BEST_DB) + METRIC_GUESS_DB
-        aim_db = max(aim_db, search.score(search.cheapest(goal, guess_db)).worst_db)
-    choice = search.cheapest(goal._replace(min_sqnr=aim_db + MARGIN_DB), aim_db + MARGIN_DB)
+    choice = _next_choice(goal, reached, search)
     score = search.score(choice)
     if goal.is_met(reached) and not (goal.is_met(score) and score.worst_db > reached.worst_db):
         return None
@@ -84,6 +80,22 @@ def wider_precision(
             f"Ask for less, or loosen {remedy} or the types of the outputs."
         )
     return search.precision(choice)  # even the widest may meet the goal once it is tuned as such
+
+
+def _next_choice(goal: Goal, reached: Score, search: "_Search") -> Values:
+    aim_db = goal.min_sqnr + MARGIN_DB
+    lacks_agreement = not Goal(min_agreement=goal.min_agreement).is_met(reached)
+    if lacks_agreement and goal.min_agreement and goal.min_agreement < 1 and search.scorer.seams:
+        # Close calls flip in proportion to the size of the errors.
+        gap_db = 20 * np.log10((1 - reached.agreement) / (1 - goal.min_agreement))
+        step_db = max(gap_db - RETUNING_DB, np.clip(gap_db, MARGIN_DB, RETUNING_DB))
+        aim_db = max(aim_db, search.score(search.floor).worst_db + step_db)
+        goal = goal._replace(min_agreement=None)
+    if not goal._replace(min_sqnr=-np.inf).is_met(reached):
+        # Other goals have no unit in which to leave a margin, so the SQNR that meets them gets one.
+        guess_db = np.clip(reached.worst_db, 0, BEST_DB) + METRIC_GUESS_DB
+        aim_db = max(aim_db, search.score(search.cheapest(goal, guess_db)).worst_db + MARGIN_DB)
+    return search.cheapest(goal._replace(min_sqnr=aim_db), aim_db)
 
 
 def _best(goal: Goal, *scores: Score) -> str:

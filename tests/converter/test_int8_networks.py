@@ -48,6 +48,13 @@ def test_quiet_channels_survive_a_gate_and_a_squeeze(activation):
     assert figure(proto, inputs, effort="fast") < 16 and figure(proto, inputs) > 28
 
 
+@pytest.mark.parametrize("op_type", ["HardSwish", "Mul", "Sigmoid"])
+def test_a_float_op_keeps_the_tuning_of_its_neighbours(op_type):
+    proto, inputs = mobile_block("h = HardSwish(e)"), normal(90, 1, 8, 6, 6)
+    got, want, result = outputs(proto, inputs, precision={op_type: "float32"})
+    assert result.report.float_ops and sqnr(got, want) > 28
+
+
 def norm():
     text = f"""(float[1,8,{WIDTH}] x) => (float[1,8,{WIDTH}] y) {{
         m = ReduceMean<axes=[-1]>(x)  d = Sub(x, m)  q = Mul(d, d)  v = ReduceMean<axes=[-1]>(q)

@@ -43,7 +43,8 @@ def open_points(graph: Graph, scheme: Scheme) -> Opened:
     useful, points = useful_ranges(graph), list[Point]()
     for op in graph.operators():
         is_free = not op.is_verbatim and not any(x.minmax for x in op.inputs + op.outputs)
-        if is_free and scheme.mode_of(op) in INTEGER_MODES:
+        # A float op needs its point as well, or it pins the channels of its integer neighbours.
+        if is_free and INTEGER_MODES.keys() & {scheme.mode, scheme.mode_of(op)}:
             points += _at_gate(graph, op)
     islands = find_islands(graph, scheme, spared={op for each in points for op in each.operators})
     for island in islands:

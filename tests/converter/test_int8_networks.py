@@ -115,7 +115,8 @@ def test_agreement_is_reached_with_integers_alone(options):
     assert np.mean(got.argmax(2) == want.argmax(2)) < 0.85
     got, want, result = outputs(*classifier(), min_agreement=0.93, effort="fast", **options)
     assert np.mean(got.argmax(2) == want.argmax(2)) >= 0.91 and not result.report.float_ops
-    assert {op.output.dtype for op in ops_of(result.model, "FULLY_CONNECTED")} == {"int8", "int16"}
+    assert {op.output.dtype for op in ops_of(result.model, "SUB")} == {"int16"}
+    assert {op.output.dtype for op in ops_of(result.model, "FULLY_CONNECTED")} == {"int8"}
 
 
 def test_integer_only_reaches_whatever_plain_int16_does():

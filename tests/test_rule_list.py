@@ -10,6 +10,10 @@ def test_the_page_is_current():
 
 
 def test_every_rule_of_a_target_is_listed():
-    files = ("schemas/targets.py", "converter/comparison/targets.py")
+    files = (
+        "schemas/targets/__init__.py",
+        "schemas/targets/target.py",
+        "converter/comparison/targets.py",
+    )
     code = "".join((PAGE.parents[1] / name).read_text() for name in files)
     assert set(re.findall(r'"(target-[a-z]+)"', code)) == TARGET_RULES.keys()

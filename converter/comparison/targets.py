@@ -11,18 +11,20 @@ from ai_edge_litert import schema_py_generated as schema
 
 from converter.comparison.runs import RunnableFile
 from converter.comparison.seeds import seeded_samples
+from converter.runtimes.litert import lacked_custom_op
 from converter.runtimes.process import QUOTED_BYTES, WORKER, Crashed, RuntimeFailure
 from converter.tflite.file import TfliteFile, listed, text
 from converter.tflite.flatbuffer import names_in
 from schemas import dims, ops
 from schemas.diagnostics import Diagnostics, Finding
-from schemas.graph import Array, Values
+from schemas.graph import Array, Graph, Values
 from schemas.limits import LimitError
 from schemas.metrics import Difference, Outputs, compare
 
 SESSIONS = WORKER.with_name("target_sessions.py")
 ACCELERATOR = "ethos-u55-128"
 SPARE_ARENA, LARGEST_ARENA = 2**22, 2**31 - 1  # too small an arena crashes tflite-micro
+ARENA_STEP = 16  # tflite-micro aligns its buffers so
 CLOSE_STEPS, CLOSE_SHARE = 2, 1e-3  # of a grid, and of a float output's largest value
 WRONG_SHARE = 0.25  # rounding does not explain a difference of this much of the output's norm
 
@@ -53,23 +55,59 @@ def _run_micro(file: RunnableFile, log: Diagnostics) -> int | None:
     graph = model.main  # tflite-micro knows no signatures
     computed = [*graph.inputs, *(y for op in model.operators() for y in op.outputs)]
     room = SPARE_ARENA + 16 * sum(dims.nominal_size(dims.open_as(1, x.shape)) for x in computed)
-    worker.load(SESSIONS, "MicroSession", str(path.resolve()), min(room, LARGEST_ARENA))
-    runs = [worker.call("run", list(sample.values())) for sample in seeded_samples(graph)]
-    worker.call("print_allocations")
-    total = re.search(r"Arena allocation total (\d+)", worker.output())
-    arena = int(total[1]) if total else None
-    log.note(f"Ran in tflite-micro, with an arena of {arena} bytes.")
+    room, samples = min(room, LARGEST_ARENA), [[*each.values()] for each in seeded_samples(graph)]
 
-    def around_zero(results: list[Values]) -> Outputs:
+    def run(arena: int, count: int | None = None) -> list[list[Values]]:
+        worker.load(SESSIONS, "MicroSession", str(path.resolve()), arena)
+        return list(worker.call("run", samples[:count], len(graph.outputs)))
+
+    def suffices(arena: int) -> bool:
+        try:
+            run(arena, 1)
+        except RuntimeFailure:
+            return False
+        return "Failed to" not in worker.output()  # a kernel may go on without what it asked for
+
+    results = run(room)
+    worker.call("print_allocations")
+    in_use = re.search(r"Arena allocation total (\d+)", worker.output())
+    try:
+        _compare(graph, results, worker.call("run_reference", samples), log)
+    except RuntimeFailure as error:
+        if not (name := lacked_custom_op(error)):
+            raise
+        log.note(f"tflite-micro's results were not compared, as LiteRT has no {name}.")
+    arena = _smallest_arena(suffices, int(in_use[1]) if in_use else ARENA_STEP, room)
+    log.note(f"Ran in tflite-micro, with an arena of {arena} bytes.")
+    return arena
+
+
+def _smallest_arena(suffices: Callable[[int], bool], in_use: int, room: int) -> int:
+    """Planning takes room for each tensor, which small activations do not leave it.
+
+    A try that fails may crash and cost a new process, so the search ends within 1%.
+    """
+    low = high = in_use
+    while high < room and not suffices(high):
+        low, high = high, min(2 * high, room)
+    while high - low >= max(2 * ARENA_STEP, high // 100):
+        middle = (low + high) // 2 // ARENA_STEP * ARENA_STEP
+        low, high = (low, middle) if suffices(middle) else (middle, high)
+    return high
+
+
+def _compare(
+    graph: Graph, results: list[list[Values]], expected: list[list[Values]], log: Diagnostics
+) -> None:
+    def around_zero(values: list[Values]) -> Outputs:
         zeros = (y.quantization.zero_point if y.quantization else 0 for y in graph.outputs)
-        named = zip(graph.output_names, results, zeros, strict=False)
+        named = zip(graph.output_names, values, zeros, strict=False)
         return {name: np.nan_to_num(y.astype(float)).ravel() - zero for name, y, zero in named}
 
     differences = {name: Difference(peaks=[]) for name in graph.output_names}
-    compare(((around_zero(ours), around_zero(theirs)) for ours, theirs in runs), differences)
+    compare(zip(map(around_zero, results), map(around_zero, expected), strict=True), differences)
     for name, array in graph.named_outputs.items():
         _judge(name, array, differences[name], log)
-    return arena
 
 
 def _judge(name: str, y: Array, difference: Difference, log: Diagnostics) -> None:

@@ -1,8 +1,9 @@
 """Loads a file into LiteRT, in the worker process."""
 
+import re
 from pathlib import Path
 
-from converter.runtimes.process import WorkerProcess
+from converter.runtimes.process import RuntimeFailure, WorkerProcess
 from schemas.graph import Model
 
 SESSION = Path(__file__).with_name("litert_session.py"), "LiteRtSession"
@@ -16,3 +17,8 @@ def load_litert(
     content = str(file.absolute()) if isinstance(file, Path) else file
     names = {key: (each.input_names, each.output_names) for key, each in model.signatures.items()}
     worker.load(*SESSION, content, kernels == XNNPACK, model.has_state, names)
+
+
+def lacked_custom_op(error: RuntimeFailure) -> str | None:
+    found = re.search(r"unresolved custom op: (\S*\w)", str(error))
+    return found[1] if found else None

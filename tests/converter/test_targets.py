@@ -8,8 +8,8 @@ import tflite
 
 from converter import InputError, UnsupportedError, convert
 from converter.comparison.runs import RunnableFile
-from converter.comparison.targets import run_on_target
-from converter.runtimes.process import WorkerProcess
+from converter.comparison.targets import SESSIONS, run_on_target
+from converter.runtimes.process import RuntimeFailure, WorkerProcess
 from converter.tflite.reader import read_model
 from schemas.diagnostics import Diagnostics
 from schemas.targets import check_target
@@ -99,6 +99,19 @@ def test_tflite_micro_refuses_what_it_lacks(tmp_path):
     (finding,) = findings_on("micro", path)
     assert finding.rule == "target-run"
     assert "GELU" in finding.message
+
+
+@needs_micro
+@pytest.mark.parametrize(("width", "depth"), [(4, 40), (4096, 2)], ids=["planning", "activations"])
+def test_the_reported_arena_is_the_smallest_that_works(width, depth, tmp_path):
+    steps = " ".join(f"h{i + 1} = Sin(h{i})" for i in range(depth))
+    proto = model(f"(float[1,{width}] h0) => (float[1,{width}] h{depth}) {{ {steps} }}")
+    arena = convert(proto, path := tmp_path / "m.tflite", target="micro").report.arena_bytes
+    with WorkerProcess() as worker:
+        worker.load(SESSIONS, "MicroSession", str(path), arena)
+        worker.call("run", [[np.ones((1, width), "float32")]], 1)
+        with pytest.raises(RuntimeFailure):
+            worker.load(SESSIONS, "MicroSession", str(path), int(arena * 0.98))
 
 
 @pytest.mark.parametrize(("asked", "scales"), [(False, 1), (True, 32)])

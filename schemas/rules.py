@@ -14,9 +14,13 @@ from schemas.quantization import QuantizedType
 
 RATIO_MARGIN = 1.001  # a limit itself already fails, and kernels work the ratio out in float32
 BIAS_SCALE_TOLERANCE = 1e-4
+SOFTMAX_SLACK = 1e-3  # its kernel allows so much in the scale, and some tools write 1/65535
 # By the data's type. DEPTHWISE_CONV_2D takes only the first type of bias.
 BIAS_TYPES = {"qi8": ["int32"], "qu8": ["int32"], "qi16": ["int64", "int32"]}
 WEIGHT_TYPES = {"qi8": ["qi8"], "qu8": ["qu8"], "qi16": ["qi8"], "f32": ["f32", "qi8"]}
+# 8-bit comparisons round to steps of 1/256, and abort on a scale of 1 or more.
+COMPARED_SCALES = (2.0**-8, 1.0)
+WIDE_PROBABILITIES = QuantizedType.of(np.dtype(np.int16), [2.0**-16], [-(2**15)], None)
 
 Check = Callable[[Operator], Iterator[str]]
 
@@ -93,6 +97,26 @@ def _has_dynamic_range_matrix(op: Operator) -> bool:
     return list(map(_code, op.inputs + op.outputs)) == ["f32", "qi8", "f32"]
 
 
+def _is_exact_comparison(op: Operator) -> bool:
+    low, high = COMPARED_SCALES
+    return op.spec in ops.COMPARISONS and all(
+        x.quantization and x.dtype.itemsize == 1 and low <= x.quantization.scale < high
+        for x in op.inputs
+    )
+
+
+def _is_widening_softmax(op: Operator | None) -> bool:
+    """From 8 bits to int16, which has a grid of its own."""
+    if op is None or op.spec is not ops.SOFTMAX:
+        return False
+    return _data_code(op) in ("qi8", "qu8") and _code(op.output) == "qi16"
+
+
+def _requantizes(op: Operator) -> bool:
+    """It reads an int16 operand's zero point, which other kernels take to be 0."""
+    return op.spec is ops.QUANTIZE and _code(op.output) != "qi16"
+
+
 def _describe(grid: QuantizedType) -> str:
     return f"scale {grid.scale:.9g} and zero point {grid.zero_point}"
 
@@ -100,8 +124,10 @@ def _describe(grid: QuantizedType) -> str:
 @_rule("no-kernel", "Run it in float32, between DEQUANTIZE and QUANTIZE.")
 def _has_kernel(op: Operator) -> Iterator[str]:
     """The op has no reliable kernel for this quantized type."""
-    if not op.spec.supports(code := _data_code(op)):
-        yield f"{op.spec.name} has no reliable kernel for {code}"
+    if not op.spec.supports(code := _data_code(op)) and not _is_exact_comparison(op):
+        is_scaled = op.spec in ops.COMPARISONS and code in ("qi8", "qu8")
+        limit = " unless its scales are at least 1/256 and below 1" if is_scaled else ""
+        yield f"{op.spec.name} has no reliable kernel for {code}{limit}"
     elif op.spec is ops.QUANTIZE and (code, _code(op.output)) == ("qi16", "qu8"):
         yield "QUANTIZE has no kernel from qi16 to qu8"
     for index, array in enumerate(op.inputs):
@@ -113,7 +139,8 @@ def _has_kernel(op: Operator) -> Iterator[str]:
 def _types_agree(op: Operator) -> Iterator[str]:
     """An op's data has several types."""
     codes = sorted({_code(array) for array in _activations(op)})
-    if len(codes) > 1 and op.spec is not ops.QUANTIZE and not _has_dynamic_range_matrix(op):
+    converts = op.spec is ops.QUANTIZE or _is_widening_softmax(op)
+    if len(codes) > 1 and not converts and not _has_dynamic_range_matrix(op):
         yield f"{op.spec.name} mixes {' and '.join(codes)}"
 
 
@@ -130,6 +157,8 @@ def _scales_are_normal(op: Operator) -> Iterator[str]:
 def _zero_points_fit(op: Operator) -> Iterator[str]:
     """A zero point is not one that the type allows."""
     for array, grid in _grids(op.inputs + op.outputs):
+        if _is_widening_softmax(array.producer) and (op is array.producer or _requantizes(op)):
+            continue
         limits = np.iinfo(grid.dtype)
         low, high = (limits.min, limits.max) if limits.bits == 8 else (0, 0)
         if (bad := grid.zero_points[(grid.zero_points < low) | (grid.zero_points > high)]).size:
@@ -171,7 +200,12 @@ def _grids_are_tied(op: Operator) -> Iterator[str]:
 def _output_is_fixed(op: Operator) -> Iterator[str]:
     """The result is not on the one grid that the kernel produces."""
     grid, fixed = op.output.quantization, op.spec.result.fixed_grid(op.output.dtype)
-    if grid and fixed and _describe(grid) != _describe(fixed):
+    if _is_widening_softmax(op):
+        fixed = WIDE_PROBABILITIES
+    if not (grid and fixed):
+        return
+    slack = SOFTMAX_SLACK if op.spec is ops.SOFTMAX else 0.0
+    if grid.zero_point != fixed.zero_point or not abs(grid.scale / fixed.scale - 1) <= slack:
         yield f"{op.spec.name} produces {_describe(fixed)}, not {_describe(grid)}"
 
 
@@ -241,6 +275,8 @@ def _bias_has_accumulator_scale(op: Operator) -> Iterator[str]:
         scales = bias.quantization.scales if bias.quantization else np.empty(0)
         if len(scales) != len(needed):
             yield f"{bias} has {len(scales)} scales, and the weights have {len(needed)}"
+        elif len(scales) > 1 and bias.data is not None and not bias.data.any():
+            continue  # zeros are right at any scale, and no kernel compares several
         elif not np.allclose(scales, needed, rtol=BIAS_SCALE_TOLERANCE, atol=0):
             yield f"{bias} is not at the scale of the products that it is added to"
 

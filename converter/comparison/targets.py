@@ -20,6 +20,7 @@ from schemas.diagnostics import Diagnostics, Finding
 from schemas.graph import Array, Graph, Values
 from schemas.limits import LimitError
 from schemas.metrics import Difference, Outputs, compare
+from schemas.targets.ethos_u import NPU_OP, is_compiled
 
 SESSIONS = WORKER.with_name("target_sessions.py")
 ACCELERATOR = "ethos-u55-128"
@@ -130,6 +131,9 @@ def _judge(name: str, y: Array, difference: Difference, log: Diagnostics) -> Non
 
 
 def _compile_with_vela(file: RunnableFile, log: Diagnostics) -> None:
+    if is_compiled(file.model):
+        log.note("Vela has compiled the file already. Only an Ethos-U can run it.")
+        return
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "model.tflite")  # Vela goes by the suffix
         copy.write_bytes(file.path.read_bytes())
@@ -152,7 +156,7 @@ def _ops_on_cpu(path: Path) -> list[tuple[str, str]]:
         (names_in(schema.BuiltinOperator)[codes[op.opcodeIndex]], f"tensor {text(y.name)!r}")
         for graph in root.subgraphs
         for op in listed(graph.operators)
-        if root.operatorCodes[op.opcodeIndex].customCode != b"ethos-u"
+        if text(root.operatorCodes[op.opcodeIndex].customCode) != NPU_OP
         for y in [graph.tensors[[*listed(op.outputs), *listed(op.inputs), 0][0]]]
     ]
 

@@ -14,7 +14,7 @@ from converter.comparison.outputs import as_classifier
 from converter.comparison.runs import BUILTIN_MACS, RunnableFile, Runner
 from converter.comparison.seeds import RECIPES
 from converter.reports.verification import Verdict, Verification
-from converter.runtimes.litert import BUILTIN, XNNPACK
+from converter.runtimes.litert import BUILTIN, NEEDS_XNNPACK, XNNPACK, lacked_custom_op
 from converter.runtimes.process import RuntimeFailure
 from converter.samples.sample import Sample
 from graph_transforms.context import Context
@@ -37,7 +37,7 @@ def verify(file: RunnableFile, context: Context, expected: ReferenceOutputs) -> 
     # If the source cannot be run here, neither can the file.
     fast = check.on(XNNPACK) if expected.cases else []
     plain = check.on(BUILTIN) if expected.cases else []
-    if len(plain) < len(fast):
+    if len(plain) < len(fast) and check.has_builtin_kernels:
         most = f"{BUILTIN_MACS // 10**6} million MACs"
         log.note(f"The {BUILTIN} loaded the file, but do not run what takes over {most}.")
     verdict = _verdict(fast, plain, expected, check.excused)
@@ -93,6 +93,7 @@ class _Check:
     tolerance: float | None
     metrics: list[float] = field(default_factory=list)  # of each signature
     excused: list[Comparison] = field(default_factory=list)  # as near as the source's grids allow
+    has_builtin_kernels: bool = True
 
     def on(self, runtime: str) -> list[Comparison]:
         comparisons, step = [], "load"
@@ -113,6 +114,10 @@ class _Check:
                 self._try_odd_sizes(runtime, key, cases)
             self.file.worker.unload()
         except RuntimeFailure as error:
+            if runtime == BUILTIN and (name := lacked_custom_op(error)):
+                self.expected.log.note(NEEDS_XNNPACK.format(name))
+                self.has_builtin_kernels = False
+                return []
             cause = f"LiteRT with {runtime} cannot {step} the file: {error}"
             raise VerificationError(f"{cause}. {REPORT_IT}") from None
         return comparisons

@@ -8,6 +8,7 @@ from schemas.graph import Model
 
 SESSION = Path(__file__).with_name("litert_session.py"), "LiteRtSession"
 XNNPACK, BUILTIN = "XNNPACK", "builtin kernels"
+NEEDS_XNNPACK = "The file needs XNNPACK, which LiteRT uses by default: no builtin kernel runs {}."
 
 
 def load_litert(

@@ -21,7 +21,12 @@ SelectV2 Shape Sin Slice Softmax SpaceToBatchNd SpaceToDepth Split SplitV Sqrt S
 SquaredDifference Squeeze StridedSlice Sub Sum Svdf Tanh Transpose TransposeConv
 UnidirectionalSequenceLSTM Unpack VarHandle While ZerosLike CircularBuffer
 """
+SIGNAL_METHODS = """
+Delay Energy FftAutoScale FilterBank FilterBankLog FilterBankSpectralSubtraction
+FilterBankSquareRoot Framer Irfft OverlapAdd PCAN Rfft Stacker Window
+"""
 BY_LETTERS = {method.upper(): method for method in METHODS.split()}
+BY_LETTERS |= {f"SIGNAL{method.upper()}": method for method in SIGNAL_METHODS.split()}
 BY_LETTERS["TFLITEDETECTIONPOSTPROCESS"] = "DetectionPostprocess"
 
 HEADER = """\

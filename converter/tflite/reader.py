@@ -27,6 +27,7 @@ from schemas.limits import DEEPEST_CALL
 from schemas.ops.spec import NUMPY_AXES, PARAMETER_ROLES, TABLE, Opaque
 from schemas.ops.traits import broadcast
 from schemas.ops.versions import version_of
+from schemas.targets.ethos_u import NPU_OP
 from schemas.traits import Effect
 
 # How rows and composites refuse shapes and values, such as an axis out of range or a stride of 0.
@@ -38,6 +39,7 @@ PARAMETER_RANKS = {  # where a row relies on them
     **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "STRIDED_SLICE"), (1, 1, 1)),
 }
 SUBGRAPH_LISTS = ("branch_subgraph_indices", "called_computations")
+NPU_SCRATCH = slice(2, 4)  # the operands that are only room to work in
 
 
 def read_model(path: Path) -> Model:
@@ -127,6 +129,8 @@ class _Reader:
         stored = self._stored(table, arrays)
         inputs = [item(arrays, i, "tensor") for i in table.inputs if i != -1]
         outputs = [item(arrays, i, "tensor") for i in table.outputs]
+        if text(stored.custom_code) == NPU_OP:
+            ready.update(inputs[NPU_SCRATCH])
         _require(ready, inputs)
         if len(set(outputs) - ready) < len(outputs):
             raise Damaged(

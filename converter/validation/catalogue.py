@@ -20,8 +20,10 @@ GROUPS = {
     "The file": {
         "container": Entry("The file is damaged, or its operators are out of order",
                            "Copy or export it again."),
-        "alignment": Entry("Constants do not start at a multiple of 16 bytes", AGAIN, "warning"),
-        "op-version": Entry("An op declares too low a version, so old runtimes do not refuse it",
+        "alignment": Entry("Constants do not start at a multiple of 4 bytes, or of 16 for an "
+                           "Ethos-U", AGAIN, "warning"),
+        "op-version": Entry("An op declares too low a version, so a runtime that lacks its kernel "
+                            "loads the file: 2.9 or a later one, or --max-runtime-version",
                             AGAIN, "warning"),
         "result-shape": Entry("A stored shape is not the one that the op gives; tflite-micro "
                               "trusts it", AGAIN),

@@ -17,6 +17,7 @@ from converter.runtimes.process import WorkerProcess
 from converter.samples.signatures import input_specs, open_by_signature
 from converter.samples.split import warn_if_constant
 from converter.samples.storage import Spool, open_spool, replayable
+from converter.tflite.bias_axes import mended_copy, misplaced_biases
 from converter.tflite.reader import read_model
 from converter.tflite.versions import min_runtime_version
 from converter.validation.accuracy import check_accuracy
@@ -27,10 +28,14 @@ from converter.validation.running import check_runs
 from converter.validation.static import check_model
 from schemas.diagnostics import Diagnostics, InputError, UnsupportedError
 from schemas.graph import Model
-from schemas.targets import check_target
+from schemas.targets import check_target, target_named
 
 File = str | PathLike[str] | bytes
 TRIED_SAMPLES = 16  # where nothing is compared
+BIAS_AXES = (
+    "Biases have scales along an axis that they lack. tflite-micro and Vela ignore that, and "
+    "LiteRT refuses the file. `toucan convert` mends it."
+)
 
 
 def check_files(files: Sequence[File], options: ValidateOptions) -> ValidationReport:
@@ -71,8 +76,14 @@ def _check_file(path: Path, baseline: Model | None, options: ValidateOptions) ->
         damage = finding("container", FILE, str(error.__cause__ or error))
         return replace(report, findings=(damage,))
     log, on_target = Diagnostics(), Diagnostics("advice")
+    if misplaced_biases(model):
+        if target_named(target).is_firmware:  # which reads the copy just as it does the file
+            report = _check(mended_copy(path), baseline, options)
+            return replace(report, path=str(path), notes=(BIAS_AXES, *report.notes))
+        log.note(BIAS_AXES)
     with WorkerProcess() as worker, open_spool() as spool:
-        log.add(*check_model(model), *check_target(model, target))
+        check_model(model, options.budgets.max_runtime_version, log)
+        log.add(*check_target(model, target))
         log.add(*check_flatbuffer_size(size - len(model.archive), target))
         file = RunnableFile(worker, path, model)
         verification = _run(file, options, spool, log)
@@ -104,7 +115,13 @@ def _run(
         warn_if_constant(samples, on_samples)
     count = 1 if accuracy.is_wanted else TRIED_SAMPLES
     runs = Diagnostics()
-    check_runs(file, {key: list(islice(samples[key], count)) for key in samples}, runs)
+    tried = {key: list(islice(samples[key], count)) for key in samples}
+    lacked = check_runs(file, tried, target_named(options.target), runs)
+    if lacked and accuracy.is_wanted:
+        raise InputError(
+            f"The outputs cannot be compared, as LiteRT has no {lacked} to run the file with. "
+            "Leave out `against` and `expected`, or give them with a file that lacks this op."
+        )
     if runs.errors or not accuracy.is_wanted:
         log.include(runs)
         if accuracy.is_wanted:

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from converter.comparison.runs import BUILTIN_MACS, RunnableFile, Runner
 from converter.comparison.seeds import RECIPES, seeded_samples
-from converter.runtimes.litert import BUILTIN, XNNPACK
+from converter.runtimes.litert import BUILTIN, NEEDS_XNNPACK, XNNPACK, lacked_custom_op
 from converter.runtimes.process import Crashed, RuntimeFailure
 from converter.samples.sample import Sample
 from converter.validation.catalogue import finding
 from schemas import dims, limits
 from schemas.diagnostics import Diagnostics, Finding
+from schemas.targets import Target, target_named
 
 
 def run_once(runner: Runner, sample: Sample) -> Sample:
@@ -25,15 +26,26 @@ def as_finding(runtime: str, error: RuntimeFailure) -> Finding:
     return finding(rule, f"LiteRT with {runtime}", " ".join(str(error).split()))
 
 
-def check_runs(file: RunnableFile, given: Mapping[str, Sequence[Sample]], log: Diagnostics) -> None:
-    """`given` is by signature, and in the file's layout."""
+def check_runs(
+    file: RunnableFile, given: Mapping[str, Sequence[Sample]], target: Target, log: Diagnostics
+) -> str | None:
+    """`given` is by signature, and in the file's layout. Returns the op that only firmware has."""
+    runners = [target, *([target_named(target.host)] if target.host else [])]
     for runtime in (XNNPACK, BUILTIN):
         try:
             file.load(runtime)
             for key in file.model.signatures:
                 _try(runtime, file.runner(key), given.get(key, ()), log)
         except RuntimeFailure as error:
-            log.add(as_finding(runtime, error))
+            name = lacked_custom_op(error)
+            if target.is_firmware and any(name in (each.types or ()) for each in runners):
+                log.note(f"LiteRT did not run the file, as it has no {name}.")
+                return name
+            if name and runtime == BUILTIN and not log.errors:
+                log.note(NEEDS_XNNPACK.format(name))
+            else:
+                log.add(as_finding(runtime, error))
+    return None
 
 
 def _try(runtime: str, runner: Runner, given: Sequence[Sample], log: Diagnostics) -> None:

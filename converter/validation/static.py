@@ -1,5 +1,6 @@
 """The checks that need no run. They also read ops that fit no row, which is where faults hide."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,36 +12,70 @@ from converter.tflite.tensors import content_of, may_lack_rank
 from converter.validation.catalogue import finding
 from graph_transforms.quantize.ensure_uint8_weights_safe import describe, unsafe_zeros
 from schemas import dims, ops
-from schemas.diagnostics import Finding
+from schemas.diagnostics import Diagnostics
 from schemas.graph import INT32, INT64, Model, Operator
 from schemas.ops.spec import ACTIVATION_BOUNDS, TABLE, Opaque
-from schemas.ops.versions import version_of
+from schemas.ops.versions import Runtime, first_runtime, parse_runtime, version_of
 from schemas.rules import check_quantization
+from schemas.targets.ethos_u import NPU_OP
 
+WORD = 4  # bytes
+OLDEST_IN_USE = "2.9"
 RESIZE_FLAGS = ("align_corners", "half_pixel_centers")
 FINEST_SOFTMAX_STEP = 2.0**-26  # of beta times the input's scale
 
 Faults = Iterator[tuple[str, str]]  # a rule's id, and the message
 
 
-def check_model(model: Model) -> list[Finding]:
-    findings = [*_alignment(model), *check_quantization(model)]
+def check_model(model: Model, runtime: str | None, log: Diagnostics) -> None:
+    """`runtime` is the one that the app ships, if that is known."""
+    _check_alignment(model, log)
+    _check_versions(model, parse_runtime(runtime or OLDEST_IN_USE), log)
+    log.add(*check_quantization(model))
     for op in model.operators():
         faults = list(_as_stored(op))
         if not isinstance(op.spec, Opaque):
             faults += [*_declarations(op), *_options(op), *_constants(op)]
-        findings += [finding(rule, op.place, message) for rule, message in faults]
-    return findings
+        log.add(*(finding(rule, op.place, message) for rule, message in faults))
 
 
-def _alignment(model: Model) -> Iterator[Finding]:
-    """Constants are views of the mapped file, which starts on a page."""
+def _check_alignment(model: Model, log: Diagnostics) -> None:
+    """Constants are views of the mapped file, which starts on a page.
+
+    The schema asks for 16 bytes, but TensorFlow long gave 4, which is what kernels rely on.
+    """
     arrays = (x for graph in model.graphs() for x in graph.arrays() if x.data is not None)
     contents = {x: content for x in arrays if (content := content_of(x)) is not None}
-    odd = [x for x, content in contents.items() if content.size and content.ctypes.data % ALIGNMENT]
-    if odd:
-        message = f"it is not aligned to {ALIGNMENT} bytes ({len(odd)} such constants in all)"
-        yield finding("alignment", f"tensor {odd[0].name!r}", message)
+    starts = {x: content.ctypes.data for x, content in contents.items() if content.size}
+    for_npu = {x for op in model.operators() if op.spec.name == NPU_OP for x in op.inputs}
+    needs = {x: ALIGNMENT if x in for_npu else WORD for x in starts}
+    if odd := [x for x, start in starts.items() if start % needs[x]]:
+        message = f"it is not aligned to {needs[odd[0]]} bytes ({len(odd)} such constants in all)"
+        log.add(finding("alignment", f"tensor {odd[0].name!r}", message))
+    elif count := sum(bool(start % ALIGNMENT) for start in starts.values()):
+        log.note(
+            f"{count} constants are aligned to less than {ALIGNMENT} bytes, which some vendors' "
+            "kernels want. `toucan convert` aligns them."
+        )
+
+
+def _check_versions(model: Model, oldest: Runtime, log: Diagnostics) -> None:
+    """Too low a version does harm only on a runtime that loads the file and lacks the right one."""
+    understated = defaultdict(list)
+    for op in model.operators():
+        if not (stored := op.file_table):
+            continue
+        oldest = max(oldest, first_runtime(stored.builtin, stored.version) or oldest)
+        if not isinstance(op.spec, Opaque) and stored.version < (needed := version_of(op).number):
+            understated[stored.builtin, stored.version, needed].append(op)
+    for (name, declared, needed), (first, *rest) in understated.items():
+        message = f"declares version {declared}, and needs {needed}"
+        if (first_runtime(name, needed) or oldest) > oldest:
+            place = f"{first.place} and {len(rest)} more" if rest else first.place
+            log.add(finding("op-version", place, f"it {message}"))
+        else:
+            runtime = ".".join(map(str, oldest[:2]))
+            log.note(f"{name} {message}. That does no harm from runtime {runtime} on.", "versions")
 
 
 def _as_stored(op: Operator) -> Faults:
@@ -56,8 +91,6 @@ def _as_stored(op: Operator) -> Faults:
 
 
 def _declarations(op: Operator) -> Faults:
-    if op.file_table and op.file_table.version < (needed := version_of(op).number):
-        yield "op-version", f"it declares version {op.file_table.version}, and needs {needed}"
     if op.rank > op.spec.max_rank:
         yield "rank", f"it has {op.rank} axes, and {op.spec.max_rank} are safe"
     is_known = all(dims.is_static(x.shape) and not may_lack_rank(x) for x in op.inputs + op.outputs)

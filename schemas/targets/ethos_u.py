@@ -1,7 +1,13 @@
 """Arm's Ethos-U."""
 
-from schemas.graph import Operator
+from schemas.graph import Model, Operator
 from schemas.targets.target import LAYERS, Target
+
+NPU_OP = "ethos-u"  # the custom op into which Vela compiles what the NPU runs
+
+
+def is_compiled(model: Model) -> bool:
+    return any(op.spec.name == NPU_OP for op in model.operators())
 
 
 def _has_small_padded_window(op: Operator) -> bool:
@@ -23,6 +29,7 @@ ETHOS_U = Target(  # the U55 and U65; Vela knows their finer limits
         "qi8 qu8 qi16 i32": """ADD SUB MUL RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE PACK UNPACK
             SPLIT SPLIT_V CONCATENATION SLICE STRIDED_SLICE PAD PADV2 MIRROR_PAD TILE
             REVERSE_V2""",
+        "any": NPU_OP,
     },
     type_remedy='Convert with `quantize="int8"` and `io_type="int8"`.',
     max_rank=6,

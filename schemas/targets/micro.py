@@ -30,6 +30,10 @@ def _has_wide_bias(op: Operator) -> bool:
 
 
 RESIZES = "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR"
+CUSTOM_OPS = """TFLite_Detection_PostProcess CIRCULAR_BUFFER SignalDelay SignalEnergy
+    SignalFftAutoScale SignalFilterBank SignalFilterBankLog SignalFilterBankSpectralSubtraction
+    SignalFilterBankSquareRoot SignalFramer SignalIrfft SignalOverlapAdd SignalPCAN SignalRfft
+    SignalStacker SignalWindow"""
 
 MICRO = Target(
     name="micro",
@@ -52,9 +56,9 @@ MICRO = Target(
             L2_POOL_2D ADD_N CUMSUM""",
         "bool": "LOGICAL_AND LOGICAL_OR LOGICAL_NOT REDUCE_ALL",
         "f32 i8 i16 i32 u32 bool": "CAST",
-        "any": """RESHAPE SQUEEZE EXPAND_DIMS CONCATENATION BROADCAST_TO REVERSE_V2 SHAPE
+        "any": f"""RESHAPE SQUEEZE EXPAND_DIMS CONCATENATION BROADCAST_TO REVERSE_V2 SHAPE
             BROADCAST_ARGS IF WHILE CALL_ONCE VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE
-            TFLite_Detection_PostProcess""",
+            {CUSTOM_OPS}""",
     },
     type_remedy='Use float32 or `quantize="int8"`, and int32 for `input_type` and `output_type`.',
     max_rank=6,

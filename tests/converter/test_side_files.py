@@ -118,6 +118,7 @@ def test_resolver_methods():
     ops = ["PADV2", "BATCH_MATMUL", "CUMSUM", "TFLite_Detection_PostProcess", "GELU"]
     methods = ["AddPadV2", "AddBatchMatMul", "AddCumSum", "AddDetectionPostprocess", None]
     assert list(map(c_array.method_for, ops)) == methods
+    assert c_array.method_for("SignalFftAutoScale") == "AddFftAutoScale"
     assert "has no a_b:" in c_array.header("m", 1, ["a */\n b"])
 
 

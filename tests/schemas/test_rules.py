@@ -87,7 +87,7 @@ DEFECTS = [
     ("mixed-types", "RESHAPE", "qi8", RESULT, retype("float32")),
     ("no-kernel", "NEG", "qi8", 0, regrid()),
     ("no-kernel", "QUANTIZE", "qi16", RESULT, retype("uint8")),
-    ("no-kernel", "LESS", "qi8", 0, regrid()),
+    ("no-kernel", "LESS", "qi8", 0, regrid(scales=np.array([1.0]))),
 ]
 
 

@@ -12,12 +12,14 @@ from converter.importers.common.boundary import Boundary
 from converter.importers.frontend import Imported
 from converter.importers.tflite.lowerings import lower
 from converter.options.groups import Selection
+from converter.tflite.bias_axes import mend_bias, misplaced_biases
 from converter.tflite.reader import REFUSALS, has_plain_operands, read_model
 from converter.tflite.tensors import is_plain, is_quantized, is_resource, may_lack_rank
 from schemas import dims
 from schemas.diagnostics import Diagnostics, InputError, InvalidOperands, UnsupportedError
 from schemas.graph import FLOAT32, Array, Graph, Operator, record_origin, upstream
 from schemas.ops.spec import type_code
+from schemas.targets.ethos_u import is_compiled
 
 # Metadata about the file's own numbering of tensors and operators, which a conversion changes.
 POSITIONAL_METADATA = ("OfflineMemoryAllocation", "model_control_dependencies", "debug_metadata")
@@ -26,6 +28,14 @@ READ_ONLY_SHAPES = ("SHAPE", "RANK")
 
 def import_tflite(path: Path, selection: Selection, log: Diagnostics) -> Imported:
     source = read_model(path)
+    if is_compiled(source):  # its commands hold the addresses of this file's own memory plan
+        raise UnsupportedError(
+            "Vela has compiled this file for an Ethos-U, so it cannot be changed. Ship it as it "
+            "is, or convert the file that Vela was given."
+        )
+    for bias in misplaced_biases(source):
+        mend_bias(bias)
+        log.note(f"The scales of {bias.name!r} now lie along axis 0, as LiteRT needs.", "bias axis")
     boundary = Boundary(selection, log)
     chosen, is_cut = boundary.signatures(source.signatures), boundary.is_cut
     if is_cut:

@@ -10,6 +10,7 @@ from converter.runtimes.litert import load_litert
 from converter.runtimes.process import Crashed, RuntimeFailure, WorkerProcess
 from converter.runtimes.reference import Reference, Unavailable, or_unavailable
 from converter.samples.sample import Sample
+from converter.tflite.bias_axes import mended_copy
 from schemas.graph import Model
 
 MISSING_KERNEL = re.compile(r"unresolved custom op: \S*\w|Select TensorFlow op\(s\)|Didn't find op")
@@ -31,7 +32,12 @@ class TfliteReference(Reference):
                 raise Unavailable("only real numbers are compared, and a port has another type")
         self._may_vary = any(op.effects for op in model.operators())
         with or_unavailable():
-            load_litert(worker, self._file, model)
+            try:
+                load_litert(worker, self._file, model)
+            except RuntimeFailure as error:
+                if isinstance(self._file, bytes) or "quantized_dimension" not in str(error):
+                    raise
+                load_litert(worker, mended_copy(self._file), model)
 
     def run(self, worker: WorkerProcess, signature: str, sample: Sample) -> Sample:
         inputs = {name: np.asarray(values, order="C") for name, values in sample.items()}

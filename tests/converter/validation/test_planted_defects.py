@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from click.testing import CliRunner
 
 from converter.cli import main
@@ -60,6 +61,10 @@ def logistic():
     return grid(1, zeroPoint=[-128])(f) or f
 
 
+def exp():
+    return single("EXP", [[4]] * 2, dtype="int8", scale=0.5, version=2)
+
+
 def add():
     f = single("ADD", [[4]] * 2, table="Add", dtype="int8", scale=0.5, version=2)
     return operands(0, 0)(f) or f
@@ -112,7 +117,7 @@ def without_scales(f):
 FOUR = {"scale": [0.25] * 4, "zeroPoint": [0] * 4}
 DEFECTS = {
     "container": (dense, lambda f: f.graph.operators.reverse()),
-    "op-version": (conv, code(version=1)),
+    "op-version": (exp, code(version=1)),
     "result-shape": (conv, tensor(3, shape=[1, 2, 3, 4])),
     "missing-bias": (conv, operands(0, 1)),
     "fused-activation": (conv, option(fusedActivationFunction=TANH)),
@@ -155,7 +160,7 @@ def verdict(path, *flags):
 def test_a_good_file_passes(good, tmp_path):
     status, rules = verdict(good().save(tmp_path))
     assert status == 0
-    assert rules <= {"alignment", "op-version"}
+    assert not rules
 
 
 @pytest.mark.parametrize("rule", DEFECTS)
@@ -169,10 +174,10 @@ def test_a_planted_defect_fails_with_its_rule(rule, tmp_path):
 
 
 def test_misaligned_constants_fail_only_if_strict(tmp_path):
-    f = quantized()
-    for size in range(4, 20, 4):  # sizes that leave no two neighbours aligned
-        f.graph.outputs.append(f.constant([1] * size))
+    f = gather()
+    f.model.buffers[1] = schema.BufferT(offset=1025, size=4)  # the index, past the tables
     path = f.save(tmp_path)
+    path.write_bytes(path.read_bytes().ljust(1032, b"\0"))
     assert verdict(path)[0] == 0
     status, rules = verdict(path, "--strict")
     assert status == 1

@@ -18,7 +18,13 @@ from converter.samples.storage import open_spool
 from converter.stages.advice import next_step
 from converter.stages.building import compile_model, prepare
 from converter.stages.reporting import report_on
-from converter.stages.targeting import pin_batch, require_integers, require_support, try_on_target
+from converter.stages.targeting import (
+    pin_batch,
+    require_integers,
+    require_ports,
+    require_support,
+    try_on_target,
+)
 from converter.system.atomic import atomic_file
 from converter.system.collector import rare_collections
 from converter.tflite.attachments import read_attachments, with_attachments
@@ -47,6 +53,7 @@ def run(
         build = prepare(source, options)
         output.refuse_overwriting(build.imported.data_files, "is part of the source")
         refuse_nan_weights(build.imported)
+        require_ports(build.model, build.context)
         stack.enter_context(rare_collections(build.model))
 
         # Compile, while the reference runs.

@@ -7,19 +7,18 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
 from converter.comparison.runs import RunnableFile
 from converter.comparison.seeds import seeded_samples
 from converter.runtimes.litert import lacked_custom_op
 from converter.runtimes.process import QUOTED_BYTES, WORKER, Crashed, RuntimeFailure
-from converter.tflite.file import TfliteFile, listed, text
-from converter.tflite.flatbuffer import names_in
+from converter.tflite.reader import read_model
 from schemas import dims, ops
 from schemas.diagnostics import Diagnostics, Finding
 from schemas.graph import Array, Graph, Values
 from schemas.limits import LimitError
 from schemas.metrics import Difference, Outputs, compare
+from schemas.targets import MICRO, check_operator
 from schemas.targets.ethos_u import NPU_OP, is_compiled
 
 SESSIONS = WORKER.with_name("target_sessions.py")
@@ -142,23 +141,18 @@ def _compile_with_vela(file: RunnableFile, log: Diagnostics) -> None:
         compiled = Path(folder, "model_vela.tflite")
         if not compiled.exists():
             raise RuntimeFailure("It wrote no file")
-        left = _ops_on_cpu(compiled)
+        left = _report_ops_on_cpu(compiled, log)
+    log.note(f"Compiled with Vela for {ACCELERATOR}, with {left} ops left on the CPU.")
+
+
+def _report_ops_on_cpu(compiled: Path, log: Diagnostics) -> int:
+    """Vela leaves an op to tflite-micro whether or not that has it."""
+    left = [op for op in read_model(compiled).operators() if op.spec.name != NPU_OP]
     remedy = "`vela --show-cpu-operations` gives the reason."
-    for name, place in left:
-        log.add(Finding("target-cpu", place, f"Vela leaves {name} on the CPU", remedy))
-    log.note(f"Compiled with Vela for {ACCELERATOR}, with {len(left)} ops left on the CPU.")
-
-
-def _ops_on_cpu(path: Path) -> list[tuple[str, str]]:
-    root = TfliteFile(path).root
-    codes = [max(code.builtinCode, code.deprecatedBuiltinCode) for code in root.operatorCodes]
-    return [
-        (names_in(schema.BuiltinOperator)[codes[op.opcodeIndex]], f"tensor {text(y.name)!r}")
-        for graph in root.subgraphs
-        for op in listed(graph.operators)
-        if text(root.operatorCodes[op.opcodeIndex].customCode) != NPU_OP
-        for y in [graph.tensors[[*listed(op.outputs), *listed(op.inputs), 0][0]]]
-    ]
+    for op in left:
+        log.add(Finding("target-cpu", op.place, f"Vela leaves {op.spec.name} on the CPU", remedy))
+        log.add(*check_operator(op, MICRO))
+    return len(left)
 
 
 TOOLS: dict[str, tuple[str, str, Callable[..., int | None]]] = {

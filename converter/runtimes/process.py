@@ -63,6 +63,7 @@ class WorkerProcess(contextlib.AbstractContextManager["WorkerProcess"]):
         if (self._unanswered or not self.alive) and not self._is_stopped:
             self._end()
             self._start()
+        self._log.seek(0)  # the child writes at this offset too
         self._log.truncate(0)
         self.call("load", str(script), session, *arguments)
 

@@ -9,13 +9,14 @@ from converter.comparison.targets import run_on_target
 from converter.importers.common.shapes import batch_pins
 from converter.importers.sources import Source
 from converter.tflite.versions import min_runtime_version
+from graph_transforms.context import Context
 from graph_transforms.legalize.targets import is_too_new
 from graph_transforms.settings import Deployment
 from schemas import ops
 from schemas.diagnostics import Diagnostics, Finding, UnsupportedError, VerificationError
-from schemas.graph import Model, Operator
+from schemas.graph import FLOAT32, Model, Operator
 from schemas.ops.versions import parse_runtime
-from schemas.targets import check_target
+from schemas.targets import check_inputs, check_target
 
 
 class TargetRun(NamedTuple):
@@ -34,6 +35,29 @@ def pin_batch(source: Source, wanted: Deployment, log: Diagnostics) -> Source:
         log.note(f"The open batch of {name!r} is pinned to 1, as {reason}.", "batch")
     shapes = {**source.selection.input_shapes, **pins}
     return replace(source, selection=replace(source.selection, input_shapes=shapes))
+
+
+def require_ports(model: Model, context: Context) -> None:
+    """Refuses before calibration what the inputs and outputs alone rule out."""
+    wanted, target = context.deployment, context.deployment.profile
+    if wanted.fallback or not context.quantization.mode:
+        return
+    findings = check_inputs(model, target)
+    lacks_floats = target.is_firmware and not target.takes("QUANTIZE", "f32")
+    for key, graph in model.signatures.items() if lacks_floats else ():
+        changes = context.changes[key]
+        inputs = {name: x for name, x in graph.named_inputs.items() if x.consumers}
+        outputs = {name: y for name, y in graph.named_outputs.items() if y.producer}
+        sides = ("input", inputs, changes.input_types), ("output", outputs, changes.output_types)
+        message = f"it is float32, and {target.name} takes only integers"
+        findings += [
+            Finding("target-type", f"{side} {name!r}", message, target.type_remedy)
+            for side, ports, types in sides
+            for name, x in ports.items()
+            if x.dtype == FLOAT32 and name not in types
+        ]
+    if findings:
+        raise _unsupported(wanted, findings)
 
 
 def require_support(model: Model, wanted: Deployment) -> list[Finding]:

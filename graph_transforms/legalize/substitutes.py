@@ -8,6 +8,7 @@ from graph_transforms.rewrite import Rule, Rules
 from schemas import builder as b
 from schemas import dims, ops
 from schemas.graph import FLOAT32, INT32, Array, Graph, Operator, constant, scalar, upstream
+from schemas.ops.reductions import reduced_axes
 from schemas.ops.spec import like
 
 RULES = Rules()
@@ -123,6 +124,18 @@ def spell_out_log_softmax(op: Operator) -> Array | None:
         return None
     x = ops.SUB(x, b.reduce_axes(ops.REDUCE_MAX, x, [x.rank - 1], True))
     return ops.SUB(x, ops.LOG(b.reduce_axes(ops.SUM, ops.EXP(x), [x.rank - 1], True)))
+
+
+@RULES.on(ops.MEAN)
+def average_over_the_width(op: Operator) -> Array | None:
+    """MEAN(x, adjacent axes) -> RESHAPE(MEAN(RESHAPE(x, [1, outer, count, inner]), 2))."""
+    x, axes = op.inputs
+    gone = [] if axes.data is None else sorted(reduced_axes(x, axes))
+    if not gone or gone[-1] - gone[0] >= len(gone):
+        return None
+    parts = x.shape[: gone[0]], x.shape[gone[0] : gone[-1] + 1], x.shape[gone[-1] + 1 :]
+    picture = b.reshape(x, (1, *map(dims.product, parts)))
+    return b.reshape(ops.MEAN(picture, [2], keep_dims=True), op.output.shape)
 
 
 @RULES.on(ops.GATHER)

@@ -1,5 +1,7 @@
 """What `target` and `max_runtime_version` change in a graph."""
 
+from functools import partial
+
 from graph_transforms.context import Context
 from graph_transforms.legalize.int64 import narrow_int64
 from graph_transforms.legalize.ranks import merge_axes
@@ -8,9 +10,10 @@ from graph_transforms.modes import INTEGER_MODES
 from graph_transforms.settings import Deployment
 from graph_transforms.simplify.duplicates import fold_and_merge
 from schemas import ops
-from schemas.graph import INT32, Model, Operator
+from schemas.graph import FLOAT32, INT32, Model, Operator
+from schemas.ops.spec import type_code
 from schemas.ops.versions import version_of
-from schemas.targets import MICRO, check_operator
+from schemas.targets import MICRO, Target, check_operator
 
 SAFE_RANK = 4  # every target and runtime takes so many axes
 
@@ -23,9 +26,13 @@ def fit_target(model: Model, context: Context) -> None:
     def mode_of(op: Operator) -> str | None:
         return context.scheme.mode_of(op) if context.scheme and context.calibrator else None
 
-    def lacks(op: Operator) -> bool:
+    def lacks(op: Operator, falls_back: bool = False) -> bool:
         # Types are not final yet, but a float op is sure to leave an integer accelerator.
-        runner = MICRO if target.host == MICRO.name and mode_of(op) not in INTEGER_MODES else target
+        runner = target
+        if target.host == MICRO.name and not _suits_npu(op, mode_of(op), target):
+            if mode_of(op) in INTEGER_MODES and not falls_back:
+                return True
+            runner = MICRO
         if runner is MICRO and op.spec is ops.RELU6 and context.scheme:
             return True  # its integer kernels ignore the result's grid
         broken = {finding.rule for finding in check_operator(op, runner)}
@@ -43,7 +50,19 @@ def fit_target(model: Model, context: Context) -> None:
             fold_and_merge(graph)
         if any(map(has_too_many_axes, graph.operators())):
             merge_axes(graph, SAFE_RANK)
-        use_substitutes(graph, lacks, lambda op: mode_of(op) in ("int8", "uint8"))
+        # What has no spelling for the NPU may have one for its CPU.
+        for falls_back in (False, True) if target.host == MICRO.name else (False,):
+            test = partial(lacks, falls_back=falls_back)
+            use_substitutes(graph, test, lambda op: mode_of(op) in ("int8", "uint8"))
+
+
+def _suits_npu(op: Operator, mode: str | None, npu: Target) -> bool:
+    if mode not in INTEGER_MODES:
+        return False
+    dtype = (op.spec.data_operands(op.inputs) or op.outputs)[0].dtype
+    code = type_code(INTEGER_MODES[mode], quantized=True) if dtype == FLOAT32 else type_code(dtype)
+    is_typed = npu.takes(op.spec.name, code, f"q{code}")
+    return is_typed and all(each.rule != "target-limit" for each in check_operator(op, npu))
 
 
 def is_too_new(op: Operator, wanted: Deployment) -> bool:

@@ -14,6 +14,7 @@ __all__ = [
     "MICRO",
     "TARGETS",
     "Target",
+    "check_inputs",
     "check_operator",
     "check_target",
     "target_named",
@@ -28,21 +29,24 @@ def target_named(name: str) -> Target:
     return TARGETS[choose("target", name, TARGETS)]
 
 
-def check_target(model: Model, target: str) -> list[Finding]:
-    profile = target_named(target)
-    need = f"{target} needs static shapes"
-    findings = [
-        Finding("target-shape", f"input {name!r}", need, PIN)
+def check_inputs(model: Model, target: Target) -> list[Finding]:
+    return [
+        Finding("target-shape", f"input {name!r}", f"{target.name} needs static shapes", PIN)
         for graph in model.entries()
         for name, array in graph.named_inputs.items()
-        if profile.is_static and not dims.is_static(_allocated(array))
+        if target.is_static and not dims.is_static(_allocated(array))
     ]
+
+
+def check_target(model: Model, target: str) -> list[Finding]:
+    profile = target_named(target)
+    findings = check_inputs(model, profile)
     has_open_inputs = bool(findings)
     for op in model.operators():
         findings += check_operator(op, profile)
         is_open = any(not dims.is_static(_allocated(y)) for y in op.outputs)
         if profile.is_static and is_open and not has_open_inputs:
-            message = f"{need}, and this one depends on the data"
+            message = f"{target} needs static shapes, and this one depends on the data"
             findings.append(Finding("target-shape", op.place, message, CUT))
     return list(dict.fromkeys(findings))
 

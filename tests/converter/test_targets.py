@@ -151,6 +151,60 @@ def test_vela_takes_all_of_an_integer_model():
     assert any("0 ops left on the CPU" in note for note in report.notes)
 
 
+def test_float_ports_on_ethos_u_are_refused_before_the_samples_are_read():
+    samples = iter([{"x": INT8["calibration"]["x"][:1]}])
+    with pytest.raises(UnsupportedError, match=r'output .y.: it is float32.*io_type="int8"'):
+        convert(DENSE, target="ethos-u", quantize="int8", calibration=samples, input_type="int8")
+    assert list(samples)
+
+
+def on_ethos_u(body, shape, mode="int8", **constants):
+    result = f"float[{','.join('?' * len(shape))}]"
+    proto = model(f"(float{shape} x) => ({result} y) {{ {body} }}", 20, **constants)
+    samples = {"x": np.random.default_rng(0).normal(size=(16, *shape)).astype("float32")}
+    options = {"quantize": mode, "io_type": mode.removesuffix("x8"), "calibration": samples}
+    return convert(proto, target="ethos-u", fallback="cpu", effort="fast", **options)
+
+
+ON_ETHOS_U = {  # with the ops that are left to the CPU
+    "mean of channels": ("y = ReduceMean(x, a)", [2, 4, 6], {"a": [2]}, []),
+    "int16 norm": (
+        "y = LayerNormalization(x, w)",
+        [1, 4, 16],
+        {"w": np.ones(16), "mode": "int16x8"},
+        [],
+    ),
+    "scattered mean": ("y = ReduceMean(x, a)", [1, 4, 6, 6], {"a": [1, 3]}, ["MEAN"]),
+    "steps": (
+        "y = Slice(x, a, b, c, c)",
+        [1, 4, 6],
+        {"a": [0], "b": [6], "c": [2]},
+        ["STRIDED_SLICE"],
+    ),
+    "root": ("a = Abs(x) y = Sqrt(a)", [1, 16], {}, ["DEQUANTIZE", "SQRT", "QUANTIZE"]),
+}
+
+
+@pytest.mark.parametrize("name", ON_ETHOS_U)
+def test_the_rules_and_vela_leave_the_same_ops_to_the_cpu(name, tmp_path):
+    body, shape, constants, left = ON_ETHOS_U[name]
+    result = on_ethos_u(body, shape, **constants)
+    (path := tmp_path / "m.tflite").write_bytes(result.model)
+    for findings in (check_target(read_model(path), "ethos-u"), result.report.cpu_fallback):
+        assert len(findings) == len(left)
+        assert all(op in finding.message for op, finding in zip(left, findings, strict=True))
+    assert result.report.verification.outputs[0].sqnr_db > 20
+
+
+def test_an_embedding_falls_back_to_the_cpu_of_an_ethos_u():
+    table, ids = RANDOM.normal(size=(6, 4)), np.array([[0, -1], [5, 2], [1, 3], [4, -6]])
+    proto = model("(int64[2] i) => (float[2,4] y) { y = Gather(w, i) }", w=table)
+    options = {"quantize": "int8", "effort": "fast", "calibration": {"i": ids}}
+    result = convert(proto, target="ethos-u", fallback="cpu", **options)
+    y = run_litert(result.model, {"i": ids[0].astype("int32")})["y"]
+    np.testing.assert_allclose(y, table[ids[0]], atol=0.03)
+
+
 def test_gpu_is_checked_by_rules_only():
     assert any("rules only" in note for note in convert(DENSE, target="gpu").report.notes)
 

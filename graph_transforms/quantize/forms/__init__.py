@@ -9,7 +9,9 @@ from graph_transforms.modes import EIGHT_BIT_MODES, INTEGER_MODES
 from graph_transforms.quantize.forms import delegated, norms, offsets
 from graph_transforms.rewrite import Replacement, Rule, Rules
 from schemas import ops
-from schemas.graph import FLOAT32, Graph, Model, Operator
+from schemas.graph import FLOAT32, Array, Graph, Model, Operator, upstream
+from schemas.ops.spec import type_code
+from schemas.targets import LITERT, Target
 
 SIGNED_MODES = ("int8", "int16x8")  # uint8 has no RSQRT, BATCH_MATMUL or scales by channel
 RULES_AND_MODES = (
@@ -26,10 +28,10 @@ def use_integer_forms(model: Model, context: Context) -> None:
     """Only where there are samples, as the new arrays need ranges."""
     if (scheme := context.scheme) and context.calibrator:
         for key in context.calibrator.signatures:
-            respell(model.signatures[key], scheme.mode_of, scheme.target.is_firmware)
+            respell(model.signatures[key], scheme.mode_of, scheme.target)
 
 
-def respell(graph: Graph, mode_of: Callable[[Operator], str], is_firmware: bool = False) -> None:
+def respell(graph: Graph, mode_of: Callable[[Operator], str], target: Target = LITERT) -> None:
     """Only ops in an integer mode are rewritten, and none whose result has a given range."""
 
     def guarded(modes: Container[str], rule: Rule, op: Operator) -> Replacement:
@@ -38,7 +40,12 @@ def respell(graph: Graph, mode_of: Callable[[Operator], str], is_firmware: bool 
         if y.dtype != FLOAT32 or is_marked or mode_of(op) not in modes:
             return None
         # These rules would round constants again, which a trained grid forbids.
-        return None if any(x.trained for x in op.inputs) or is_rounded_soon(y) else rule(op)
+        result = None if any(x.trained for x in op.inputs) or is_rounded_soon(y) else rule(op)
+        if target.is_firmware and isinstance(result, Array):
+            code = type_code(INTEGER_MODES[mode_of(op)], quantized=True)
+            if not all(target.takes(new.spec.name, code) for new in upstream([result], graph.live)):
+                return None
+        return result
 
-    table = FOR_FIRMWARE if is_firmware else RULES_AND_MODES
+    table = FOR_FIRMWARE if target.is_firmware else RULES_AND_MODES
     Rules(*(Rules(rules, guard=partial(guarded, modes)) for rules, modes in table)).apply(graph)

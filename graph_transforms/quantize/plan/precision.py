@@ -15,6 +15,7 @@ from schemas.diagnostics import Diagnostics
 from schemas.graph import FLOAT32, Array, DType, Graph, Operator, upstream
 from schemas.ops.spec import DATA, SAME_SCALE, type_code
 from schemas.quantization import MinMax
+from schemas.targets import target_named
 
 LOWEST_LOG = -16
 UNLIKE_SPANS = 8  # sharing a grid would cost the narrower part three of its eight bits
@@ -85,7 +86,10 @@ def _obstacle(op: Operator, measured: Mapping[Array, MinMax], scheme: Scheme) ->
     if not op.spec.supports(type_code(activations, quantized=True)):
         return "it has no reliable integer kernel"
     name, target = op.spec.name, scheme.target
-    if target.takes(name, "f32") and not target.takes(name, type_code(activations, quantized=True)):
+    code = type_code(activations, quantized=True)
+    if target.is_firmware and target.host and not target.takes(name, code):
+        target = target_named(target.host)
+    if target.takes(name, "f32") and not target.takes(name, code):
         return f"{target.name} has only a float kernel for it"
     if any(array.data is None for array in op.operands("weight", "bias").values()):
         return "its weights are not constant"

@@ -196,6 +196,21 @@ def test_the_rules_and_vela_leave_the_same_ops_to_the_cpu(name, tmp_path):
     assert result.report.verification.outputs[0].sqnr_db > 20
 
 
+def test_a_norm_gets_int16_and_stays_on_the_npu():
+    random = np.random.default_rng(0)
+    w, v = random.normal(size=(2, 32, 32))
+    w[:, 3] *= 10
+    body = "h = MatMul(x, w) n = RMSNormalization(h, g) y = MatMul(n, v)"
+    proto = model(
+        f"(float[1,8,32] x) => (float[1,8,32] y) {{ {body} }}", 23, w=w, v=v, g=np.ones(32)
+    )
+    x = random.normal(size=(32, 8, 32)) * np.exp(0.4 * random.normal(size=(32, 8, 1)))
+    options = {"quantize": "int8", "io_type": "int8", "calibration": {"x": x.astype("float32")}}
+    report = convert(proto, target="ethos-u", **options).report
+    assert "int16x8" in report.arithmetic
+    assert report.verification.outputs[0].sqnr_db > 20
+
+
 def test_an_embedding_falls_back_to_the_cpu_of_an_ethos_u():
     table, ids = RANDOM.normal(size=(6, 4)), np.array([[0, -1], [5, 2], [1, 3], [4, -6]])
     proto = model("(int64[2] i) => (float[2,4] y) { y = Gather(w, i) }", w=table)

@@ -27,11 +27,17 @@ FOR_FIRMWARE = (*RULES_AND_MODES[:2], (delegated.HARD_SWISH_RULES, ("int16x8",))
 def use_integer_forms(model: Model, context: Context) -> None:
     """Only where there are samples, as the new arrays need ranges."""
     if (scheme := context.scheme) and context.calibrator:
+        may_widen = context.quantization.effort == "best"
         for key in context.calibrator.signatures:
-            respell(model.signatures[key], scheme.mode_of, scheme.target)
+            respell(model.signatures[key], scheme.mode_of, scheme.target, may_widen)
 
 
-def respell(graph: Graph, mode_of: Callable[[Operator], str], target: Target = LITERT) -> None:
+def respell(
+    graph: Graph,
+    mode_of: Callable[[Operator], str],
+    target: Target = LITERT,
+    may_widen: bool = False,
+) -> None:
     """Only ops in an integer mode are rewritten, and none whose result has a given range."""
 
     def guarded(modes: Container[str], rule: Rule, op: Operator) -> Replacement:
@@ -42,7 +48,8 @@ def respell(graph: Graph, mode_of: Callable[[Operator], str], target: Target = L
         # These rules would round constants again, which a trained grid forbids.
         result = None if any(x.trained for x in op.inputs) or is_rounded_soon(y) else rule(op)
         if target.is_firmware and isinstance(result, Array):
-            code = type_code(INTEGER_MODES[mode_of(op)], quantized=True)
+            # Tuning may give a norm int16, which gains more than any form that is bound to int8.
+            code = "qi16" if may_widen else type_code(INTEGER_MODES[mode_of(op)], quantized=True)
             if not all(target.takes(new.spec.name, code) for new in upstream([result], graph.live)):
                 return None
         return result

@@ -43,7 +43,7 @@ def row_for(
         return None
     if any(options.get(name, "") is None for name in ENUM_FIELDS):
         return None
-    if spec.name in ("CAST", "QUANTIZE"):
+    if spec.name in ("BITCAST", "CAST", "QUANTIZE"):
         options["dtype"] = results[0].dtype
     return spec, options
 

@@ -154,3 +154,10 @@ def test_what_vela_writes_is_not_damaged(tmp_path):
     assert "ethos-u(1)" in CliRunner().invoke(main, ["inspect", str(path)]).stdout
     with pytest.raises(UnsupportedError, match="Vela has compiled"):
         convert(path, target="ethos-u")
+
+
+def test_a_bitcast_passes_and_converts(tmp_path):
+    f, x = File(), normal(3)
+    path = f.finish(f.op("BITCAST", [f.input([3])], [f.tensor([3], "int32")])).save(tmp_path)
+    assert not rules(path)
+    np.testing.assert_array_equal(answers(convert(path).model, [x])[0], x.view("int32"))

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from converter.comparison.runs import RunnableFile
-from converter.comparison.seeds import seeded_samples
+from converter.comparison.seeds import RECIPES, seeded_samples
 from converter.runtimes.litert import lacked_custom_op
 from converter.runtimes.process import QUOTED_BYTES, WORKER, Crashed, RuntimeFailure
 from converter.tflite.reader import read_model
@@ -55,7 +55,7 @@ def _run_micro(file: RunnableFile, log: Diagnostics) -> int | None:
     graph = model.main  # tflite-micro knows no signatures
     computed = [*graph.inputs, *(y for op in model.operators() for y in op.outputs)]
     room = SPARE_ARENA + 16 * sum(dims.nominal_size(dims.open_as(1, x.shape)) for x in computed)
-    room, samples = min(room, LARGEST_ARENA), [[*each.values()] for each in seeded_samples(graph)]
+    room = min(room, LARGEST_ARENA)
 
     def run(arena: int, count: int | None = None) -> list[list[Values]]:
         worker.load(SESSIONS, "MicroSession", str(path.resolve()), arena)
@@ -68,7 +68,14 @@ def _run_micro(file: RunnableFile, log: Diagnostics) -> int | None:
             return False
         return "Failed to" not in worker.output()  # a kernel may go on without what it asked for
 
-    results = run(room)
+    for recipe in RECIPES:  # the first may have indices that the model does not take
+        samples = [[*each.values()] for each in seeded_samples(graph, recipe)]
+        try:
+            results = run(room)
+            break
+        except RuntimeFailure as error:
+            if recipe is RECIPES[-1] or "invocation failed" not in str(error):
+                raise
     worker.call("print_allocations")
     in_use = re.search(r"Arena allocation total (\d+)", worker.output())
     try:

@@ -12,11 +12,13 @@ import numpy as np
 from graph_transforms.context import Context
 from graph_transforms.modes import WEIGHT_MODES
 from graph_transforms.rewrite import Rules, substitute
-from schemas import ops
+from schemas import builder as b
+from schemas import dims, ops
 from schemas.graph import FLOAT32, Array, Graph, Model, Operator, scalar
 from schemas.ops.spec import OpSpec, like
 
 RULES = Rules()
+FINITE_PEAK_RULES = Rules()  # in tflite-micro and older runtimes, REDUCE_MAX starts from -LARGEST
 CLAMPING = (ops.ADD, ops.SUB, ops.MUL, ops.DIV)
 LARGEST = float(np.finfo(FLOAT32).max)
 SHRINK = 2.0**-20  # a power of two, so that scaling by it is exact
@@ -34,6 +36,8 @@ def keep_tested_infinities(model: Model, context: Context) -> None:
     ends = (ops.BATCH_MATMUL, ops.SOFTMAX) if is_integer else (ops.BATCH_MATMUL,)
     for graph in model.graphs():
         _keep_tested(graph, ends)
+        if context.deployment.profile.is_firmware or context.deployment.runtime:
+            FINITE_PEAK_RULES.apply(graph)
 
 
 def _keep_tested(graph: Graph, ends: Container[OpSpec]) -> None:
@@ -49,6 +53,17 @@ def _keep_tested(graph: Graph, ends: Container[OpSpec]) -> None:
         elif op in tested and op.spec is ops.RSQRT and _may_be_zero(x := op.inputs[0]):
             inverse = ops.SELECT_V2(ops.EQUAL(x, 0), np.array(math.inf, FLOAT32), like(op, x))
             substitute(graph, op, [inverse])
+
+
+@FINITE_PEAK_RULES.on(ops.EQUAL, ops.NOT_EQUAL)
+def find_masked_rows_by_their_cells(op: Operator) -> Array | None:
+    """REDUCE_MAX(x) == -inf -> REDUCE_MAX(CAST(x != -inf)) == 0."""
+    peak, bound = op.inputs[0].made_by(ops.REDUCE_MAX), op.inputs[1]
+    if not peak or scalar(bound) != -math.inf:
+        return None
+    x, axes = peak.inputs
+    is_open = b.cast(ops.NOT_EQUAL(x, -math.inf), FLOAT32)
+    return like(op, like(peak, is_open, axes), np.zeros(dims.fixed(bound.shape), FLOAT32))
 
 
 @RULES.on(ops.MUL)

@@ -38,11 +38,11 @@ CUSTOM_OPS = """TFLite_Detection_PostProcess CIRCULAR_BUFFER SignalDelay SignalE
 MICRO = Target(
     name="micro",
     kernels={
-        "f32 qi8 qi16": f"""{LAYERS} BATCH_MATMUL SUB MEAN SUM MAX_POOL_2D AVERAGE_POOL_2D
-            LOGISTIC TANH SOFTMAX RELU RELU6 LEAKY_RELU ABS RSQRT SELECT_V2 TRANSPOSE PADV2
+        "f32 qi8 qi16": f"""{LAYERS} BATCH_MATMUL MEAN SUM MAX_POOL_2D AVERAGE_POOL_2D
+            LOGISTIC TANH SOFTMAX RELU RELU6 LEAKY_RELU ABS RSQRT SELECT_V2 TRANSPOSE
             RESIZE_NEAREST_NEIGHBOR SVDF UNIDIRECTIONAL_SEQUENCE_LSTM EMBEDDING_LOOKUP""",
-        "f32 qi8 qi16 i32": """ADD MUL SQUARED_DIFFERENCE UNPACK SPLIT SPLIT_V PAD FILL
-            DYNAMIC_UPDATE_SLICE""",
+        "f32 qi8 qi16 i32": """ADD SUB MUL SQUARED_DIFFERENCE UNPACK SPLIT SPLIT_V PAD PADV2
+            FILL DYNAMIC_UPDATE_SLICE""",
         "f32 qi8 qi16 i32 i64": "MAXIMUM MINIMUM PACK ZEROS_LIKE",
         "f32 qi8 qi16 i32 bool": "SLICE STRIDED_SLICE",
         "f32 qi8 qi16 qu8 i32": "QUANTIZE",
@@ -75,7 +75,8 @@ MICRO = Target(
         ("DEPTHWISE_CONV_2D TRANSPOSE_CONV", "an int64 bias for int16", _has_wide_bias),
         ("GATHER GATHER_ND", "int32 indices", lambda op: op.inputs[1].dtype == INT32),
         ("TRANSPOSE BROADCAST_TO", "an axis", lambda op: op.output.rank > 0),
-        ("ADD MUL", "a scale for int8 and int16", _has_scale_if_narrow),
+        ("SLICE STRIDED_SLICE", "a result that is not empty", lambda op: 0 not in op.output.shape),
+        ("ADD SUB MUL", "a scale for int8 and int16", _has_scale_if_narrow),
         ("RELU6", "one grid for its operand and its result", _keeps_grid),
         ("ARG_MAX ARG_MIN", "an int32 result", lambda op: op.output.dtype == INT32),
     ),

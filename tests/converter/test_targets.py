@@ -264,6 +264,37 @@ def test_many_axes_run_on_micro(body, shape, options, tmp_path):
     assert not findings_on("micro", path)
 
 
+def in_micro(proto, inputs, tmp_path):
+    arena = convert(proto, path := tmp_path / "m.tflite", target="micro").report.arena_bytes
+    with WorkerProcess() as worker:
+        worker.load(SESSIONS, "MicroSession", str(path), arena)
+        return worker.call("run", [list(inputs.values())], 1)[0][0]
+
+
+@needs_micro
+def test_a_fully_masked_row_is_zero_on_micro(tmp_path):
+    proto = model(
+        "(float[1,1,2,4] x, bool[2,2] m) => (float[1,1,2,4] y) { y = Attention(x, x, x, m) }", 23
+    )
+    x, mask = np.arange(8, dtype="float32").reshape(1, 1, 2, 4), np.array([[0, 0], [1, 0]], bool)
+    y = in_micro(proto, {"x": x, "m": mask}, tmp_path)
+    np.testing.assert_allclose(y[0, 0], [[0] * 4, x[0, 0, 0]], atol=1e-6)
+
+
+@needs_micro
+def test_int32_is_subtracted_and_padded_on_micro(tmp_path):
+    body = "d = Sub(a, b) y = Pad(d, k, c)"
+    proto = model(f"(int32[2] a, int32[1] b) => (int32[3] y) {{ {body} }}", k=[1, 0], c=np.int32(7))
+    inputs = {"a": np.array([2**30 + 3, -5], "int32"), "b": np.array([2], "int32")}
+    assert in_micro(proto, inputs, tmp_path).tolist() == [7, 2**30 + 1, -7]
+
+
+def test_an_empty_result_is_refused_on_micro():
+    proto = unary("y = Slice(x, a, a)", "float[0,3]", a=[1])
+    with pytest.raises(UnsupportedError, match="not empty"):
+        convert(proto, target="micro", verify=False)
+
+
 @needs_micro
 def test_a_branch_passes_a_scalar_on_micro(tmp_path):
     proto = model(

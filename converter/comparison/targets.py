@@ -138,9 +138,11 @@ def _judge(name: str, y: Array, difference: Difference, log: Diagnostics) -> Non
 
 def _compile_with_vela(file: RunnableFile, log: Diagnostics) -> None:
     if is_compiled(file.model):
-        log.note("Vela has compiled the file already. Only an Ethos-U can run it.")
+        left = sum(op.spec.name != NPU_OP for op in file.model.operators())
+        log.note(f"Vela has compiled the file already, with {left} ops left on the CPU.")
         return
-    with tempfile.TemporaryDirectory() as folder:
+    # Windows cannot remove a file that is still mapped.
+    with tempfile.TemporaryDirectory(prefix="toucan-", ignore_cleanup_errors=True) as folder:
         copy = Path(folder, "model.tflite")  # Vela goes by the suffix
         copy.write_bytes(file.path.read_bytes())
         flags = ["--accelerator-config", ACCELERATOR, "--output-dir", folder]

@@ -59,7 +59,8 @@ def check_files(files: Sequence[File], options: ValidateOptions) -> ValidationRe
 def _check(file: File, baseline: Model | None, options: ValidateOptions) -> FileReport:
     if not isinstance(file, bytes):
         return _check_file(Path(file), baseline, options)
-    with tempfile.TemporaryDirectory(prefix="toucan-") as folder:
+    # Windows cannot remove a file that is still mapped.
+    with tempfile.TemporaryDirectory(prefix="toucan-", ignore_cleanup_errors=True) as folder:
         path = Path(folder, "model.tflite")
         path.write_bytes(file)
         return replace(_check_file(path, baseline, options), path="in memory")

@@ -3,7 +3,7 @@
 from schemas import dims
 from schemas.diagnostics import Finding, choose
 from schemas.graph import Array, Model
-from schemas.targets.ethos_u import ETHOS_U
+from schemas.targets.ethos_u import ETHOS_U, NPU_OP, is_compiled
 from schemas.targets.gpu import GPU
 from schemas.targets.micro import MICRO
 from schemas.targets.target import CUT, Target, check_operator
@@ -42,8 +42,9 @@ def check_target(model: Model, target: str) -> list[Finding]:
     profile = target_named(target)
     findings = check_inputs(model, profile)
     has_open_inputs = bool(findings)
+    is_split = profile is ETHOS_U and is_compiled(model)  # Vela has given the CPU its share
     for op in model.operators():
-        findings += check_operator(op, profile)
+        findings += check_operator(op, MICRO if is_split and op.spec.name != NPU_OP else profile)
         is_open = any(not dims.is_static(_allocated(y)) for y in op.outputs)
         if profile.is_static and is_open and not has_open_inputs:
             message = f"{target} needs static shapes, and this one depends on the data"

@@ -146,7 +146,9 @@ def test_a_custom_op_passes_on_the_target_that_has_it(tmp_path):
 @pytest.mark.skipif(not find_spec("ethosu"), reason="needs the ethos-u extra")
 def test_what_vela_writes_is_not_damaged(tmp_path):
     vela = [sys.executable, "-m", "ethosu.vela", "--accelerator-config", "ethos-u55-128"]
-    source = depthwise().save(tmp_path)
+    f = depthwise()
+    y = f.op("DEQUANTIZE", f.graph.outputs, [f.tensor([1, 1, 1, 2])], version=2)  # for the CPU
+    source = f.finish(y).save(tmp_path)
     subprocess.run([*vela, "--output-dir", tmp_path, source], check=True, capture_output=True)
     path = tmp_path / "source_vela.tflite"
     assert not rules(path, target="ethos-u")

@@ -9,6 +9,7 @@ import numpy as np
 
 from schemas.graph import DType, Operator
 from schemas.ops.spec import OpSpec
+from schemas.ops.versions import Runtime
 from schemas.quantization import MinMax, QuantizedType
 from schemas.targets import LITERT, Target
 
@@ -44,6 +45,8 @@ class Scheme:
     precision: Mapping[str, str] = field(default_factory=dict)  # other modes, by glob
     default_range: MinMax | None = None
     target: Target = LITERT
+    runtime: Runtime | None = None  # the newest whose kernels may be used
+    may_widen: bool = True  # whether tuning may give some ops of an int8 model int16
     float_outputs: frozenset[str] = frozenset()  # those of the signatures that lack ranges
     per_tensor: tuple[OpSpec, ...] = ()  # layers whose weights get a single scale
     wide: frozenset[Operator] = frozenset()  # those that tuning gives int16, unless a glob decides

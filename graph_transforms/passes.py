@@ -15,6 +15,7 @@ from graph_transforms.legalize.empties import remove_empties
 from graph_transforms.legalize.infinities import avoid_inverse_roots_of_zero, keep_tested_infinities
 from graph_transforms.legalize.kernels import fit_kernels
 from graph_transforms.legalize.ranks import merge_axes
+from graph_transforms.legalize.runtimes import fit_runtime
 from graph_transforms.legalize.scalars import spare_scalars
 from graph_transforms.legalize.sizes import compute_sizes
 from graph_transforms.legalize.substitutes import expand_erf
@@ -100,6 +101,7 @@ LEGALIZE = (
 )
 QUANTIZE = (
     Pass(quantize_model, when=lambda context: context.scheme),
+    Pass(fit_runtime, when=lambda context: context.scheme and context.deployment.runtime),
     Pass(keep_float16, when=lambda context: context.has_float16_weights and not context.scheme),
 )
 # Also for the graphs that calibration runs.

@@ -10,11 +10,11 @@ from converter.importers.common.shapes import batch_pins
 from converter.importers.sources import Source
 from converter.tflite.versions import min_runtime_version
 from graph_transforms.context import Context
-from graph_transforms.legalize.targets import is_too_new
 from graph_transforms.settings import Deployment
 from schemas import ops
 from schemas.diagnostics import Diagnostics, Finding, UnsupportedError, VerificationError
 from schemas.graph import FLOAT32, Model, Operator
+from schemas.ops.runtimes import is_too_new, needed_runtime
 from schemas.ops.versions import parse_runtime
 from schemas.targets import check_inputs, check_target
 
@@ -67,9 +67,9 @@ def require_support(model: Model, wanted: Deployment) -> list[Finding]:
         rule = "max-runtime-version"
         remedy = "Raise `max_runtime_version`, or give the node another `precision`."
         late = [
-            Finding(rule, op.place, f"{op.spec.name} is too new for {most}", remedy)
+            Finding(rule, op.place, f"{_kernel(op)} is too new for {most}", remedy)
             for op in model.operators()
-            if is_too_new(op, wanted)
+            if is_too_new(op, wanted.runtime)
         ]
         message = f"The file would need runtime {needed}, which is newer than {most}."
         raise UnsupportedError(message, late)
@@ -81,6 +81,12 @@ def require_support(model: Model, wanted: Deployment) -> list[Finding]:
         if stuck := [f for f in check_target(model, wanted.profile.host) if f.where in places]:
             raise UnsupportedError(f"Neither {wanted.target} nor its CPU can run these:", stuck)
     return findings
+
+
+def _kernel(op: Operator) -> str:
+    dtype = (op.spec.data_operands(op.inputs) or op.outputs)[0].dtype
+    first = ".".join(map(str, needed_runtime(op)[:2]))
+    return f"this {op.spec.name} ({dtype}, {op.rank} axes) runs from {first} on, and so"
 
 
 def require_integers(model: Model, reasons: Mapping[Operator, str]) -> None:

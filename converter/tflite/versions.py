@@ -1,11 +1,12 @@
-"""The oldest runtime that can load a model."""
+"""The oldest runtime that computes a model rightly."""
 
 import re
 
 from converter.tflite.flatbuffer import MIN_RUNTIME
 from schemas.graph import Model, Operator
+from schemas.ops.runtimes import needed_runtime
 from schemas.ops.spec import Opaque
-from schemas.ops.versions import NEWEST, OLDEST, Runtime, first_runtime, parse_runtime, version_of
+from schemas.ops.versions import NEWEST, OLDEST, Runtime, first_runtime, parse_runtime
 
 
 def min_runtime_version(model: Model) -> str:
@@ -18,7 +19,7 @@ def min_runtime_version(model: Model) -> str:
 
 def _needs(op: Operator) -> list[Runtime | None]:
     """By what the op does and by the version that it declares, as either may be the higher."""
-    needs: list[Runtime | None] = [] if isinstance(op.spec, Opaque) else [version_of(op).runtime]
+    needs: list[Runtime | None] = [] if isinstance(op.spec, Opaque) else [needed_runtime(op)]
     if op.file_table and op.file_table.custom_code is None:
         needs.append(first_runtime(op.file_table.builtin, op.file_table.version))
     if any(x.block_size for x in op.inputs):  # no version of an op stands for blocks

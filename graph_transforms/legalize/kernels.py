@@ -8,7 +8,9 @@ from schemas import builder as b
 from schemas import ops
 from schemas.diagnostics import Finding, UnsupportedError
 from schemas.graph import FLOAT32, INT32, INT64, Array, DType, Graph, Model, Operator
+from schemas.ops.runtimes import is_too_new
 from schemas.ops.spec import DATA, SAME_SCALE, Move, moving, type_code
+from schemas.ops.versions import Runtime
 
 UINT32, UINT64 = np.dtype("uint32"), np.dtype("uint64")
 # LiteRT can only move uint64, so it is computed in int64. These give the same bits in both.
@@ -29,6 +31,8 @@ def fit_kernels(model: Model, context: Context) -> None:
                 context.log.add(Finding("rank", op.place, fault, f"{remedy} before this node."))
             elif missing := _missing_type(op):
                 context.log.add(*_retype(graph, op, missing))
+            elif (late := _late_type(op, context.deployment.runtime)) is not None:
+                _retype(graph, op, late)
     context.log.raise_errors(UnsupportedError, "TFLite has no kernels for parts of this model:")
 
 
@@ -36,6 +40,17 @@ def _missing_type(op: Operator) -> DType | None:
     checked = op.spec.data_operands(op.inputs)[:1] + (op.outputs if op.spec is ops.CAST else [])
     codes = {type_code(array.dtype, bool(array.quantization)): array.dtype for array in checked}
     return next((dtype for code, dtype in codes.items() if not op.spec.supports(code)), None)
+
+
+def _late_type(op: Operator, newest: Runtime | None) -> DType | None:
+    """A type that the runtime lacks for this op, while it has one that holds every value."""
+    if not is_too_new(op, newest) or not (data := op.spec.data_operands(op.inputs)):
+        return None
+    dtype = data[0].dtype
+    if data[0].quantization or op.spec is ops.BITCAST or (wide := _stand_in(op, dtype)) is None:
+        return None
+    is_exact = np.can_cast(dtype, wide)
+    return dtype if is_exact and not is_too_new(op, newest, type_code(wide)) else None
 
 
 def _retype(graph: Graph, op: Operator, dtype: DType) -> list[Finding]:

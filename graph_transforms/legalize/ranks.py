@@ -18,6 +18,7 @@ from schemas import dims, ops
 from schemas.dims import Dim, Shape
 from schemas.graph import Array, Graph, Operator
 from schemas.ops.reductions import reduced_axes
+from schemas.ops.runtimes import is_too_new
 from schemas.ops.spec import PARAMETER_ROLES, TABLE, OpSpec, like
 from schemas.ops.traits import broadcast, known
 
@@ -26,6 +27,7 @@ Groups: TypeAlias = list[list[int]]
 Merger: TypeAlias = Callable[[Operator, int], list[Array]]
 
 PREFERRED_RANK = 5  # older runtimes stop there
+USUAL_RUNTIME = (2, 17, 0)  # in it, every kernel that XNNPACK stands in for has five axes
 ELEMENTWISE = [spec for spec in TABLE.values() if spec.infer is broadcast]
 REDUCTIONS = [spec for spec in TABLE.values() if spec.table == "ReducerOptions"]
 ALONG_AXIS = [ops.CONCATENATION, ops.SPLIT, ops.CUMSUM, ops.ARG_MAX, ops.ARG_MIN, ops.REVERSE_V2]
@@ -41,7 +43,7 @@ IDLE_ROWS: dict[OpSpec, list[object]] = {
 
 def merge_axes(graph: Graph, most: int | None = None) -> None:
     """`most` is a target's own limit, of 4 or more. What cannot be brought within it stays."""
-    if all(op.rank <= min(most or PREFERRED_RANK, PREFERRED_RANK) for op in graph.live):
+    if all(op.rank <= min(most or PREFERRED_RANK, _preferred_rank(op)) for op in graph.live):
         return
     rules = Rules()
     rules.on(ops.RESHAPE)(drop_idle_move)
@@ -51,10 +53,16 @@ def merge_axes(graph: Graph, most: int | None = None) -> None:
     rules.apply(graph)
 
 
+def _preferred_rank(op: Operator) -> int:
+    """Some kernels got their fifth axis only lately, and abort without it."""
+    is_late = op.rank == PREFERRED_RANK and is_too_new(op, USUAL_RUNTIME)
+    return PREFERRED_RANK - is_late
+
+
 def _with_fewer_axes(op: Operator, most: int | None) -> list[Array] | None:
     """op(x) -> RESHAPE(op(RESHAPE(x))), with fewer axes in between."""
     limit = min(op.spec.max_rank, most or op.spec.max_rank)
-    if op.rank <= min(limit, PREFERRED_RANK) or not _is_plain(op):
+    if op.rank <= min(limit, _preferred_rank(op)) or not _is_plain(op):
         return None
     results = MERGERS[op.spec](op, limit)
     last = results[0].producer

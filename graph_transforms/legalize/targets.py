@@ -7,12 +7,11 @@ from graph_transforms.legalize.int64 import narrow_int64
 from graph_transforms.legalize.ranks import merge_axes
 from graph_transforms.legalize.substitutes import use_substitutes
 from graph_transforms.modes import INTEGER_MODES
-from graph_transforms.settings import Deployment
 from graph_transforms.simplify.duplicates import fold_and_merge
 from schemas import ops
 from schemas.graph import FLOAT32, INT32, Model, Operator
+from schemas.ops.runtimes import is_too_new
 from schemas.ops.spec import type_code
-from schemas.ops.versions import version_of
 from schemas.targets import MICRO, Target, check_operator
 
 SAFE_RANK = 4  # every target and runtime takes so many axes
@@ -38,11 +37,11 @@ def fit_target(model: Model, context: Context) -> None:
         broken = {finding.rule for finding in check_operator(op, runner)}
         if op.output.dtype != INT32:
             broken.discard("target-type")
-        return bool(broken - {"target-rank"}) or is_too_new(op, wanted)
+        return bool(broken - {"target-rank"}) or is_too_new(op, wanted.runtime)
 
     def has_too_many_axes(op: Operator) -> bool:
         broken = {finding.rule for finding in check_operator(op, target)}
-        return "target-rank" in broken or is_too_new(op, wanted)
+        return "target-rank" in broken or is_too_new(op, wanted.runtime)
 
     for graph in model.graphs():
         if target.types is not None:
@@ -63,7 +62,3 @@ def _suits_npu(op: Operator, mode: str | None, npu: Target) -> bool:
     code = type_code(INTEGER_MODES[mode], quantized=True) if dtype == FLOAT32 else type_code(dtype)
     is_typed = npu.takes(op.spec.name, code, f"q{code}")
     return is_typed and all(each.rule != "target-limit" for each in check_operator(op, npu))
-
-
-def is_too_new(op: Operator, wanted: Deployment) -> bool:
-    return bool(wanted.runtime and op.spec.versions and version_of(op).runtime > wanted.runtime)

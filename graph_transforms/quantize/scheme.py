@@ -14,6 +14,7 @@ from schemas.quantization import MinMax
 from schemas.targets import MICRO
 
 PER_AXIS_DENSE_RUNTIME = (2, 17, 0)
+WIDENING_RUNTIME = (2, 22, 0)  # before it, int8 becomes int16 only by way of float
 
 
 def choose_scheme(model: Model, context: Context) -> None:
@@ -29,12 +30,16 @@ def choose_scheme(model: Model, context: Context) -> None:
                     joined[joined_name(key, name)] = dtype
                     lacking += [] if name in wanted.ranges else [(name, dtype)]
     mode, target = wanted.mode or "int8", context.deployment.profile
-    scheme = Scheme(mode, inputs, outputs, precision=wanted.precision, target=target)
+    runtime = context.deployment.runtime
+    scheme = Scheme(
+        mode, inputs, outputs, precision=wanted.precision, target=target, runtime=runtime
+    )
     if wanted.mode:
         _refuse_quantized(model)
         context.scheme = replace(
             scheme,
             default_range=MinMax(*wanted.default_range) if wanted.default_range else None,
+            may_widen=not (wanted.integer_only and runtime and runtime < WIDENING_RUNTIME),
             per_tensor=(ops.FULLY_CONNECTED,) if _has_one_dense_scale(context.deployment) else (),
         )
     elif context.keeps_grids and not wanted.drop_fake_quant:

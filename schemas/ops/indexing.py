@@ -127,7 +127,8 @@ SLICE = mover("SLICE", [DATA, PER_AXIS, PER_AXIS], _sliced, _slice,
               "u32 6 2.14; rank5 5 2.5; i16 4 2.4; i8 2 1.14; 1 1.14", moves=Move.COPIES,
               types=COPYABLE, axes=aligned, min_rank=1)
 STRIDED_SLICE = mover("STRIDED_SLICE", [DATA, PER_AXIS, PER_AXIS, PER_AXIS], _strided,
-                      _strided_slice, "u32 7 2.14; rank5 4 2.2; bool 3 2.1; i8 2 1.14; 1 1.6",
+                      _strided_slice, "u32 7 2.14; ellipsis_mask 6 2.6; new_axis_mask 6 2.6;"
+                      "rank5 4 2.2; bool 3 2.1; i8 2 1.14; 1 1.6",
                       table="StridedSliceOptions", fields={"begin_mask": 0, "end_mask": 0},
                       moves=Move.COPIES, types=COPYABLE, axes=aligned, min_rank=1)
 GATHER = mover("GATHER", [DATA, SELECTOR], _gathered, _gather,

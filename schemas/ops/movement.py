@@ -137,6 +137,7 @@ def _from_batch(x: Values, block: Values, crops: Values) -> Any:
 
 
 _BLOCKS = f"{NUMBERS} i8 u8 qi8 qu8"
+_BATCH_VERSIONS = "i16 4 2.12; not_rank4 3 2.3; i8 2 1.14; 1 1.6"
 _PAD_VERSIONS = "bool 5 2.20; rank5 4 2.6; i16 3 2.4; i8 2 1.14"
 
 # fmt: off
@@ -181,9 +182,9 @@ DEPTH_TO_SPACE = mover("DEPTH_TO_SPACE", [DATA], _to_space_shape, _to_space, "i8
                        types=_BLOCKS, table="DepthToSpaceOptions", fields={"block_size": 1},
                        moves=Move.REARRANGES, max_rank=4)
 SPACE_TO_BATCH_ND = mover("SPACE_TO_BATCH_ND", [DATA, PARAMETER, PARAMETER], _to_batch_shape,
-                          _to_batch, "i16 4 2.12; i8 2 1.14; 1 1.6", types=MOVABLE, max_rank=4,
+                          _to_batch, _BATCH_VERSIONS, types=MOVABLE, max_rank=4,
                           moves=Move.PADS)
 BATCH_TO_SPACE_ND = mover("BATCH_TO_SPACE_ND", [DATA, PARAMETER, PARAMETER], _from_batch_shape,
-                          _from_batch, "i16 4 2.12; i8 2 1.14; 1 1.6", types=MOVABLE, max_rank=4,
+                          _from_batch, _BATCH_VERSIONS, types=MOVABLE, max_rank=4,
                           moves=Move.COPIES)
 # fmt: on

@@ -5,7 +5,7 @@ clause whose conditions all hold wins. A condition is the data's type, an option
 key of CONDITIONS.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from schemas.graph import Array, Operator
@@ -13,6 +13,7 @@ from schemas.ops.spec import TABLE, type_code
 
 Runtime = tuple[int, ...]
 OLDEST, NEWEST = "1.5", "2.22"  # of the runtimes that brought an op or a version
+QUICK_TYPES = ("float32", "int8", "uint8")
 # Builtins that only come from a .tflite source have no row to hold their versions.
 WITHOUT_ROW = {
     "ADD_N": "1 1.14",
@@ -57,6 +58,16 @@ def _is_per_axis(array: Array) -> bool:
     return bool(array.quantization and len(array.quantization.scales) > 1 and not array.block_size)
 
 
+def _broadcasts(op: Operator) -> bool:
+    return len({x.shape for x in op.inputs}) > 1
+
+
+def _broadcasts_slowly(op: Operator) -> bool:
+    """ADD and MUL have long had a quick path for a single float or 8-bit code, at any rank."""
+    has_single = any(set(x.shape) <= {1} for x in op.inputs)
+    return _broadcasts(op) and not (has_single and op.output.dtype.name in QUICK_TYPES)
+
+
 def _touches(*names: str) -> Callable[[Operator], bool]:
     return lambda op: any(array.dtype.name in names for array in op.inputs + op.outputs)
 
@@ -65,12 +76,16 @@ CONDITIONS: dict[str, Callable[[Operator], bool]] = {
     "rank5": lambda op: op.rank > 4,
     "rank6": lambda op: op.rank > 5,
     "rank7": lambda op: op.rank > 6,
-    "broadcast": lambda op: op.inputs[0].shape != op.inputs[1].shape,
+    "broadcast": _broadcasts,
+    "slow_broadcast": _broadcasts_slowly,
+    "not_rank4": lambda op: op.inputs[0].rank != 4,
+    "several_axes": lambda op: op.inputs[1].shape != (1,),
     "plain": lambda op: op.output.quantization is None,
     "grouped": lambda op: op.inputs[0].shape[3] != op.inputs[1].shape[3],
     "dilated": lambda op: op.options["dilation_h_factor"] * op.options["dilation_w_factor"] > 1,
     "fused": lambda op: op.activation is not None,
     "two_operands": lambda op: len((op.file_table.table if op.file_table else op).inputs) == 2,
+    "no_bias": lambda op: len(op.inputs) == 2,  # a file may list it, as absent
     "four_operands": lambda op: len(op.inputs) == 4,
     "hybrid": lambda op: op.output.dtype.kind == "f" and op.inputs[1].quantization is not None,
     "per_axis": lambda op: any(map(_is_per_axis, op.inputs + op.outputs)),
@@ -84,14 +99,22 @@ CONDITIONS: dict[str, Callable[[Operator], bool]] = {
 }
 
 
-def version_of(op: Operator) -> Version:
+def holds(op: Operator, conditions: Iterable[str], code: str | None = None) -> bool:
+    """`code` is a type that its data is yet to get, such as qi8."""
     data = (op.spec.data_operands(op.inputs) or op.outputs)[0]
+    storage = code.removeprefix("q") if code else type_code(data.dtype)
 
-    def holds(condition: str) -> bool:
+    def is_met(condition: str) -> bool:
+        if code and condition == "plain":
+            return code == storage
         if condition in CONDITIONS:
             return CONDITIONS[condition](op)
-        return condition == type_code(data.dtype) or bool(op.options.get(condition))
+        return condition == storage or bool(op.options.get(condition))
 
+    return all(map(is_met, conditions))
+
+
+def version_of(op: Operator, code: str | None = None) -> Version:
     clauses = (clause.split() for clause in op.spec.versions.split(";"))
-    *_, number, runtime = next(words for words in clauses if all(map(holds, words[:-2])))
+    *_, number, runtime = next(words for words in clauses if holds(op, words[:-2], code))
     return Version(int(number), parse_runtime(runtime))

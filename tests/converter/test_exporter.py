@@ -12,7 +12,7 @@ from schemas import dims, ops
 from schemas.diagnostics import UnsupportedError
 from schemas.graph import Graph, Model, constant
 from tests.graphs import model_of, placeholder, run_litert, to_bytes
-from tests.schemas.examples import EXAMPLES, Case
+from tools.kernels.examples import EXAMPLES, Case
 
 
 def parsed(model: Model) -> tflite.Model:
@@ -65,7 +65,7 @@ def test_an_empty_constant_can_be_an_operand():
         ("CONV_2D", 0, "qi16", 4, 4, "2.3.0"),
         ("CONV_2D", -1, "qi8", 4, 6, "2.9.0"),
         ("DEPTHWISE_CONV_2D", 4, "f32", 4, 2, "1.12.0"),
-        ("FULLY_CONNECTED", 1, "qi8", 4, 5, "2.0.0"),
+        ("FULLY_CONNECTED", 1, "qi8", 4, 5, "2.10.0"),
         ("TRANSPOSE_CONV", -1, "f32", 4, 4, "2.13.0"),
         ("ADD", 0, "i16", 4, 5, "2.13.0"),
         ("ADD", 0, "qi16", 4, 3, "2.4.0"),

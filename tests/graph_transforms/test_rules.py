@@ -10,7 +10,7 @@ import pytest
 
 import graph_transforms
 from graph_transforms.fuse import fuse, speed_up_float
-from graph_transforms.legalize import infinities
+from graph_transforms.legalize import infinities, runtimes
 from graph_transforms.legalize.empties import remove_empties
 from graph_transforms.legalize.int64 import narrow_int64
 from graph_transforms.legalize.ranks import merge_axes
@@ -26,6 +26,7 @@ from schemas.quantization import MinMax
 from tests.graph_transforms import test_fuse, test_integer_forms, test_ranks, test_simplify
 from tests.graph_transforms.checks import assert_rewrites, build, evaluate, noise
 from tests.graphs import op_names, placeholder
+from tools.kernels.examples import EXAMPLES, Case
 
 X = [(3, 4)]
 NO_AXES = np.zeros(0, "int32")
@@ -133,6 +134,8 @@ def examples():
     for transform, cases in tables:
         for function, shapes, *_ in cases:
             yield transform, build(function, shapes).main
+    for spec, example in ((o.QUANTIZE, 0), (o.FULLY_CONNECTED, 2)):  # see test_runtimes.py
+        yield runtimes.RULES.apply, Case("qi16", 2).build(spec, EXAMPLES[spec][example])[0].main
 
 
 def rule_sets():

@@ -11,7 +11,7 @@ from schemas.quantization import QuantizedType
 from tests.graph_transforms.checks import run_legalized
 from tests.graphs import RESOLVERS, model_of, placeholder, run_litert
 from tests.onnx_models import assert_matches, model
-from tests.schemas.examples import dtype_of
+from tools.kernels.examples import dtype_of
 
 NO_AXES = np.zeros(0, INT32)
 

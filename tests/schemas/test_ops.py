@@ -10,11 +10,10 @@ from schemas.ops.versions import WITHOUT_ROW, first_runtime
 from schemas.quantization import QuantizedType
 from schemas.rules import check_quantization
 from tests.graphs import RESOLVERS, run_litert
-from tests.schemas.examples import EXAMPLES, Case, put_on
+from tools.kernels.examples import EXAMPLES, Case, put_on
+from tools.kernels.trials import STEPS
 
 WRITTEN = [spec for spec in TABLE.values() if spec.versions and not spec.is_random]
-# The int16 kernels interpolate in tables or work in fixed point, so they get a share of the range.
-STEPS = {"int8": 2, "uint8": 2, "int16": 256}
 
 
 def compare(spec, example, code, rank):
@@ -84,4 +83,8 @@ def test_blending_is_not_mere_sharing_of_a_grid():
 def test_each_builtin_has_its_versions_once():
     assert not WITHOUT_ROW.keys() & TABLE.keys()
     assert first_runtime("PACK", 2) == (1, 14, 0) and first_runtime("ADD", 4) == (2, 6, 0)
+    assert first_runtime("STRIDED_SLICE", 6) == (2, 6, 0)
+    assert (
+        first_runtime("SPACE_TO_BATCH_ND", 3) == first_runtime("BATCH_TO_SPACE_ND", 3) == (2, 3, 0)
+    )
     assert first_runtime("ADD", 99) is None and first_runtime("HASHTABLE", 1) is None

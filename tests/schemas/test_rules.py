@@ -11,7 +11,7 @@ from schemas.interpreter import run_graph
 from schemas.quantization import QuantizedType
 from schemas.rules import RULES, check_quantization, smallest_output_scale
 from tests.graphs import RESOLVERS, model_of, placeholder, run_litert
-from tests.schemas.examples import EXAMPLES, Case, put_on, symmetric
+from tools.kernels.examples import EXAMPLES, Case, put_on, symmetric
 
 RESULT = -1
 

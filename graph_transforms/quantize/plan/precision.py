@@ -13,6 +13,7 @@ from graph_transforms.quantize.plan.weights import has_exact_form, is_layer
 from schemas import ops
 from schemas.diagnostics import Diagnostics
 from schemas.graph import FLOAT32, Array, DType, Graph, Operator, upstream
+from schemas.ops.runtimes import is_too_new
 from schemas.ops.spec import DATA, SAME_SCALE, type_code
 from schemas.quantization import MinMax
 from schemas.targets import target_named
@@ -91,6 +92,8 @@ def _obstacle(op: Operator, measured: Mapping[Array, MinMax], scheme: Scheme) ->
         target = target_named(target.host)
     if target.takes(name, "f32") and not target.takes(name, code):
         return f"{target.name} has only a float kernel for it"
+    if is_too_new(op, scheme.runtime, code) and not is_too_new(op, scheme.runtime):
+        return "its integer kernel is newer than `max_runtime_version`"
     if any(array.data is None for array in op.operands("weight", "bias").values()):
         return "its weights are not constant"
     data = [*real_operands(op).values(), *op.outputs]

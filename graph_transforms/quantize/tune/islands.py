@@ -11,10 +11,11 @@ from graph_transforms.modes import Scheme
 from graph_transforms.quantize.plan.precision import real_operands
 from schemas import dims, ops
 from schemas.graph import Graph, Operator
+from schemas.ops.runtimes import is_too_new
 
 
 def find_islands(graph: Graph, scheme: Scheme, spared: Container[Operator]) -> list[set[Operator]]:
-    if scheme.mode != "int8":
+    if scheme.mode != "int8" or not scheme.may_widen:
         return []
     free = {op for op in graph.operators() if op not in spared and _may_widen(op, scheme)}
     islands = []
@@ -37,6 +38,8 @@ def _may_widen(op: Operator, scheme: Scheme) -> bool:
     if not computed or any(x.minmax for x in op.inputs + op.outputs):
         return False
     if not (op.spec.supports("qi16") and scheme.target.takes(op.spec.name, "qi16")):
+        return False
+    if is_too_new(op, scheme.runtime, "qi16"):
         return False
     is_light = dims.nominal_size([op.spec.macs(op)]) <= dims.nominal_size(computed[0].shape)
     return is_light and replace(scheme, wide=frozenset([op])).mode_of(op) == "int16x8"

@@ -1,16 +1,22 @@
 """Examples of every row of the op table, which can be built at any type and most at any rank."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
+from numpy.typing import DTypeLike
 
 from schemas import ops
-from schemas.graph import INT32, INT64, Array, Model, constant
+from schemas.graph import INT32, INT64, Array, DType, Graph, Model, Values, constant, data_of
 from schemas.interpreter import run_graph
 from schemas.ops.spec import OpSpec
 from schemas.quantization import MinMax, QuantizedType
-from tests.graphs import model_of, placeholder
+
+Example = Callable[["Case"], tuple[list[Any], dict[str, Any]]]  # gives operands and options
 
 
-def dtype_of(code: str) -> np.dtype:
+def dtype_of(code: str) -> DType:
     code = code.removeprefix("q")
     return np.dtype("bool" if code == "bool" else f"{code[0]}{int(code[1:]) // 8}")
 
@@ -21,51 +27,59 @@ class Case:
     def __init__(self, code: str, rank: int) -> None:
         self.code, self.rank = code, rank
         self.dtype = dtype_of("f32" if code.startswith("q") else code)
-        self.shape = (2, 3, 2, 2, 3, 2, 3, 4)[-rank:]
+        self.shape = (2, 3, 2, 2, 3, 2, 3, 4)[8 - rank :]
         self.random = np.random.default_rng(0)
         self.spacing = 1  # between integer values
-        self.feeds: dict[Array, np.ndarray] = {}
+        self.feeds: dict[Array, Values] = {}
 
-    def feed(self, values, dtype=None) -> Array:
+    def feed(self, values: Any, dtype: DTypeLike | None = None) -> Array:
         values = np.asarray(values).astype(dtype or self.dtype)
-        array = placeholder(*values.shape, dtype=values.dtype)
+        array = Array(values.dtype, values.shape)
         self.feeds[array] = values
         return array
 
-    def x(self, *shape, low=-3.0) -> Array:
-        values = self.random.uniform(low, 3, shape or self.shape)
+    def x(self, *shape: int, low: float = -3.0) -> Array:
+        return self.drawn(shape or self.shape, low)
+
+    def drawn(self, shape: tuple[int, ...], low: float = -3.0) -> Array:
+        values = self.random.uniform(low, 3, shape)
         if self.dtype.kind in "iu":
             values = np.ceil(2 * (abs(values) if self.dtype.kind == "u" else values))
             values = values.astype(self.dtype) * self.spacing
         return self.feed(values > 0 if self.dtype.kind == "b" else values)
 
-    def other(self, low=-3.0) -> Array:
+    def other(self, low: float = -3.0) -> Array:
         """Broadcasts along every second axis, so that kernels cannot merge any."""
         return self.x(*(1 if i % 2 else size for i, size in enumerate(self.shape)), low=low)
 
-    def w(self, *shape) -> Array:
+    def w(self, *shape: int) -> Array:
         return constant(self.random.uniform(-0.5, 0.5, shape), self.dtype)
 
-    def indices(self, below: int, *shape, dtype=INT32) -> Array:
+    def indices(self, below: int, *shape: int, dtype: DTypeLike = INT32) -> Array:
         return self.feed(self.random.integers(0, below, shape), dtype)
 
-    def each(self, value) -> list:
+    def each(self, value: int) -> list[int]:
         return [value] * self.rank
 
-    def build(self, spec: OpSpec, example) -> tuple[Model, list]:
+    def model(self, outputs: list[Array]) -> Model:
+        inputs = {f"x{i}": x for i, x in enumerate(self.feeds)}
+        named = {f"y{i}": y for i, y in enumerate(outputs)}
+        return Model({"serving_default": Graph(inputs, named)})
+
+    def build(self, spec: OpSpec, example: Example) -> tuple[Model, list[Values]]:
         if self.dtype.kind in "iu" and spec.result.kind != "free" and spec is not ops.SCATTER_ND:
             self.spacing = np.iinfo(self.dtype).max // 7  # nothing overflows, so use every bit
         operands, options = example(self)
         outputs = spec.results(*operands, **options)
-        model, values = model_of(list(self.feeds), outputs), list(self.feeds.values())
+        model, values = self.model(outputs), list(self.feeds.values())
         if self.code.startswith("q"):
             values = _put_on_grids(model, values, dtype_of(self.code))
         return model, values
 
 
-def _put_on_grids(model: Model, values: list, dtype: np.dtype) -> list:
+def _put_on_grids(model: Model, values: list[Values], dtype: DType) -> list[Values]:
     (graph,), (op,) = model.graphs(), model.operators()
-    reals = {array: array.data for array in op.inputs}
+    reals: dict[Array, Any] = {array: array.data for array in op.inputs}
     reals |= zip(graph.inputs + graph.outputs, values + run_graph(graph, values), strict=True)
     floats = [array for array in reals if array.dtype.kind == "f"]
 
@@ -83,9 +97,10 @@ def _put_on_grids(model: Model, values: list, dtype: np.dtype) -> list:
         if array in op.outputs:
             grid = op.spec.result.fixed_grid(dtype) or grid
         elif operand.role == "weight" and dtype != np.uint8:
-            grid = symmetric(array.data, operand.channel_axis)
-        elif operand.role == "bias":
+            grid = symmetric(data_of(array), operand.channel_axis or 0)
+        elif operand.accumulates:
             x, w = (op.inputs[i].quantization for i in operand.accumulates)
+            assert x and w
             wide = INT64 if dtype == np.int16 else INT32
             grid = QuantizedType.of(wide, x.scale * np.array(w.scales), axis=0)
         put_on(array, grid)
@@ -95,7 +110,7 @@ def _put_on_grids(model: Model, values: list, dtype: np.dtype) -> list:
     ]
 
 
-def symmetric(weights: np.ndarray, axis: int) -> QuantizedType:
+def symmetric(weights: Values, axis: int) -> QuantizedType:
     peaks = abs(np.moveaxis(weights, axis, 0)).reshape(weights.shape[axis], -1).max(1)
     return QuantizedType.of("int8", peaks / 127, axis=axis, bounds=(-127, 127))
 
@@ -106,14 +121,18 @@ def put_on(array: Array, grid: QuantizedType) -> None:
         array.data = grid.quantize(array.data)
 
 
-EXAMPLES: dict[OpSpec, list] = {}
+EXAMPLES: dict[OpSpec, list[Example]] = {}
 
 
-def add(names: str, operands, *variants: dict) -> None:
+def add(names: str, operands: Callable[[Case], list[Any]], *variants: dict[str, Any]) -> None:
     """One example of each op for each set of options."""
+
+    def example(options: dict[str, Any], c: Case) -> tuple[list[Any], dict[str, Any]]:
+        return operands(c), options
+
     for name in names.split():
         EXAMPLES.setdefault(getattr(ops, name), []).extend(
-            lambda c, options=options: (operands(c), options) for options in variants or [{}]
+            partial(example, options) for options in variants or [{}]
         )
 
 
@@ -125,7 +144,8 @@ RELU, RELU6, RELU1 = ({"fused_activation_function": n} for n in ("RELU", "RELU6"
 SAME = {"padding": "SAME"}
 STRIDED = {"stride_h": 2, "stride_w": 3}
 DILATED = {"dilation_h_factor": 2, "dilation_w_factor": 3}
-WINDOWS = [{}, SAME | RELU6, STRIDED | RELU, SAME | STRIDED | RELU1]
+RESIZES: list[dict[str, Any]] = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
+WINDOWS: list[dict[str, Any]] = [{}, SAME | RELU6, STRIDED | RELU, SAME | STRIDED | RELU1]
 COMPARISONS = "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"
 REDUCTIONS = "MEAN SUM REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL"
 
@@ -166,6 +186,8 @@ add("LOCAL_RESPONSE_NORMALIZATION", lambda c: [image(c)],
 
 add("FULLY_CONNECTED", lambda c: [c.x(), c.w(5, 4), c.w(5)], {}, {"keep_num_dims": True} | RELU)
 add("FULLY_CONNECTED", lambda c: [c.x(), c.w(5, 4)])
+add("FULLY_CONNECTED", lambda c: [c.x(*c.shape[:-1], 32), c.w(8, 32), c.w(8)],
+    {"keep_num_dims": True})  # large enough to be compressed
 add("BATCH_MATMUL", lambda c: [c.x(), c.x(*c.shape[:-3], 1, 4, 5)])
 add("BATCH_MATMUL", lambda c: [c.x(), c.x()], {"adj_x": True}, {"adj_y": True})
 
@@ -179,9 +201,8 @@ add("TRANSPOSE_CONV", lambda c: [[2, 12, 21, 3], c.w(3, 4, 5, 4), image(c), c.w(
     SAME | STRIDED, SAME | STRIDED | RELU)
 add("MAX_POOL_2D AVERAGE_POOL_2D", lambda c: [image(c)],
     *({"filter_height": 3, "filter_width": 4} | window for window in WINDOWS))
-for size in ([13, 10], [4, 3]):
-    add("RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR", lambda c, size=size: [image(c), size],
-        {}, {"align_corners": True}, {"half_pixel_centers": True})
+add("RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR", lambda c: [image(c), [13, 10]], *RESIZES)
+add("RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR", lambda c: [image(c), [4, 3]], *RESIZES)
 
 add("RESHAPE", lambda c: [c.x(), [-1, 2]])
 add("TRANSPOSE", lambda c: [c.x(), list(range(c.rank))[::-1]])
@@ -200,6 +221,7 @@ add("REVERSE_V2", lambda c: [c.x(), [1, 2]])
 add("GATHER", lambda c: [c.x(), c.indices(2, 5)], {}, {"axis": -1})
 add("GATHER", lambda c: [c.x(), c.indices(2, c.shape[0], 5, dtype=INT64)],
     {"axis": 2, "batch_dims": 1})
+add("GATHER", lambda c: [c.w(16, 32), c.indices(16, 5)])  # an embedding
 add("GATHER_ND", lambda c: [c.x(), c.indices(2, 5, 2)])
 add("SCATTER_ND", lambda c: [c.indices(3, c.shape[0], 1), c.x(), (5, *c.shape[1:])])
 add("SPACE_TO_DEPTH DEPTH_TO_SPACE", lambda c: [c.x(2, 4, 6, 8)], {"block_size": 2})

@@ -1,0 +1,1 @@
+"""Runs every row of the op table on a runtime, to hold our tables to what it really does."""

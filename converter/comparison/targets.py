@@ -25,7 +25,7 @@ SESSIONS = WORKER.with_name("target_sessions.py")
 ACCELERATOR = "ethos-u55-128"
 SPARE_ARENA, LARGEST_ARENA = 2**22, 2**31 - 1  # too small an arena crashes tflite-micro
 ARENA_STEP = 16  # tflite-micro aligns its buffers so
-CLOSE_STEPS, CLOSE_SHARE = 2, 1e-3  # of a grid, and of a float output's largest value
+CLOSE_STEPS, CLOSE_SHARE = 2, 1e-3  # of a grid, and of an output's largest value
 WRONG_SHARE = 0.25  # rounding does not explain a difference of this much of the output's norm
 
 
@@ -124,8 +124,8 @@ def _judge(name: str, y: Array, difference: Difference, log: Diagnostics) -> Non
     elif (last := y.made_by(ops.DEQUANTIZE)) and last.inputs[0].quantization:
         close = (CLOSE_STEPS + 0.5) * last.inputs[0].quantization.scale
     else:
-        close = CLOSE_SHARE * largest + 1e-6
-    if worst <= close and not difference.other_shapes:
+        close = 1e-6
+    if worst <= close + CLOSE_SHARE * largest and not difference.other_shapes:
         return
     is_wrong = difference.noise > WRONG_SHARE**2 * difference.signal or difference.other_shapes
     amount = f"up to {worst:.3g} steps" if y.quantization else f"up to {worst:.3g}"

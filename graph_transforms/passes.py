@@ -101,7 +101,7 @@ LEGALIZE = (
 )
 QUANTIZE = (
     Pass(quantize_model, when=lambda context: context.scheme),
-    Pass(fit_runtime, when=lambda context: context.scheme and context.deployment.runtime),
+    Pass(fit_runtime, when=lambda context: context.scheme),
     Pass(keep_float16, when=lambda context: context.has_float16_weights and not context.scheme),
 )
 # Also for the graphs that calibration runs.

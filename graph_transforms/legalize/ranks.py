@@ -18,7 +18,7 @@ from schemas import dims, ops
 from schemas.dims import Dim, Shape
 from schemas.graph import Array, Graph, Operator
 from schemas.ops.reductions import reduced_axes
-from schemas.ops.runtimes import is_too_new
+from schemas.ops.runtimes import USUAL_RUNTIME, is_too_new
 from schemas.ops.spec import PARAMETER_ROLES, TABLE, OpSpec, like
 from schemas.ops.traits import broadcast, known
 
@@ -27,7 +27,6 @@ Groups: TypeAlias = list[list[int]]
 Merger: TypeAlias = Callable[[Operator, int], list[Array]]
 
 PREFERRED_RANK = 5  # older runtimes stop there
-USUAL_RUNTIME = (2, 17, 0)  # in it, every kernel that XNNPACK stands in for has five axes
 ELEMENTWISE = [spec for spec in TABLE.values() if spec.infer is broadcast]
 REDUCTIONS = [spec for spec in TABLE.values() if spec.table == "ReducerOptions"]
 ALONG_AXIS = [ops.CONCATENATION, ops.SPLIT, ops.CUMSUM, ops.ARG_MAX, ops.ARG_MIN, ops.REVERSE_V2]

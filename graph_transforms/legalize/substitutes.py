@@ -9,7 +9,7 @@ from schemas import builder as b
 from schemas import dims, ops
 from schemas.graph import FLOAT32, INT32, Array, Graph, Operator, constant, scalar, upstream
 from schemas.ops.reductions import reduced_axes
-from schemas.ops.spec import like
+from schemas.ops.spec import TABLE, like
 
 RULES = Rules()
 COARSE_RULES = Rules()  # only for ops that will run in 8 bits
@@ -81,6 +81,14 @@ def clamp_by_extremes(op: Operator) -> Array:
     assert op.spec.clamps
     low, high = op.spec.clamps
     return ops.MINIMUM(ops.MAXIMUM(op.inputs[0], low), high)
+
+
+@RULES.on(ops.TRANSPOSE_CONV)
+def unfuse_activation(op: Operator) -> Array | None:
+    """TRANSPOSE_CONV(x, with RELU) -> RELU(TRANSPOSE_CONV(x))."""
+    if not op.activation:
+        return None
+    return TABLE[op.activation](like(op, fused_activation_function="NONE"))
 
 
 @RULES.on(ops.POW)

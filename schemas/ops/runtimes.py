@@ -9,6 +9,8 @@ from collections import defaultdict
 from schemas.graph import Operator
 from schemas.ops.versions import Runtime, holds, parse_runtime, version_of
 
+USUAL_RUNTIME = (2, 17, 0)  # files keep to it unasked, where that costs nothing
+
 _FOUR_AXES = """FLOOR_DIV FLOOR_MOD POW PRELU LOGICAL_AND LOGICAL_OR EQUAL NOT_EQUAL LESS LESS_EQUAL
     GREATER GREATER_EQUAL"""
 # XNNPACK claimed these at any rank, and then failed.
@@ -45,7 +47,7 @@ GROWN = (
     ("REVERSE_V2", "several_axes 2.17"),
     ("BATCH_MATMUL", "rank5 2.10"),
     ("CONV_2D", "hybrid int4 2.19"),
-    ("FULLY_CONNECTED", "per_axis 2.10; i16 per_axis no_bias 2.19; hybrid int4 2.22"),
+    ("FULLY_CONNECTED", "per_axis 2.10; i16 per_axis unflattened 2.19; hybrid int4 2.22"),
 )
 
 

@@ -85,7 +85,7 @@ CONDITIONS: dict[str, Callable[[Operator], bool]] = {
     "dilated": lambda op: op.options["dilation_h_factor"] * op.options["dilation_w_factor"] > 1,
     "fused": lambda op: op.activation is not None,
     "two_operands": lambda op: len((op.file_table.table if op.file_table else op).inputs) == 2,
-    "no_bias": lambda op: len(op.inputs) == 2,  # a file may list it, as absent
+    "unflattened": lambda op: op.output.rank != 2,
     "four_operands": lambda op: len(op.inputs) == 4,
     "hybrid": lambda op: op.output.dtype.kind == "f" and op.inputs[1].quantization is not None,
     "per_axis": lambda op: any(map(_is_per_axis, op.inputs + op.outputs)),

@@ -7,19 +7,13 @@ import pytest
 
 from converter import UnsupportedError, convert, validate
 from converter.tflite.reader import read_model
-from converter.tflite.versions import min_runtime_version
-from graph_transforms.context import Context
-from graph_transforms.legalize.runtimes import fit_runtime
-from graph_transforms.settings import Deployment
 from schemas.ops.runtimes import CLAUSES
 from schemas.ops.spec import TABLE
 from schemas.ops.versions import CONDITIONS, parse_runtime
-from schemas.rules import check_quantization
 from tests.graphs import random_inputs, run_litert
 from tests.onnx_models import model
 from tools.kernels import runtimes
 from tools.kernels.__main__ import survey
-from tools.kernels.examples import EXAMPLES, Case
 from tools.kernels.trials import Trial, trials
 
 pytestmark = pytest.mark.filterwarnings("ignore::converter.ConversionWarning")
@@ -41,12 +35,18 @@ def of_five_axes(body, **constants):
 
 DENSE = of_rows("y = MatMul(x, w)", w=RANDOM.normal(size=(16, 8)))
 WIDE_TANH = {"quantize": "int8", "precision": {"TANH": "int16x8"}, **SAMPLES}
+DECONVOLUTION = model(
+    "(float[1,2,3,3] x) => (float[1,2,7,7] y)"
+    "{ t = ConvTranspose<strides=[2,2]>(x, w) y = Relu(t) }",
+    w=RANDOM.normal(size=(2, 2, 3, 3)),
+)
 SLOPES = of_five_axes("y = PRelu(x, k)", k=RANDOM.random((2, 1, 2, 1, 2)))
 # The model, its options, the runtime that it needs as it is, and one that it can be spelled for.
 CASES = {
     "channel scales": (DENSE, {"quantize": "int8", **SAMPLES}, "2.10.0", "2.9"),
     "int16 gelu": (of_rows("y = Gelu(x)"), {"quantize": "int16x8", **SAMPLES}, "2.20.0", "2.14"),
     "int8 to int16": (of_rows("h = Sigmoid(x) y = Tanh(h)"), WIDE_TANH, "2.22.0", "2.14"),
+    "fused activation": (DECONVOLUTION, {}, "2.13.0", "2.9"),
     "five axes": (SLOPES, {}, "2.22.0", "2.14"),
     "plain int16": (
         model("(int16[4] x, int16[4] z) => (bool[4] y) { y = Greater(x, z) }"),
@@ -92,14 +92,14 @@ def test_only_the_spelled_file_runs_on_the_old_runtime(name, tmp_path):
     assert faults[0] and faults[1] is None
 
 
-def test_an_int16_layer_gets_the_bias_that_its_old_kernel_needs():
-    spec = TABLE["FULLY_CONNECTED"]
-    layer, inputs = Case("qi16", 2).build(spec, EXAMPLES[spec][2])
-    (wanted,) = run_litert(layer, inputs)
-    assert min_runtime_version(layer) == "2.19.0"
-    fit_runtime(layer, Context(deployment=Deployment(max_runtime_version="2.17")))
-    assert min_runtime_version(layer) == "2.10.0" and not check_quantization(layer)
-    np.testing.assert_allclose(run_litert(layer, inputs)[0], wanted, atol=2)
+@pytest.mark.parametrize(("rows", "needed"), [("N,3", "2.10.0"), ("N,M", "2.19.0")])
+def test_an_int16_layer_gives_two_axes_where_one_size_is_open(rows, needed):
+    w = RANDOM.normal(size=(16, 8))
+    source = model(f"(float[{rows},16] x) => (float[{rows},8] y) {{ y = MatMul(x, w) }}", w=w)
+    samples = {"x": RANDOM.normal(size=(8, 3, 16)).astype("float32")}
+    options = {"quantize": "int16x8", "calibration": samples, "effort": "fast"}
+    report = convert(source, **options).report
+    assert report.min_runtime_version == needed and report.verification.outputs[0].sqnr_db > 35
 
 
 def test_axes_merge_by_default_where_that_needs_no_copy():

@@ -93,6 +93,9 @@ CASES = {
         without(o.BROADCAST_TO), lambda x: b.broadcast_to(x, (2, 3, 4)), X, "RESHAPE TILE"),
     "clamp": (without(o.RELU_0_TO_1), o.RELU_0_TO_1, X, "MAXIMUM MINIMUM"),
     "power": (without(o.POW), lambda x: o.POW(x, 4), X, "MUL MUL MUL"),
+    "activation": (unless(lambda op: op.activation), lambda x: o.TRANSPOSE_CONV(
+        [1, 4, 4, 2], noise(2, 2, 2, 4), x, fused_activation_function="RELU"), [(1, 3, 3, 4)],
+        "TRANSPOSE_CONV RELU"),
     "sign": (without(o.SIGN), o.SIGN, X, "GREATER CAST LESS CAST SUB"),
     "select": (without(o.SELECT_V2), lambda x: o.SELECT_V2(o.LESS(x, 2), x, 7), INTS,
                "LESS CAST MUL MUL ADD MUL ADD"),
@@ -134,8 +137,8 @@ def examples():
     for transform, cases in tables:
         for function, shapes, *_ in cases:
             yield transform, build(function, shapes).main
-    for spec, example in ((o.QUANTIZE, 0), (o.FULLY_CONNECTED, 2)):  # see test_runtimes.py
-        yield runtimes.RULES.apply, Case("qi16", 2).build(spec, EXAMPLES[spec][example])[0].main
+    for rules, spec in ((runtimes.RULES, o.QUANTIZE), (runtimes.FREE_RULES, o.FULLY_CONNECTED)):
+        yield rules.apply, Case("qi16", 3).build(spec, EXAMPLES[spec][-1])[0].main
 
 
 def rule_sets():

@@ -9,7 +9,7 @@ demo: .venv/installed
 		--quantize int8 --calibration examples/shapes_samples.npz
 
 test: .venv/installed
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -rs -n auto
 
 lint: .venv/installed
 	$(BIN)/ruff check .

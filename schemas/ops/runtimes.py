@@ -26,6 +26,7 @@ GROWN = (
     ("ADD", "rank5 slow_broadcast 2.13"),
     ("MUL", "rank5 slow_broadcast 2.17"),
     ("SUB DIV", "rank6 broadcast 2.17"),
+    ("SUB", "i8 rank5 broadcast 2.8; u8 rank5 broadcast 2.8; i16 rank5 broadcast 2.8"),
     ("DIV", "i32 rank6 broadcast 2.22"),
     ("SQUARED_DIFFERENCE", "i32 rank5 broadcast 2.22; i8 rank5 broadcast 2.13"),
     ("SQUARED_DIFFERENCE", "f32 rank5 broadcast 2.17"),
@@ -47,7 +48,9 @@ GROWN = (
     ("REVERSE_V2", "several_axes 2.17"),
     ("BATCH_MATMUL", "rank5 2.10"),
     ("CONV_2D", "hybrid int4 2.19"),
-    ("FULLY_CONNECTED", "per_axis 2.10; i16 per_axis unflattened 2.19; hybrid int4 2.22"),
+    ("FULLY_CONNECTED", "per_axis 2.10; hybrid int4 2.22"),
+    ("FULLY_CONNECTED", "i16 unflattened 2.9; i16 per_axis unflattened 2.19"),
+    ("RESHAPE BROADCAST_TO SHAPE", "u16 2.9"),
 )
 
 

@@ -153,10 +153,12 @@ def test_the_survey_tells_false_claims_from_modest_ones(capsys):
         return trial.fault([y if trial.code != "i32" else y + 1 for y in trial.expected])
 
     runtime = runtimes.Runtime(lambda trial: trial.code != "i64", fault)
-    assert survey(runtime, tried, claimed_only=False) == 1
+    assert survey(runtime, tried, claimed_only=False) == ["NEG i32 rank 4 example 0"]
     failure, modest, _ = capsys.readouterr().out.splitlines()
     assert failure.startswith("FAILS: NEG (i32;") and failure.endswith("wrong values")
     assert modest.startswith("runs unclaimed: NEG (i64;")
+    survey(runtime, tried, claimed_only=True, known=["NEG i32 rank 4 example 0"])
+    assert capsys.readouterr().out.startswith("known to fail: NEG (i32;")
 
 
 @needs_old

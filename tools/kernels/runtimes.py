@@ -32,10 +32,13 @@ class Runtime(NamedTuple):
     fault: Callable[[Trial], str | None]  # how it fails, if it does
 
 
-def _require_port_types(trial: Trial, error: str) -> None:
+def _require_ports(trial: Trial, error: str) -> None:
     has_uint16 = any(x.dtype.name == "uint16" for x in trial.inputs + trial.expected)
     if has_uint16 and re.search("NOTYPE|[Uu]nknown tensor type", error):
         raise Untried("its Python API has no uint16")
+    has_empty = any(not x.size for x in trial.inputs + trial.expected)
+    if has_empty and re.search("Tensor is unallocated|Invalid tensor size", error):
+        raise Untried("its Python API has no empty tensors")
 
 
 @contextmanager
@@ -62,7 +65,7 @@ def tflite(version: str, python: str) -> Iterator[Runtime]:
                 if not isinstance(answer, str):
                     answer = trial.fault([replay.unpack(y) for y in answer])
                 else:
-                    _require_port_types(trial, answer)
+                    _require_ports(trial, answer)
                 if answer:
                     return f"{kernels}: {answer}"
             return None
@@ -108,7 +111,7 @@ def _target(name: str, worker: WorkerProcess, run: Callable[[Trial], list[Values
         except RuntimeFailure as error:
             if isinstance(error, Crashed):
                 return "the process dies"
-            _require_port_types(trial, str(error))
+            _require_ports(trial, str(error))
             rejected = re.search(r"not supported by GPU delegate:\n(.*)", worker.output())
             return rejected[1] if rejected else str(error)
 

@@ -49,6 +49,10 @@ class Trial:
     inputs: list[Values]
     expected: list[Values]
 
+    @property
+    def name(self) -> str:
+        return f"{self.op} {self.code} rank {self.rank} example {self.example} {self.form}".strip()
+
     def fault(self, results: Sequence[Values]) -> str | None:
         """How a runtime's results are wrong, if they are."""
         for y, got, wanted in zip(self.model.main.outputs, results, self.expected, strict=True):

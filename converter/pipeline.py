@@ -77,10 +77,9 @@ def run(
 
         # Check, and only then replace the destination.
         written = RunnableFile(worker, output.path, model) if worker else None
-        verification = None
-        if written and expected:
-            verification = verify(written, build.context, expected.result())
-        on_target = try_on_target(written, deployment, left_to_cpu, log)
+        answers = expected.result() if expected else None
+        verification = verify(written, build.context, answers) if written and answers else None
+        on_target = try_on_target(written, build.context, answers, left_to_cpu, log)
         paths = source.path, Path(destination) if destination else None, output.path
         report = report_on(build, options, paths, verification, on_target, log)
         report = replace(report, next_step=next_step(report, options, samples))

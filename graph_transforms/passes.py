@@ -12,6 +12,8 @@ from graph_transforms.layout import optimize_layout
 from graph_transforms.legalize.branches import prepare_branches_late
 from graph_transforms.legalize.copies import copy_borrowed_results, copy_shared_views
 from graph_transforms.legalize.empties import remove_empties
+from graph_transforms.legalize.gpu import fit_gpu
+from graph_transforms.legalize.gpu.half import fit_half
 from graph_transforms.legalize.infinities import avoid_inverse_roots_of_zero, keep_tested_infinities
 from graph_transforms.legalize.kernels import fit_kernels
 from graph_transforms.legalize.ranks import merge_axes
@@ -30,7 +32,7 @@ from graph_transforms.quantize.source import fake_quant
 from graph_transforms.quantize.source.codes import lower_encode_decode
 from graph_transforms.simplify import simplify
 from schemas.graph import Graph, Model
-from schemas.targets import LITERT
+from schemas.targets import GPU, LITERT
 
 Condition = Callable[[Context], object]
 FLOAT_SPEED_RUNTIME = (1, 14, 0)  # the first that has every op of `speed_up_float`
@@ -88,6 +90,7 @@ LEGALIZE = (
     Pass(each_graph(avoid_inverse_roots_of_zero), when=has_float_activations_on_cpu),
     Pass(keep_tested_infinities),
     Pass(fit_target),
+    Pass(fit_half, when=lambda context: context.deployment.profile is GPU),
     Pass(each_graph(expand_erf)),
     Pass(each_graph(remove_empties)),
     Pass(each_graph(spare_scalars)),
@@ -103,6 +106,7 @@ QUANTIZE = (
     Pass(quantize_model, when=lambda context: context.scheme),
     Pass(fit_runtime, when=lambda context: context.scheme),
     Pass(keep_float16, when=lambda context: context.has_float16_weights and not context.scheme),
+    Pass(fit_gpu, when=lambda context: not context.deployment.profile.is_firmware),
 )
 # Also for the graphs that calibration runs.
 FINALIZE = (Pass(each_graph(copy_shared_views)),)

@@ -21,9 +21,11 @@ TARGET_RULES = {
     "target-rank": "An op has more axes than the target takes",
     "target-shape": "The target needs static shapes",
     "target-limit": "An option or an operand is past what the target's kernel takes",
-    "target-run": "tflite-micro or Vela refuses the file",
-    "target-mismatch": "tflite-micro differs from LiteRT's reference kernels",
-    "target-cpu": "Vela leaves an op on the CPU",
+    "target-fault": "The GPU takes an op in this form, and then computes it wrongly or crashes",
+    "target-run": "tflite-micro, Vela or the GPU refuses the file",
+    "target-mismatch": "tflite-micro, or the GPU in fp32, differs from LiteRT on the CPU",
+    "target-half": "A value is past the range of float16, or the GPU's results in fp16 are poor",
+    "target-cpu": "Vela or the GPU leaves an op on the CPU",
 }
 # What `convert()` names in an error or a warning. Each finding words its own remedy.
 OBSTACLES = {

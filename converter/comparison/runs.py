@@ -35,12 +35,15 @@ class Runner:
         if all(map(dims.is_static, shapes.values())):
             self.worker.call("allocate", self.key, shapes)
 
-    def invoke(self, sample: Sample) -> Sample:
-        inputs = {
+    def encoded(self, sample: Sample) -> Sample:
+        """As the file takes it."""
+        return {
             name: _encoded(name, self._laid_out(name, sample[name]), array)
             for name, array in self.graph.named_inputs.items()
         }
-        outputs: Sample = self.worker.call("run", self.key, inputs)
+
+    def invoke(self, sample: Sample) -> Sample:
+        outputs: Sample = self.worker.call("run", self.key, self.encoded(sample))
         return outputs
 
     def run(self, sample: Sample, expected: Sample) -> Sample:

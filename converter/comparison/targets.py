@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from converter.comparison.gpu import Inputs, run_on_gpu
 from converter.comparison.runs import RunnableFile
 from converter.comparison.seeds import RECIPES, seeded_samples
 from converter.runtimes.litert import lacked_custom_op
@@ -22,6 +23,7 @@ from schemas.targets import MICRO, check_operator
 from schemas.targets.ethos_u import NPU_OP, is_compiled
 
 SESSIONS = WORKER.with_name("target_sessions.py")
+TARGET_SAMPLES = 2
 ACCELERATOR = "ethos-u55-128"
 SPARE_ARENA, LARGEST_ARENA = 2**22, 2**31 - 1  # too small an arena crashes tflite-micro
 ARENA_STEP = 16  # tflite-micro aligns its buffers so
@@ -29,10 +31,13 @@ CLOSE_STEPS, CLOSE_SHARE = 2, 1e-3  # of a grid, and of an output's largest valu
 WRONG_SHARE = 0.25  # rounding does not explain a difference of this much of the output's norm
 
 
-def run_on_target(file: RunnableFile, target: str, log: Diagnostics) -> int | None:
+def run_on_target(file: RunnableFile, target: str, inputs: Inputs, log: Diagnostics) -> int | None:
     """Returns the size of the arena, if the target has one."""
     if target == "gpu":
-        log.note("gpu is checked by rules only: no GPU delegate ran the file.")
+        graphs = file.model.signatures
+        run_on_gpu(
+            file, {key: inputs.get(key) or seeded_samples(graphs[key]) for key in graphs}, log
+        )
     if target not in TOOLS:
         return None
     module, tool, run = TOOLS[target]

@@ -76,7 +76,7 @@ class LiteRtCalibrator:
         count = min(limit or len(self), len(self))
         indices = [index * len(self) // count for index in range(count)]
         with tempfile.TemporaryDirectory(prefix="toucan-") as folder:
-            path, model = Path(folder, "observed.tflite"), _with_outputs(graph, arrays)
+            path, model = Path(folder, "observed.tflite"), with_outputs(graph, arrays)
             with path.open("wb") as file:
                 write_model(model, file)
             run = partial(self._answers, path, model, request, rest)
@@ -153,7 +153,7 @@ def _surviving_a_crash(
                 raise VerificationError(f"LiteRT failed during calibration: {error}") from None
 
 
-def _with_outputs(graph: Graph, arrays: Sequence[Array]) -> Model:
+def with_outputs(graph: Graph, arrays: Sequence[Array]) -> Model:
     view = copy.copy(graph)
     view.output_names = list(map(str, range(len(arrays))))
     view.outputs = list(arrays)

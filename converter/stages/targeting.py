@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from converter.comparison.expected import ReferenceOutputs
 from converter.comparison.runs import RunnableFile
-from converter.comparison.targets import run_on_target
+from converter.comparison.targets import TARGET_SAMPLES, run_on_target
 from converter.importers.common.shapes import batch_pins
 from converter.importers.sources import Source
 from converter.tflite.versions import min_runtime_version
@@ -76,6 +77,8 @@ def require_support(model: Model, wanted: Deployment) -> list[Finding]:
     findings = check_target(model, wanted.target)
     if findings and not wanted.fallback:
         raise _unsupported(wanted, findings)
+    if lasting := [each for each in findings if each.rule in wanted.profile.lasting_rules]:
+        raise UnsupportedError(f"{wanted.target} cannot leave these to the CPU:", lasting)
     if findings and wanted.profile.host:
         places = {finding.where for finding in findings}
         if stuck := [f for f in check_target(model, wanted.profile.host) if f.where in places]:
@@ -114,11 +117,20 @@ def require_integers(model: Model, reasons: Mapping[Operator, str]) -> None:
 
 
 def try_on_target(
-    file: RunnableFile | None, wanted: Deployment, left: list[Finding], log: Diagnostics
+    file: RunnableFile | None,
+    context: Context,
+    expected: ReferenceOutputs | None,
+    left: list[Finding],
+    log: Diagnostics,
 ) -> TargetRun:
     """`left` is what the rules expect to leave the accelerator. Without a file, they decide."""
-    trial = Diagnostics(log.topic)
-    arena = run_on_target(file, wanted.target, trial) if file else None
+    wanted, trial, arena = context.deployment, Diagnostics(log.topic), None
+    if file and wanted.profile.types:
+        inputs = {}
+        for key, cases in expected.cases.items() if expected else ():
+            runner = file.runner(key, context.changes[key].nhwc)
+            inputs[key] = [runner.encoded(read()) for read, _ in cases[:TARGET_SAMPLES]]
+        arena = run_on_target(file, wanted.target, inputs, trial)
     errors = [f for f in trial.errors if not (wanted.fallback and f.rule == "target-cpu")]
     if any(finding.rule == "target-mismatch" for finding in errors):
         raise VerificationError(f"The file gives other results on {wanted.target}:", errors)

@@ -8,12 +8,13 @@ from os import PathLike
 from pathlib import Path
 
 from converter.comparison.runs import RunnableFile
-from converter.comparison.targets import run_on_target
+from converter.comparison.targets import TARGET_SAMPLES, run_on_target
 from converter.options.groups import ValidateOptions
 from converter.reports.report import count_ops, signatures_of
 from converter.reports.validation import FileReport, ValidationReport
 from converter.reports.verification import Verification
 from converter.runtimes.process import WorkerProcess
+from converter.samples.sample import BySignature
 from converter.samples.signatures import input_specs, open_by_signature
 from converter.samples.split import warn_if_constant
 from converter.samples.storage import Spool, open_spool, replayable
@@ -87,8 +88,11 @@ def _check_file(path: Path, baseline: Model | None, options: ValidateOptions) ->
         log.add(*check_target(model, target))
         log.add(*check_flatbuffer_size(size - len(model.archive), target))
         file = RunnableFile(worker, path, model)
-        verification = _run(file, options, spool, log)
-        arena = run_on_target(file, target, on_target)
+        samples = _open_samples(model, options, spool, log)
+        verification = _run(file, samples, options, spool, log)
+        few = {key: islice(samples[key], TARGET_SAMPLES) for key in samples}
+        inputs = {key: list(map(file.runner(key).encoded, few[key])) for key in few}
+        arena = run_on_target(file, target, inputs, on_target)
     log.include(on_target)
     if options.budgets.max_arena is not None and arena is None and not log.errors:
         raise InputError(" ".join(["`max_arena` cannot be checked.", *on_target.notes]))
@@ -106,14 +110,27 @@ def _check_file(path: Path, baseline: Model | None, options: ValidateOptions) ->
     )
 
 
+def _open_samples(
+    model: Model, options: ValidateOptions, spool: Spool, log: Diagnostics
+) -> BySignature:
+    """With a source to compare against, the samples are read as that takes them."""
+    data = options.data
+    if data.samples is None or options.accuracy.against is not None:
+        return {}
+    specs, on_samples = input_specs(model, as_reals=True), log.about("samples", "samples")
+    samples = open_by_signature(data.samples, model, specs, data, spool, on_samples)
+    warn_if_constant(samples, on_samples)
+    return samples
+
+
 def _run(
-    file: RunnableFile, options: ValidateOptions, spool: Spool, log: Diagnostics
+    file: RunnableFile,
+    samples: BySignature,
+    options: ValidateOptions,
+    spool: Spool,
+    log: Diagnostics,
 ) -> Verification | None:
-    accuracy, data, samples = options.accuracy, options.data, {}
-    if data.samples is not None and accuracy.against is None:
-        specs, on_samples = input_specs(file.model, as_reals=True), log.about("samples", "samples")
-        samples = open_by_signature(data.samples, file.model, specs, data, spool, on_samples)
-        warn_if_constant(samples, on_samples)
+    accuracy = options.accuracy
     count = 1 if accuracy.is_wanted else TRIED_SAMPLES
     runs = Diagnostics()
     tried = {key: list(islice(samples[key], count)) for key in samples}

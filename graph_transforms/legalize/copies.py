@@ -1,11 +1,12 @@
 """Copies a value where LiteRT, which reuses buffers, would overwrite it before it is read."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from graph_transforms.context import Context
 from schemas import builder as b
 from schemas import dims, ops
-from schemas.graph import INT32, Array, Graph, Model, Operator, Origin, constant
+from schemas.graph import INT32, Array, Graph, Model, Operator, OpSpec, constant
 
 VIEWS = (ops.RESHAPE, ops.BITCAST)
 IN_PLACE = (ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.SOFTMAX, ops.DYNAMIC_UPDATE_SLICE)
@@ -28,8 +29,7 @@ def copy_shared_views(graph: Graph) -> None:
     operands: dict[Operator, list[Array]] = {}
     for op, index in suspects:
         if _hides_a_reader(op, x := op.inputs[index], uses):
-            copy = Array(x.dtype, x.shape, quantization=x.quantization, minmax=x.minmax)
-            operands.setdefault(op, list(op.inputs))[index] = copy_into(copy, x, op.origins)
+            operands.setdefault(op, list(op.inputs))[index] = copied(x)
     graph.set_inputs(operands)
 
 
@@ -96,14 +96,15 @@ def _broadcast_copy(x: Array, is_firmware: bool) -> Array:
     return Operator(ops.BROADCAST_TO, [x, shape], [result], {}).output
 
 
-def copy_into(result: Array, x: Array, origins: tuple[Origin, ...]) -> Array:
+def copied(x: Array) -> Array:
     """Built by hand, as the builder leaves out a TRANSPOSE that moves nothing."""
-    if x.rank:
-        Operator(ops.TRANSPOSE, [x, constant(range(x.rank), INT32)], [result], {}, origins)
-        return result
-    # The kernel gives garbage for a scalar. The result is a view of a copy that nothing else reads.
-    row, copy = (Array(x.dtype, (1,), quantization=x.quantization) for _ in range(2))
-    Operator(ops.RESHAPE, [x, constant([1], INT32)], [row], {}, origins)
-    copy_into(copy, row, origins)
-    Operator(ops.RESHAPE, [copy, constant([], INT32)], [result], {}, origins)
-    return result
+
+    def moved(spec: OpSpec, x: Array, operand: Iterable[int], shape: dims.Shape) -> Array:
+        result = Array(x.dtype, shape, quantization=x.quantization, minmax=x.minmax)
+        return Operator(spec, [x, constant(list(operand), INT32)], [result], {}).output
+
+    if x.rank > 1:
+        return moved(ops.TRANSPOSE, x, range(x.rank), x.shape)
+    # Kernels want two axes. The result is a view of a copy that nothing else reads.
+    row = moved(ops.RESHAPE, x, [1, -1], (1, dims.product(x.shape)))
+    return moved(ops.RESHAPE, copied(row), dims.open_as(-1, x.shape), x.shape)

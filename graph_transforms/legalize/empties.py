@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from graph_transforms.legalize.copies import copy_into
 from graph_transforms.rewrite import Rules
 from schemas import builder as b
 from schemas import dims, ops
@@ -54,11 +53,12 @@ def _readable(array: Array) -> Array:
     """
     result = Array(array.dtype, array.shape, array.name)
     if _may_turn_out_empty(array) and array.producer and array.producer.spec is not ops.TRANSPOSE:
-        return copy_into(result, array, array.producer.origins)
+        operands = [array, constant(range(array.rank), INT32)]
+        return Operator(ops.TRANSPOSE, operands, [result], {}, array.producer.origins).output
     if array.data is None or array.data.size:
         return array
     if array.dtype == np.float16:  # SLICE has no kernel for it
-        wide = _readable(constant(array.data, np.float32))
+        wide = _readable(constant(array.data, np.int64))  # a GPU would take a float, and crash
         return Operator(ops.CAST, [wide], [result], {"dtype": array.dtype}).output
     whole = constant(np.zeros([size or 1 for size in array.data.shape]), array.dtype)
     start = constant([0] * array.rank, INT32)

@@ -15,6 +15,7 @@ RULES = Rules()
 COARSE_RULES = Rules()  # only for ops that will run in 8 bits
 ERF_RULES = Rules()  # for every target, as no runtime has a kernel for it
 HIGHEST_POWER = 8
+SHORTEST_VECTOR = 1e-6  # that L2_NORMALIZATION scales to a length of 1
 # Of x * P(x^2), fitted to artanh(erf(x)) up to SATURATION, where erf rounds to 1. Highest first.
 COEFFICIENTS = -2.8393124e-06, 6.8171111e-05, -0.00056232061, -0.00026503659, 0.10280419, 1.1283751
 SATURATION = 4.0
@@ -146,24 +147,26 @@ def average_over_the_width(op: Operator) -> Array | None:
     return b.reshape(ops.MEAN(picture, [2], keep_dims=True), op.output.shape)
 
 
-@RULES.on(ops.GATHER)
-def gather_with_flat_indices(op: Operator) -> Array | None:
-    """GATHER(x, i) -> RESHAPE(GATHER(x, i.ravel()))."""
-    x, indices = op.inputs
-    if indices.rank == 1 or op.options["batch_dims"]:
-        return None
-    flat = b.reshape(indices, [dims.product(indices.shape)])
-    return b.reshape(like(op, x, flat), op.output.shape)
+@RULES.on(ops.L2_NORMALIZATION)
+def spell_out_l2_normalization(op: Operator) -> Array:
+    """L2_NORMALIZATION(x) -> x * RSQRT(MAXIMUM(SUM(x * x), k))."""
+    (x,) = op.inputs
+    energy = b.reduce_axes(ops.SUM, ops.MUL(x, x), [x.rank - 1], True)
+    return ops.MUL(x, ops.RSQRT(ops.MAXIMUM(energy, SHORTEST_VECTOR**2)))
 
 
-@RULES.on(ops.SLICE)
-def slice_with_four_axes(op: Operator) -> Array | None:
-    """SLICE(x) -> RESHAPE(SLICE(RESHAPE(x))), with four axes in between."""
-    x, begin, size = op.inputs
-    if begin.data is None or size.data is None or (added := 4 - x.rank) <= 0:
-        return None
-    block = ops.SLICE(b.with_rank(x, 4), [0] * added + [*begin.data], [1] * added + [*size.data])
-    return b.reshape(block, op.output.shape)
+@RULES.on(ops.PRELU)
+def spell_out_prelu(op: Operator) -> Array:
+    """PRELU(x, k) -> RELU(x) + MINIMUM(x, 0) * k."""
+    x, slope = op.inputs
+    return ops.ADD(ops.RELU(x), ops.MUL(ops.MINIMUM(x, 0), slope))
+
+
+@RULES.on(ops.ARG_MIN)
+def lowest_by_negating(op: Operator) -> Array | None:
+    """ARG_MIN(x) -> ARG_MAX(-x)."""
+    x, axis = op.inputs
+    return ops.ARG_MAX(ops.MUL(x, -1), axis, **op.options) if x.dtype == FLOAT32 else None
 
 
 def expand_erf(graph: Graph) -> None:

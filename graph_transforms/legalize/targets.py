@@ -3,6 +3,7 @@
 from functools import partial
 
 from graph_transforms.context import Context
+from graph_transforms.legalize.gpu import is_mended_later
 from graph_transforms.legalize.int64 import narrow_int64
 from graph_transforms.legalize.ranks import merge_axes
 from graph_transforms.legalize.substitutes import use_substitutes
@@ -12,7 +13,7 @@ from schemas import ops
 from schemas.graph import FLOAT32, INT32, Model, Operator
 from schemas.ops.runtimes import is_too_new
 from schemas.ops.spec import type_code
-from schemas.targets import MICRO, Target, check_operator
+from schemas.targets import GPU, MICRO, Target, check_operator
 
 SAFE_RANK = 4  # every target and runtime takes so many axes
 
@@ -35,6 +36,8 @@ def fit_target(model: Model, context: Context) -> None:
         if runner is MICRO and op.spec is ops.RELU6 and context.scheme:
             return True  # its integer kernels ignore the result's grid
         broken = {finding.rule for finding in check_operator(op, runner)}
+        if runner is GPU and is_mended_later(op):
+            broken -= {"target-limit", "target-fault"}
         if op.output.dtype != INT32:
             broken.discard("target-type")
         return bool(broken - {"target-rank"}) or is_too_new(op, wanted.runtime)

@@ -144,7 +144,10 @@ def _finite_log1p(x: Array) -> Array:
 
 
 def expm1(x: Array) -> Array:
-    return ops.MUL(ops.TANH(ops.MUL(x, 0.5)), ops.ADD(ops.EXP(x), 1))
+    half = ops.MUL(x, 0.5)
+    # Near 0 a GPU's TANH has no relative precision, and is not needed.
+    slope = ops.SELECT_V2(ops.LESS(ops.ABS(half), 2.0**-11), half, ops.TANH(half))
+    return ops.MUL(slope, ops.ADD(ops.EXP(x), 1))
 
 
 def asin(x: Array) -> Array:

@@ -94,11 +94,12 @@ def _bounded(count: Array) -> Array:
 
 
 def _right(x: Array, count: Array) -> Array:
-    """The kernel brings the count within the width, which leaves an unsigned type its top bit."""
-    shifted = ops.RIGHT_SHIFT(x, cast(count, x.dtype))
-    if x.dtype.kind == "i":
-        return shifted
-    return ops.SELECT_V2(ops.LESS(count, 8 * x.dtype.itemsize), shifted, 0)
+    """Kernels differ on a count past the width, and GPUs on narrow types."""
+    wide = cast(x, INT32) if x.dtype.itemsize < 4 else x
+    shifted = ops.RIGHT_SHIFT(wide, cast(ops.MINIMUM(count, 31), wide.dtype))
+    if wide.dtype.kind == "u":  # which would keep its top bit
+        return ops.SELECT_V2(ops.LESS(count, 32), shifted, 0)
+    return cast(shifted, x.dtype)
 
 
 def _right_64(x: Array, count: Array) -> Array:

@@ -12,6 +12,7 @@ Limit = tuple[str, str, Callable[[Operator], bool]]  # ops, what they need, whet
 
 LAYERS = "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV"
 CUT = "Replace it in the source, or end the model before it with `outputs`."
+RESPELL = "Convert the source with this target, or replace the op in it."
 COMPARISONS = "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"
 
 
@@ -23,9 +24,11 @@ class Target:
     max_rank: int = NUMPY_AXES
     ranks: Mapping[str, int] = field(default_factory=dict)  # of the ops that take fewer axes
     limits: tuple[Limit, ...] = ()
+    faults: tuple[Limit, ...] = ()  # an op without these is taken all the same, and goes wrong
     is_static: bool = False
     is_firmware: bool = False  # memory is scarce, and there is no XNNPACK
     host: str | None = None  # the target that runs what an accelerator leaves
+    lasting_rules: tuple[str, ...] = ()  # whose findings the host cannot make up for
 
     @cached_property
     def types(self) -> dict[str, list[str]] | None:
@@ -59,3 +62,7 @@ def check_operator(op: Operator, target: Target) -> Iterator[Finding]:
     for names, need, holds in () if is_opaque else target.limits:
         if name in names.split() and not holds(op):
             yield Finding("target-limit", op.place, f"{name} needs {need} on {target.name}", CUT)
+    for names, need, holds in () if is_opaque or op.rank > most else target.faults:
+        if name in names.split() and not holds(op):
+            message = f"{target.name} computes this {name} wrongly, as it needs {need}"
+            yield Finding("target-fault", op.place, message, RESPELL)

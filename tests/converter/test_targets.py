@@ -63,7 +63,8 @@ REWRITES = {
 
 def findings_on(target, path):
     with WorkerProcess() as worker:
-        run_on_target(RunnableFile(worker, path, read_model(path)), target, log := Diagnostics())
+        file, log = RunnableFile(worker, path, read_model(path)), Diagnostics()
+        run_on_target(file, target, {}, log)
     return log.findings
 
 
@@ -218,10 +219,6 @@ def test_an_embedding_falls_back_to_the_cpu_of_an_ethos_u():
     result = convert(proto, target="ethos-u", fallback="cpu", **options)
     y = run_litert(result.model, {"i": ids[0].astype("int32")})["y"]
     np.testing.assert_allclose(y, table[ids[0]], atol=0.03)
-
-
-def test_gpu_is_checked_by_rules_only():
-    assert any("rules only" in note for note in convert(DENSE, target="gpu").report.notes)
 
 
 def test_max_runtime_version():

@@ -58,7 +58,7 @@ LAYERS = {
     "pointwise": (4, lambda x: ops.CONV_2D(
         x, normal(256, 1, 1, 64), normal(256), fused_activation_function="RELU")),
     "strided": (4, lambda x: ops.CONV_2D(x, normal(256, 1, 1, 64), normal(256), stride_w=2)),
-    "grouped": (8, lambda x: ops.CONV_2D(x, normal(64, 3, 3, 16), normal(64))),
+    "grouped": (16, lambda x: ops.CONV_2D(x, normal(64, 3, 3, 16), normal(64))),
     "depthwise": (8, lambda x: ops.DEPTHWISE_CONV_2D(x, normal(1, 7, 7, 64), normal(64))),
     "transposed": (8, lambda x: ops.TRANSPOSE_CONV(
         [2, 16, 16, 32], normal(32, 2, 2, 64), x, normal(32), stride_h=2, stride_w=2)),
@@ -76,7 +76,7 @@ def test_layers_shrink_and_run_on_all_kernels(kind, mode):
     weights = max(a.data.size for a in next(model.graphs()).arrays() if a.data is not None)
     rest = len(to_bytes(model)) - 4 * weights
     assert_close(model, mode, LEAST_DB[mode])
-    bits = {"float16": 16, "dynamic-int8": 8}.get(mode, fewest_bits)
+    bits = {"float16": 16, "dynamic-int8": max(8, fewest_bits)}.get(mode, fewest_bits)
     assert 0 < len(to_bytes(model)) - rest - weights * bits // 8 < 3500
 
 

@@ -12,6 +12,7 @@ import graph_transforms
 from graph_transforms.fuse import fuse, speed_up_float
 from graph_transforms.legalize import infinities, runtimes
 from graph_transforms.legalize.empties import remove_empties
+from graph_transforms.legalize.gpu import half
 from graph_transforms.legalize.int64 import narrow_int64
 from graph_transforms.legalize.ranks import merge_axes
 from graph_transforms.legalize.scalars import spare_scalars
@@ -23,7 +24,13 @@ from schemas import builder as b
 from schemas import ops as o
 from schemas.graph import constant
 from schemas.quantization import MinMax
-from tests.graph_transforms import test_fuse, test_integer_forms, test_ranks, test_simplify
+from tests.graph_transforms import (
+    test_fuse,
+    test_gpu,
+    test_integer_forms,
+    test_ranks,
+    test_simplify,
+)
 from tests.graph_transforms.checks import assert_rewrites, build, evaluate, noise
 from tests.graphs import op_names, placeholder
 from tools.kernels.examples import EXAMPLES, Case
@@ -102,10 +109,15 @@ CASES = {
     "any": (without(o.REDUCE_ANY), lambda x: o.REDUCE_ANY(o.LESS(x, -2), [1]), X,
             "LESS LOGICAL_NOT REDUCE_ALL LOGICAL_NOT"),
     "log softmax": (without(o.LOG_SOFTMAX), o.LOG_SOFTMAX, X, "REDUCE_MAX SUB EXP SUM LOG SUB"),
-    "gather": (unless(lambda op: op.spec is o.GATHER and op.inputs[1].rank > 1),
-               lambda x: o.GATHER(x, np.int32([[2], [0]])), X, "GATHER RESHAPE"),
-    "slice": (unless(lambda op: op.spec is o.SLICE and op.rank < 4),
-              lambda x: b.narrow(x, 1, 1, 2), X, "RESHAPE SLICE RESHAPE"),
+    "l2 normalization": (without(o.L2_NORMALIZATION), o.L2_NORMALIZATION, X,
+                         "MUL SUM MAXIMUM RSQRT MUL"),
+    "prelu": (without(o.PRELU), lambda x: o.PRELU(x, noise(3, 1)), X, "RELU MINIMUM MUL ADD"),
+    "argmin": (without(o.ARG_MIN), lambda x: o.ARG_MIN(x, 1), X, "MUL ARG_MAX"),
+    "mean": (unless(lambda op: op.spec is o.MEAN and op.rank < 4), lambda x: o.MEAN(x, [1]), X,
+             "RESHAPE MEAN RESHAPE"),
+    "masked rows": (infinities.FINITE_PEAK_RULES.apply,
+                    lambda x: o.EQUAL(o.REDUCE_MAX(x, [1]), -np.inf), X,
+                    "NOT_EQUAL CAST REDUCE_MAX EQUAL"),
 }
 # fmt: on
 
@@ -132,6 +144,7 @@ def examples():
         (test_integer_forms.in_int8, test_integer_forms.CASES),
         (merge_axes, [(function, [test_ranks.WIDE]) for function in test_ranks.CASES.values()]),
         (without(o.GELU, is_coarse=True), [(o.GELU, X)]),
+        (half.RULES.apply, [(function, X) for function, _ in test_gpu.HALF_CASES.values()]),
         *((transform, [case]) for transform, *case in CASES.values()),
     ]
     for transform, cases in tables:

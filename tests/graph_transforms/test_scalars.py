@@ -29,9 +29,9 @@ def shared_scalar(dtype):
 def test_a_scalar_is_copied_in_every_type(code, kernels):
     dtype = dtype_of(code)
     grid = QuantizedType.of(dtype, 0.5) if code.startswith("q") else None
-    x, y = (Array(dtype, (), quantization=grid) for _ in range(2))
+    x = Array(dtype, (), quantization=grid)
     value = np.array(7, dtype)
-    assert run_litert(model_of([x], [copies.copy_into(y, x, ())]), [value], kernels) == [value]
+    assert run_litert(model_of([x], [copies.copied(x)]), [value], kernels) == [value]
 
 
 @pytest.mark.parametrize("length", [1, 5])
@@ -63,10 +63,11 @@ def test_ops_that_need_an_axis(function, expected, kernels):
 
 
 def test_the_check_names_the_pass_that_transposes_a_scalar(monkeypatch):
-    def transposed(result, x, origins):
+    def transposed(x):
+        result = Array(x.dtype, x.shape)
         return Operator(ops.TRANSPOSE, [x, constant(range(x.rank), INT32)], [result], {}).output
 
-    monkeypatch.setattr(copies, "copy_into", transposed)
+    monkeypatch.setattr(copies, "copied", transposed)
     with pytest.raises(Exception, match=r"(?s)After copy_shared_views.*TRANSPOSE takes at least"):
         assert_matches(shared_scalar("float"))
 

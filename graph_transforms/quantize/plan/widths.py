@@ -70,6 +70,8 @@ def _bits_asked(op: Operator, array: Array, axis: int, mode: str) -> int:
     scale_bytes = CHANNEL_BYTES * nominal_size([array.shape[axis]])
     if mode in WEIGHT_MODES and nominal_size(array.shape) <= scale_bytes:
         return 16  # the scales would take up all the room that 8-bit codes save
+    if mode in WEIGHT_MODES and op.spec is ops.CONV_2D and not reads_codes(op):
+        return 16  # GPUs compute groups wrongly with codes behind a DEQUANTIZE
     # Each row has to start on a byte, and a DEQUANTIZE of 4 bits takes its layer off XNNPACK.
     is_packable = array.shape[-1] % 2 == 0 and (reads_codes(op) or op.spec is ops.BATCH_MATMUL)
     return bits if is_packable else max(bits, 8)

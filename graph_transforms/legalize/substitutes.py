@@ -9,7 +9,7 @@ from schemas import builder as b
 from schemas import dims, ops
 from schemas.graph import FLOAT32, INT32, Array, Graph, Operator, constant, scalar, upstream
 from schemas.ops.reductions import reduced_axes
-from schemas.ops.spec import TABLE, like
+from schemas.ops.spec import ACTIVATION_BOUNDS, TABLE, like
 
 RULES = Rules()
 COARSE_RULES = Rules()  # only for ops that will run in 8 bits
@@ -90,6 +90,26 @@ def unfuse_activation(op: Operator) -> Array | None:
     if not op.activation:
         return None
     return TABLE[op.activation](like(op, fused_activation_function="NONE"))
+
+
+@RULES.on(ops.ADD)
+def clamp_after_adding(op: Operator) -> Array | None:
+    """ADD(x, y) with a fused clamp -> MINIMUM(MAXIMUM(ADD(x, y), low), high), in int32."""
+    if op.output.dtype != INT32 or not op.activation:
+        return None
+    low, high = ACTIVATION_BOUNDS[op.options["fused_activation_function"]]
+    result = ops.MAXIMUM(ops.ADD(*op.inputs), int(low))
+    return ops.MINIMUM(result, int(high)) if math.isfinite(high) else result
+
+
+@RULES.on(ops.SPACE_TO_BATCH_ND)
+def pad_before_batching(op: Operator) -> Array | None:
+    """SPACE_TO_BATCH_ND(x, paddings) -> SPACE_TO_BATCH_ND(PAD(x, paddings))."""
+    x, block, paddings = op.inputs
+    if paddings.data is None or not paddings.data.any():
+        return None
+    rest = [[0, 0]] * (x.rank - 1 - len(paddings.data))
+    return like(op, ops.PAD(x, [[0, 0], *paddings.data.tolist(), *rest]), block, 0 * paddings.data)
 
 
 @RULES.on(ops.POW)

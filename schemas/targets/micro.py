@@ -29,6 +29,23 @@ def _has_wide_bias(op: Operator) -> bool:
     return op.output.dtype.name != "int16" or all(x.dtype.name == "int64" for x in biases)
 
 
+def _clamps_no_int32(op: Operator) -> bool:
+    return op.output.dtype != INT32 or not op.activation
+
+
+def _pairs_uint8_with_int8(op: Operator) -> bool:
+    names = {op.inputs[0].dtype.name, op.output.dtype.name}
+    return "uint8" not in names or "int8" in names
+
+
+def _has_whole_bytes(op: Operator) -> bool:
+    return not any(x.quantization and x.quantization.bits == 4 for x in op.inputs)
+
+
+def _pads_nothing(op: Operator) -> bool:
+    return (paddings := op.inputs[2].data) is not None and not paddings.any()
+
+
 RESIZES = "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR"
 CUSTOM_OPS = """TFLite_Detection_PostProcess CIRCULAR_BUFFER SignalDelay SignalEnergy
     SignalFftAutoScale SignalFilterBank SignalFilterBankLog SignalFilterBankSpectralSubtraction
@@ -45,6 +62,7 @@ MICRO = Target(
             FILL DYNAMIC_UPDATE_SLICE""",
         "f32 qi8 qi16 i32 i64": "MAXIMUM MINIMUM PACK ZEROS_LIKE",
         "f32 qi8 qi16 i32 bool": "SLICE STRIDED_SLICE",
+        "f32 qi8 qi16 i32 i64 bool": "CONCATENATION",
         "f32 qi8 qi16 qu8 i32": "QUANTIZE",
         "qi8 qi16 qu8": "DEQUANTIZE",
         "f32 qi8": """PRELU ELU HARD_SWISH LOG_SOFTMAX L2_NORMALIZATION REDUCE_MAX REDUCE_MIN
@@ -56,7 +74,7 @@ MICRO = Target(
             L2_POOL_2D ADD_N CUMSUM""",
         "bool": "LOGICAL_AND LOGICAL_OR LOGICAL_NOT REDUCE_ALL",
         "f32 i8 i16 i32 u32 bool": "CAST",
-        "any": f"""RESHAPE SQUEEZE EXPAND_DIMS CONCATENATION BROADCAST_TO REVERSE_V2 SHAPE
+        "any": f"""RESHAPE SQUEEZE EXPAND_DIMS BROADCAST_TO REVERSE_V2 SHAPE
             BROADCAST_ARGS IF WHILE CALL_ONCE VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE
             {CUSTOM_OPS}""",
     },
@@ -78,7 +96,11 @@ MICRO = Target(
         ("SLICE STRIDED_SLICE", "a result that is not empty", lambda op: 0 not in op.output.shape),
         ("ADD SUB MUL", "a scale for int8 and int16", _has_scale_if_narrow),
         ("RELU6", "one grid for its operand and its result", _keeps_grid),
-        ("ARG_MAX ARG_MIN", "an int32 result", lambda op: op.output.dtype == INT32),
+        ("ARG_MAX ARG_MIN SHAPE", "an int32 result", lambda op: op.output.dtype == INT32),
+        ("ADD", "no fused activation for int32", _clamps_no_int32),
+        ("QUANTIZE", "int8 on the other side of uint8", _pairs_uint8_with_int8),
+        ("GATHER", "a table of at least 8 bits", _has_whole_bytes),
+        ("SPACE_TO_BATCH_ND", "paddings of 0", _pads_nothing),  # it leaves the padding unwritten
     ),
     is_static=True,
     is_firmware=True,

@@ -14,6 +14,7 @@ from converter.tflite.reader import read_model
 from schemas.diagnostics import Diagnostics
 from schemas.targets import check_target
 from tests.onnx_models import model, run_litert, run_onnxruntime, seeded_inputs
+from tests.tflite_files import File, answers
 
 pytestmark = pytest.mark.filterwarnings("ignore::converter.ConversionWarning")
 needs_micro = pytest.mark.skipif(not find_spec("tflite_micro"), reason="needs the micro extra")
@@ -284,6 +285,22 @@ def test_int32_is_subtracted_and_padded_on_micro(tmp_path):
     proto = model(f"(int32[2] a, int32[1] b) => (int32[3] y) {{ {body} }}", k=[1, 0], c=np.int32(7))
     inputs = {"a": np.array([2**30 + 3, -5], "int32"), "b": np.array([2], "int32")}
     assert in_micro(proto, inputs, tmp_path).tolist() == [7, 2**30 + 1, -7]
+
+
+@needs_micro
+def test_micro_gets_a_clamp_and_a_padding_that_its_kernels_would_skip(tmp_path):
+    f, x = File(), np.array([-7, 1, 9], "int32")
+    operands = [f.input([3], "int32"), f.constant([2, 3, 4])]
+    y = f.op("ADD", operands, [f.tensor([3], "int32")], "Add", fusedActivationFunction=3)  # RELU6
+    assert check_target(read_model(path := f.finish(y).save(tmp_path)), "micro")
+    assert in_micro(path, {"x": x}, tmp_path).tolist() == [0, 4, 6]
+
+    f, x = File(), np.arange(1, 5, dtype="float32").reshape(1, 2, 2, 1)
+    operands = [f.input(x.shape), f.constant([2, 2]), f.constant([[1, 1]] * 2)]
+    path = f.finish(f.op("SPACE_TO_BATCH_ND", operands, [f.tensor([4, 2, 2, 1])])).save(tmp_path)
+    assert check_target(read_model(path), "micro")
+    wanted = answers(path.read_bytes(), [x])[0]
+    np.testing.assert_array_equal(in_micro(path, {"x": x}, tmp_path), wanted)
 
 
 def test_an_empty_result_is_refused_on_micro():

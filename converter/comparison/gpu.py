@@ -102,7 +102,9 @@ def _differences(
     ):
         name, _, why = reason.partition(": ")
         message = f"the accelerator leaves it on the CPU: {why.rstrip('.') or 'no reason given'}"
-        log.add(Finding("target-cpu", name, message, 'Allow that with `fallback="cpu"`.'))
+        log.add(
+            Finding("target-cpu", name, message, 'Replace it, or convert with `fallback="cpu"`.')
+        )
     for key, graph in file.model.signatures.items():
         differences = {
             name: Difference(has_codes=bool(y.quantization))

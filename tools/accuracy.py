@@ -76,8 +76,17 @@ def figures(got: Sequence[Sample], want: Sequence[Sample], split: Sequence[int])
         if theirs.ndim == 3:  # a row for each item of each sample
             norms = np.linalg.norm(ours, axis=-1) * np.linalg.norm(theirs, axis=-1)
             text += f", cosine {np.mean((ours * theirs).sum(-1) / norms.clip(1e-30)):.4f}"
-            text += f", top-1 {np.mean(ours.argmax(-1) == theirs.argmax(-1)):.1%}"
+            text += f", agreement {np.mean(ours.argmax(-1) == theirs.argmax(-1)):.2%}"
         yield text
+
+
+def accuracy(results: Sequence[Sample], labels: Path | None) -> str:
+    """Of the first output."""
+    if labels is None:
+        return ""
+    (classes,) = np.load(labels).values()
+    tops = [next(iter(each.values())).argmax() for each in results]
+    return f"; accuracy {np.mean(tops == classes.ravel()[: len(tops)]):.2%}"
 
 
 def quantized_files(
@@ -95,7 +104,8 @@ def quantized_files(
     source = folder / "float.tflite"
     convert(options.model, source, input_shapes=shapes, verify=False)
     for python in options.peer_python:
-        for recipe in subprocess.check_output([python, PEER], text=True).split():
+        installed = subprocess.check_output([python, PEER], text=True).split()
+        for recipe in (each for each in installed if each not in options.skip):
             path, start = folder / f"{recipe}.tflite", time.perf_counter()
             command = [python, PEER, recipe, source, options.calibration, path]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -110,6 +120,8 @@ def main() -> None:
     for name in ("model", "calibration", "evaluation"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--peer-python", action="append", default=[], metavar="PYTHON")
+    parser.add_argument("--skip", action="append", default=[], metavar="RECIPE")
+    parser.add_argument("--labels", type=Path, help="an .npz with the class of each sample")
     parser.add_argument("--efforts", nargs="*", default=["best", "fast"], help="none: peers only")
     parser.add_argument(
         "--limit", type=int, default=500, help="evaluate on at most so many samples"
@@ -122,13 +134,16 @@ def main() -> None:
     samples = read_samples(options.evaluation, options.model, options.limit)
     expected = run_source(options.model, samples)
     print("| Quantizer | Bytes | Seconds | Accuracy |\n|---|---|---|---|")
+    print(f"| Source | | | {accuracy(expected, options.labels).removeprefix('; ')} |")
     with tempfile.TemporaryDirectory() as folder:
         for name, file, seconds in quantized_files(options, samples[0], Path(folder)):
             if isinstance(file, str):
                 print(f"| {name} | | {seconds:.0f} | fails to quantize: {file} |", flush=True)
                 continue
             try:
-                result = "; ".join(figures(run_file(file, samples), expected, options.split))
+                results = run_file(file, samples)
+                result = "; ".join(figures(results, expected, options.split))
+                result += accuracy(results, options.labels)
             except RuntimeError as error:
                 result = f"fails to run: {' '.join(str(error).split())}"
             print(f"| {name} | {file.stat().st_size} | {seconds:.0f} | {result} |", flush=True)

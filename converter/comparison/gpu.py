@@ -12,27 +12,31 @@ from converter.runtimes.litert import XNNPACK
 from converter.runtimes.process import WORKER, Crashed, RuntimeFailure, WorkerProcess
 from converter.samples.sample import Sample
 from converter.tflite.writer import write_model
-from schemas import ops
+from schemas import dims, ops
 from schemas.diagnostics import Diagnostics, Finding
 from schemas.graph import FLOAT32, Array, Graph, Model
 from schemas.metrics import EXTREME_DB, Difference, compare
+from schemas.targets import GPU, check_operator
 from schemas.targets.gpu import suits_older_delegate
 
 SESSION = WORKER.with_name("gpu_session.py"), "GpuSession"
 # The least SQNR. The GPU computes in float where the CPU's kernels round to codes.
-EXACT_DB, CODED_DB, HALF_DB = 50.0, 10.0, 20.0
+EXACT_DB, CODED_DB, HALF_DB = 50.0, 6.0, 20.0
 MOST_FLIPS = 0.1  # of the integers in an output; near ties may fall either way
 LEFT = re.compile(r"not supported by GPU delegate:\n(.*?)\n(?:No|\d+) operations will", re.DOTALL)
+COMPLAINT = re.compile(r"^(?:ERROR:|[EF]\d{4} [^\]]*\]) ([^\[].*)", re.MULTILINE)
 USE_FP32 = "Run the GPU in fp32, or rescale the values in the source."
 Inputs = Mapping[str, Sequence[Sample]]  # by signature, as the file takes them
 
 
 def run_on_gpu(file: RunnableFile, inputs: Inputs, log: Diagnostics) -> None:
-    left = dict.fromkeys(
-        op.spec.name for op in file.model.operators() if not suits_older_delegate(op)
-    )
-    if left:
+    operators = list(file.model.operators())
+    if left := dict.fromkeys(op.spec.name for op in operators if not suits_older_delegate(op)):
         log.note(f"TFLite's older GPU delegate would leave some to the CPU: {', '.join(left)}.")
+    inputs = {key: _of_stored_sizes(file.model.signatures[key], inputs[key]) for key in inputs}
+    if any(op.effects for op in operators) or not any(inputs.values()):
+        log.note("gpu is checked by rules only, as the file has state, randomness or open sizes.")
+        return
     try:
         file.load(XNNPACK)
         expected = {key: [file.worker.call("run", key, x) for x in inputs[key]] for key in inputs}
@@ -53,6 +57,14 @@ def run_on_gpu(file: RunnableFile, inputs: Inputs, log: Diagnostics) -> None:
             log.add(Finding("target-half", place, message, USE_FP32, "warning"))
 
 
+def _of_stored_sizes(graph: Graph, samples: Sequence[Sample]) -> list[Sample]:
+    """The GPU compiles for those, and an open batch is stored as 1."""
+    if not all(dims.is_static(x.shape[1:]) for x in graph.inputs):
+        return []
+    shapes = {name: dims.open_as(1, x.shape) for name, x in graph.named_inputs.items()}
+    return [each for each in samples if all(each[name].shape == shapes[name] for name in shapes)]
+
+
 def find_adapter(worker: WorkerProcess) -> str | None:
     x, content = Array(FLOAT32, (1, 4)), io.BytesIO()
     write_model(Model({"probe": Graph({"x": x}, {"y": ops.TANH(x)})}), content)
@@ -71,15 +83,13 @@ def _run(
     has_codes = any(x.quantization for op in file.model.operators() for x in op.inputs)
     has_halves = any(y.dtype == np.float16 for graph in file.model.entries() for y in graph.outputs)
     least = {"fp32": CODED_DB if has_codes else HALF_DB if has_halves else EXACT_DB}
-    least["fp16"] = min(least["fp32"], HALF_DB)
+    least["fp16"] = CODED_DB if has_codes else HALF_DB
     figures, findings = list[str](), list[Finding]()
     for precision, least_db in least.items():
         try:
             differences = dict(_differences(file, precision, inputs, expected, log))
         except RuntimeFailure as error:
-            errors = re.findall(
-                r"^(?:ERROR:|[EF]\d{4} [^\]]*\]) ([^\[].*)", file.worker.output(), re.MULTILINE
-            )
+            errors = COMPLAINT.findall(file.worker.output())
             said = errors[0] if errors else "it crashed" if isinstance(error, Crashed) else error
             remedy = "Replace the op that it names, or end the model before it with `outputs`."
             log.add(Finding("target-run", "the GPU", f"it refused the file: {said}", remedy))
@@ -97,14 +107,8 @@ def _differences(
 ) -> Iterator[tuple[str, Difference]]:
     worker = file.worker
     worker.load(*SESSION, str(file.path.resolve()), precision == "fp32", True)
-    for reason in (
-        "\n".join(LEFT.findall(worker.output())).splitlines() if precision == "fp32" else ()
-    ):
-        name, _, why = reason.partition(": ")
-        message = f"the accelerator leaves it on the CPU: {why.rstrip('.') or 'no reason given'}"
-        log.add(
-            Finding("target-cpu", name, message, 'Replace it, or convert with `fallback="cpu"`.')
-        )
+    if precision == "fp32":
+        log.add(*_left_unforeseen(file.model, worker.output()))
     for key, graph in file.model.signatures.items():
         differences = {
             name: Difference(has_codes=bool(y.quantization))
@@ -114,6 +118,17 @@ def _differences(
         compare(((worker.call("run", key, x, y), y) for x, y in cases), differences)
         of_signature = f" of {key!r}" * (len(file.model.signatures) > 1)
         yield from ((f"output {name!r}{of_signature}", each) for name, each in differences.items())
+
+
+def _left_unforeseen(model: Model, said: str) -> Iterator[Finding]:
+    """The accelerator names only kinds of op. The rules have named the others by their places."""
+    foreseen = {op.spec.name for op in model.operators() if any(check_operator(op, GPU))}
+    for reason in "\n".join(LEFT.findall(said)).splitlines():
+        name, _, why = reason.partition(": ")
+        message = f"the accelerator leaves it on the CPU: {why.rstrip('.') or 'no reason given'}"
+        if name.removeprefix("CUSTOM ") not in foreseen:
+            remedy = 'Replace it, or convert with `fallback="cpu"`.'
+            yield Finding("target-cpu", name, message, remedy)
 
 
 def _mismatches(

@@ -18,6 +18,7 @@ from schemas.graph import FLOAT32, Model, Operator
 from schemas.ops.runtimes import is_too_new, needed_runtime
 from schemas.ops.versions import parse_runtime
 from schemas.targets import check_inputs, check_target
+from schemas.targets.gpu import sizes_at_run_time
 
 
 class TargetRun(NamedTuple):
@@ -77,7 +78,8 @@ def require_support(model: Model, wanted: Deployment) -> list[Finding]:
     findings = check_target(model, wanted.target)
     if findings and not wanted.fallback:
         raise _unsupported(wanted, findings)
-    if lasting := [each for each in findings if each.rule in wanted.profile.lasting_rules]:
+    lasting = [each for each in findings if each.rule == "target-fault"]
+    if lasting := lasting + list(sizes_at_run_time(model) if wanted.target == "gpu" else ()):
         raise UnsupportedError(f"{wanted.target} cannot leave these to the CPU:", lasting)
     if findings and wanted.profile.host:
         places = {finding.where for finding in findings}
@@ -136,7 +138,8 @@ def try_on_target(
         raise VerificationError(f"The file gives other results on {wanted.target}:", errors)
     if errors:
         raise _unsupported(wanted, errors)
-    left = list(trial.errors) or left  # the target's own compiler knows better than the rules
+    # Vela names all that it leaves, and knows better than the rules. The GPU only adds to them.
+    left = (list(trial.errors) or left) if wanted.profile.is_firmware else [*left, *trial.errors]
     log.include(trial)
     for finding in left:
         log.note(f"Left to the CPU: {finding.where}: {finding.message}.", finding.message)

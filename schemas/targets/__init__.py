@@ -6,7 +6,7 @@ from schemas.graph import Array, Model
 from schemas.targets.ethos_u import ETHOS_U, NPU_OP, is_compiled
 from schemas.targets.gpu import GPU
 from schemas.targets.micro import MICRO
-from schemas.targets.target import CUT, Target, check_operator
+from schemas.targets.target import CUT, PIN, Target, check_operator
 
 __all__ = [
     "GPU",
@@ -20,7 +20,6 @@ __all__ = [
     "target_named",
 ]
 
-PIN = "Pin the open dimensions with `input_shapes`."
 LITERT = Target(name="litert")
 TARGETS = {target.name: target for target in (LITERT, MICRO, GPU, ETHOS_U)}
 

@@ -1,9 +1,12 @@
 """LiteRT's GPU accelerator, as measured, and TFLite's older GPU delegate, as its source reads."""
 
+from collections.abc import Iterator
+
 import schemas.targets.gpu_forms as forms
-from schemas import ops
-from schemas.graph import INT32, Operator
-from schemas.targets.target import COMPARISONS, LAYERS, Limit, Target
+from schemas import dims, ops
+from schemas.diagnostics import Finding
+from schemas.graph import INT32, Model, Operator
+from schemas.targets.target import COMPARISONS, CUT, LAYERS, PIN, Limit, Target
 
 PADS = "PAD PADV2 MIRROR_PAD"
 BINARY = f"""{COMPARISONS} ADD SUB MUL DIV FLOOR_DIV FLOOR_MOD POW ATAN2 MAXIMUM MINIMUM
@@ -93,7 +96,6 @@ GPU = Target(
     faults=FAULTS,
     is_static=True,
     host="litert",
-    lasting_rules=("target-fault", "target-shape"),  # with a size that varies, nothing compiles
 )
 _NEWER_OPS = """ARG_MAX TOPK_V2 ROUND ATAN2 REDUCE_ANY REDUCE_ALL DYNAMIC_UPDATE_SLICE CEIL
     LOGICAL_OR LOGICAL_NOT REVERSE_V2"""
@@ -109,3 +111,15 @@ def suits_older_delegate(op: Operator) -> bool:
         return False
     computed = (x for x in op.inputs if not forms.is_constant(x))
     return name in _TAKES_INTEGERS.split() or all(map(forms.is_real, computed))
+
+
+def sizes_at_run_time(model: Model) -> Iterator[Finding]:
+    """A file with such an op does not compile, not even in part."""
+    for op in model.operators():
+        symbols = (each for y in op.outputs for dim in y.shape for each in dims.symbols_in(dim))
+        if any(symbol.origin in op.outputs for symbol in symbols):
+            message = "gpu needs static shapes, and this one depends on the data"
+            yield Finding("target-shape", op.place, message, CUT)
+        elif op.spec is not ops.DYNAMIC_UPDATE_SLICE and not forms.has_constant_parameters(op):
+            message = "gpu needs static shapes, and this one is computed as the file runs"
+            yield Finding("target-shape", op.place, message, PIN)

@@ -11,6 +11,7 @@ from schemas.ops.spec import NUMPY_AXES, Opaque, type_code
 Limit = tuple[str, str, Callable[[Operator], bool]]  # ops, what they need, whether one has it
 
 LAYERS = "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV"
+PIN = "Pin the open dimensions with `input_shapes`."
 CUT = "Replace it in the source, or end the model before it with `outputs`."
 RESPELL = "Convert the source with this target, or replace the op in it."
 COMPARISONS = "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"
@@ -28,7 +29,6 @@ class Target:
     is_static: bool = False
     is_firmware: bool = False  # memory is scarce, and there is no XNNPACK
     host: str | None = None  # the target that runs what an accelerator leaves
-    lasting_rules: tuple[str, ...] = ()  # whose findings the host cannot make up for
 
     @cached_property
     def types(self) -> dict[str, list[str]] | None:

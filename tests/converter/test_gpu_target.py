@@ -46,10 +46,34 @@ def test_a_form_that_the_gpu_gets_wrong_fails_the_gate():
     assert [finding.rule for finding in file.findings] == ["target-fault"]
 
 
-def test_sizes_that_depend_on_data_cannot_fall_back():
-    proto = model("(float[4] x) => (int64[1,?] y) { y = NonZero(x) }")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(float[4] x) => (int64[1,?] y) { y = NonZero(x) }",
+        "(float[1,a,b] x) => (float[?,?] y) { y = Flatten<axis=2>(x) }",
+    ],
+)
+def test_shapes_that_are_computed_cannot_fall_back(text):
     with pytest.raises(UnsupportedError, match=r"(?s)cannot leave these to the CPU.*static shapes"):
-        convert(proto, target="gpu", fallback="cpu")
+        convert(model(text), target="gpu", fallback="cpu")
+
+
+def test_sizes_that_are_merely_open_can():
+    proto = model("(float[1,a,b] x) => (float[1,a,b] y) { y = Tanh(x) }")
+    report = convert(proto, target="gpu", fallback="cpu").report
+    assert report.verification.verified and any("rules only" in note for note in report.notes)
+
+
+def test_an_open_batch_is_run_as_one():
+    require_gpu()
+    proto = model("(float[n,4] x) => (float[n,4] y) { y = Tanh(x) }")
+    (file,) = validate(convert(proto).model, target="gpu").files
+    assert not file.findings and any(note.startswith("Ran on the GPU") for note in file.notes)
+
+
+def test_an_old_runtime_keeps_the_spelling_that_it_has():
+    proto = model("(float[2,4] x, float[2,4] e) => (float[2,4] y) { y = Pow(x, e) }")
+    assert convert(proto, max_runtime_version="1.14").report.op_counts == {"POW": 1}
 
 
 @pytest.mark.parametrize("mode", [None, "int8"])
@@ -78,5 +102,5 @@ def test_what_falls_back_runs_beside_the_gpu():
     require_gpu()
     proto = model("(float[1,4,3,3] x) => (float[1,4,3,3] y) { t = Tanh(x)  y = LRN<size=3>(t) }")
     report = convert(proto, target="gpu", fallback="cpu").report
-    assert any("LOCAL_RESPONSE" in finding.where for finding in report.cpu_fallback)
+    assert any("LRN" in finding.where for finding in report.cpu_fallback)
     assert any(note.startswith("Ran on the GPU") for note in report.notes)

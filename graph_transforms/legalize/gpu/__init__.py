@@ -23,9 +23,9 @@ def fit_gpu(model: Model, context: Context) -> None:
         rows += LIMITS + DOUBTFUL_LIMITS
     for graph in model.graphs():
         if not _sizes_depend_on_data(graph):  # no GPU takes such a graph
-            mend(graph, rows, RULES)
+            mend(graph, rows, RULES, context.deployment.runtime)
             if graph in model.signatures.values():
-                separate_outputs(graph)
+                separate_outputs(graph, context.deployment.runtime)
 
 
 def is_mended_later(op: Operator) -> bool:

@@ -9,7 +9,9 @@ import numpy as np
 from graph_transforms.rewrite import Replacement, Rule, Rules
 from schemas import dims, ops
 from schemas.graph import INT32, Array, Graph, Operator, constant, upstream
+from schemas.ops.runtimes import is_too_new
 from schemas.ops.spec import TABLE
+from schemas.ops.versions import Runtime
 from schemas.targets.target import Limit
 
 Test = Callable[[Operator], bool]
@@ -26,7 +28,11 @@ class Mends(dict[Test, Rule]):
         return register
 
 
-def mend(graph: Graph, rows: Iterable[Limit], mends: Mapping[Test, Rule]) -> None:
+def mend(
+    graph: Graph, rows: Iterable[Limit], mends: Mapping[Test, Rule], newest: Runtime | None
+) -> None:
+    """No op is added that is too new for the `newest` runtime."""
+
     def mended(test: Test, op: Operator) -> Replacement:
         if op.rank > 4 or test(op) or (result := mends[test](op)) is None:
             return None
@@ -36,7 +42,7 @@ def mend(graph: Graph, rows: Iterable[Limit], mends: Mapping[Test, Rule]) -> Non
             return None  # ops that compute sizes would take the graph off the GPU and XNNPACK
         for new in added:
             _set_grids(new, op)
-        return results
+        return None if any(is_too_new(new, newest) for new in added) else results
 
     def merged(op: Operator) -> Array | None:
         inner = op.inputs[0].made_by(ops.RESHAPE)

@@ -2,16 +2,20 @@
 
 from graph_transforms.legalize.copies import copied
 from schemas import ops
-from schemas.graph import Array, Graph
+from schemas.graph import Array, Graph, upstream
+from schemas.ops.runtimes import is_too_new
 from schemas.ops.spec import type_code
+from schemas.ops.versions import Runtime
 
 
-def separate_outputs(graph: Graph) -> None:
-    taken, outputs = set(graph.inputs), []
-    for y in graph.outputs:
+def separate_outputs(graph: Graph, newest: Runtime | None) -> None:
+    taken, outputs = set(graph.inputs), list(graph.outputs)
+    for index, y in enumerate(graph.outputs):
         is_borrowed = y in taken or y.data is not None or _may_be_fused_away(y)
-        is_copyable = 0 not in y.shape and ops.TRANSPOSE.supports(type_code(y.dtype))
-        outputs.append(copied(y) if is_borrowed and is_copyable else y)
+        if is_borrowed and 0 not in y.shape and ops.TRANSPOSE.supports(type_code(y.dtype)):
+            added = upstream([copy := copied(y)], graph.live)
+            if not any(op.rank_fault or is_too_new(op, newest) for op in added):
+                outputs[index] = copy
         taken.add(y)
     if outputs != graph.outputs:
         graph.set_outputs(outputs)

@@ -40,7 +40,8 @@ def wrap_before_narrowing(op: Operator) -> Array:
 def spare_large_divisors(op: Operator) -> Array:
     """x % y -> x or x + y, where y is the larger. The GPU gives NaN for an infinite one."""
     x, y = op.inputs
-    near = ops.SELECT_V2(ops.LESS(ops.MUL(x, ops.SIGN(y)), 0), ops.ADD(x, y), x)
+    sign = ops.SELECT_V2(ops.LESS(y, 0), *np.array([-1, 1], y.dtype))
+    near = ops.SELECT_V2(ops.LESS(ops.MUL(x, sign), 0), ops.ADD(x, y), x)
     return ops.SELECT_V2(ops.LESS(ops.ABS(x), ops.ABS(y)), near, like(op))
 
 

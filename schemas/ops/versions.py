@@ -78,6 +78,7 @@ CONDITIONS: dict[str, Callable[[Operator], bool]] = {
     "rank7": lambda op: op.rank > 6,
     "broadcast": _broadcasts,
     "slow_broadcast": _broadcasts_slowly,
+    "scalar": lambda op: not op.inputs[0].rank,
     "not_rank4": lambda op: op.inputs[0].rank != 4,
     "several_axes": lambda op: op.inputs[1].shape != (1,),
     "plain": lambda op: op.output.quantization is None,

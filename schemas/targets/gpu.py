@@ -14,6 +14,7 @@ BINARY = f"""{COMPARISONS} ADD SUB MUL DIV FLOOR_DIV FLOOR_MOD POW ATAN2 MAXIMUM
 _ORDERED = "SUB DIV FLOOR_DIV FLOOR_MOD LESS LESS_EQUAL GREATER GREATER_EQUAL"
 _WINDOWED = "CONV_2D DEPTHWISE_CONV_2D MAX_POOL_2D AVERAGE_POOL_2D"
 _BY_AXIS = f"SLICE STRIDED_SLICE {PADS} TILE"
+_UNSHARED = "BATCH_MATMUL SELECT_V2 GATHER DYNAMIC_UPDATE_SLICE"
 _REDUCTIONS = "MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD REDUCE_ANY REDUCE_ALL"
 # The GPU takes these forms, and then gives wrong numbers or ends the process.
 FAULTS: tuple[Limit, ...] = (
@@ -22,13 +23,15 @@ FAULTS: tuple[Limit, ...] = (
     ("SELECT_V2", "4 axes beside such a condition", forms.aligns_condition),
     ("GATHER", "no batch axes", forms.pairs_no_single_indices),
     ("PADV2", "a real fill that float16 holds", forms.has_printable_fill),
+    ("PAD PADV2", "to leave a batch of 1 as it is", forms.spares_a_single_batch),
+    ("LEAKY_RELU", "a slope from 0 to 1", forms.leaks_gently),
     ("FULLY_CONNECTED", "an input with the rows of its result", forms.reads_whole_rows),
     (LAYERS, "a separate ADD for such a bias", forms.has_usable_bias),
     ("CONV_2D", "constant weights if it has groups", forms.has_constant_groups),
     ("DEPTHWISE_CONV_2D", "a multiplier of 1 for such weights", forms.has_usable_multiplier),
     (_WINDOWED, "another op between it and its pad", forms.follows_no_foreign_pad),
     ("TRANSPOSE_CONV", "VALID padding at this size", forms.crops_as_the_cpu),
-    ("BATCH_MATMUL", "two different operands", forms.has_distinct_operands),
+    (f"{LAYERS} {_UNSHARED}", "different operands", forms.has_distinct_operands),
     (PADS, "4 axes", forms.avoids_three_axes),
     ("SOFTMAX", "2 axes or more", forms.has_two_axes),
     ("DYNAMIC_UPDATE_SLICE", "4 axes", forms.has_four_axes),
@@ -59,6 +62,7 @@ LIMITS: tuple[Limit, ...] = (
     (f"{_BY_AXIS} CUMSUM {_REDUCTIONS}", "constant parameters", forms.has_constant_parameters),
     ("DYNAMIC_UPDATE_SLICE", "a computed start", lambda op: op.inputs[2].data is None),
     ("TRANSPOSE_CONV", "no fused activation", forms.is_known_version),
+    ("STRIDED_SLICE", "numbers, not truth values", forms.is_known_version),
     ("CONV_2D", "weights of 8 bits or more", forms.is_known_version),
 )
 # These hold for the older delegate alone, or only at times. So they are mended, but not demanded.

@@ -15,8 +15,17 @@ from schemas.ops.versions import version_of
 LANES = 4  # channels are stored in groups of this many
 LARGEST_HALF = 65504.0
 MASK_DEPTH = 6  # in ops
-NEWEST_VERSIONS = {"CONV_2D": 6, "TRANSPOSE_CONV": 3}
-_NON_NEGATIVE = (ops.ABS, ops.SQUARE, ops.SQRT, ops.RSQRT, ops.EXP, ops.LOGISTIC, ops.RELU)
+NEWEST_VERSIONS = {"CONV_2D": 6, "TRANSPOSE_CONV": 3, "STRIDED_SLICE": 2}
+_NON_NEGATIVE = (
+    ops.ABS,
+    ops.SQUARE,
+    ops.SQRT,
+    ops.RSQRT,
+    ops.EXP,
+    ops.LOGISTIC,
+    ops.RELU,
+    ops.RELU6,
+)
 
 
 def is_constant(x: Array) -> bool:
@@ -66,13 +75,14 @@ def has_no_computed_scalar(op: Operator) -> bool:
 
 
 def has_distinct_operands(op: Operator) -> bool:
-    return op.spec in (ops.ADD, ops.MUL) or op.inputs[0] is not op.inputs[1]
+    computed = [x for x in op.inputs if x.data is None]
+    return op.spec in (ops.ADD, ops.MUL) or len(set(computed)) == len(computed)
 
 
 def has_safe_base(op: Operator) -> bool:
     """The power is taken through a logarithm, except for squares and cubes."""
     x, exponent = op.inputs
-    if x.dtype.kind != "f" or scalar(exponent) in (2, 3) or x.made_by(*_NON_NEGATIVE):
+    if x.dtype.kind != "f" or scalar(exponent) in (2, 3) or _is_non_negative(x):
         return True
     if x.data is not None and (x.data >= 0).all():
         return True
@@ -91,6 +101,16 @@ def has_printable_fill(op: Operator) -> bool:
     if fill is None or (is_absorbed and follows_no_foreign_pad(readers[0])):
         return True
     return is_real(op.output) and abs(fill) <= LARGEST_HALF
+
+
+def spares_a_single_batch(op: Operator) -> bool:
+    x, amounts = op.inputs[0], op.inputs[1].data
+    return amounts is None or x.rank != 4 or x.shape[0] != 1 or not amounts[0].any()
+
+
+def leaks_gently(op: Operator) -> bool:
+    """It is computed as the larger of x and x * alpha."""
+    return bool(0 <= op.options["alpha"] <= 1)
 
 
 def reads_whole_rows(op: Operator) -> bool:
@@ -127,7 +147,7 @@ def follows_no_foreign_pad(op: Operator) -> bool:
 
 def _pads_below_all(pad: Operator, pool: Operator) -> bool:
     """And no window sees padding alone."""
-    amounts, source = pad.inputs[1].data, pad.inputs[0].producer
+    amounts = pad.inputs[1].data
     if amounts is None or pool.options["padding"] != "VALID":
         return False
     if (amounts[1:3].max(1) >= kernel_of(pool)).any():
@@ -135,7 +155,12 @@ def _pads_below_all(pad: Operator, pool: Operator) -> bool:
     if pad.spec is ops.PADV2:
         fill, grid = scalar(pad.inputs[2]), pad.output.quantization
         return fill is not None and fill <= (grid.storage_min if grid else -1e30)
-    return bool(source and (source.spec in _NON_NEGATIVE or source.activation in ("RELU", "RELU6")))
+    return _is_non_negative(pad.inputs[0])
+
+
+def _is_non_negative(x: Array) -> bool:
+    op = x.producer
+    return bool(op and (op.spec in _NON_NEGATIVE or op.activation in ("RELU", "RELU6")))
 
 
 def crops_as_the_cpu(op: Operator) -> bool:

@@ -49,6 +49,9 @@ FAULTY = {
     "padded with twos": (lambda x: o.CONV_2D(o.PADV2(x, FRAME, 2), noise(4, 3, 3, 6), noise(4)),
                          PICTURE),
     "infinite fill": (lambda x: o.PADV2(x, FRAME, -np.inf), PICTURE),
+    "padded batch": (lambda x: o.PADV2(x, [[2, 0], [1, 0], [0, 0], [1, 0]], -2), [(1, 2, 3, 4)]),
+    "steep leak": (lambda x: o.LEAKY_RELU(x, alpha=1.6), ROWS),
+    "one choice twice": (lambda x: o.SELECT_V2(o.LESS(x, 0), x, x), ROWS),
     "pad of three axes": (lambda x: o.PAD(x, [[0, 1], [0, 0], [2, 0]]), [(3, 2, 5)]),
     "same deconvolution": (lambda x: o.TRANSPOSE_CONV([1, 10, 10, 3], noise(3, 5, 5, 6), x,
                                                       padding="SAME", stride_h=2, stride_w=2),
@@ -142,6 +145,19 @@ def test_a_row_that_is_masked_throughout_stays_nan(kernels):
     gpu.fit_gpu(model, Context())
     assert "MAXIMUM" in op_names(model)
     np.testing.assert_array_equal(run_litert(model, values, kernels), expected)
+
+
+def test_an_odd_power_keeps_its_infinity_on_the_builtin_kernels():
+    model, _, _ = fitted(lambda x: o.POW(x, -1), [(3,)], "litert")
+    (y,) = run_litert(model, [np.float32([0, -2, 4])], "builtin")
+    assert y.tolist() == [np.inf, -0.5, 0.25]
+
+
+def test_the_floor_for_float16_spares_a_row_that_is_masked_throughout():
+    model = build(lambda x: o.SOFTMAX(o.SELECT_V2(o.LESS(x, 0), -np.inf, x)), [(2, 2)])
+    fit_half(model, Context())
+    (y,) = run_litert(model, [np.float32([[-1, -1], [-1, 1]])], "builtin")
+    np.testing.assert_array_equal(y, [[np.nan, np.nan], [0, 1]])
 
 
 def test_moves_keep_the_grids():

@@ -91,6 +91,7 @@ CASES = [
     (lambda x: o.FLOOR(o.RELU(x)), X, None),
     (lambda x: o.PRELU(x, K), X, "MUL MUL MUL SUB"),
     (lambda x: o.PRELU(x, [0.25]), X, "LEAKY_RELU"),
+    (lambda x: o.LEAKY_RELU(x, alpha=-0.5), X, "MUL MUL MUL SUB"),
     (o.PRELU, X * 2, None),
     (partial(padded_pool, 2), X, "SLICE SLICE CONCATENATION MAX_POOL_2D"),
     (lambda x: o.MAX_POOL_2D(b.pad(x, [(0, 0), (1, 1), (0, 0), (0, 0)], 1), **WINDOW), X, None),

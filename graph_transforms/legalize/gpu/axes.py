@@ -92,14 +92,15 @@ def reverse_by_gathering(op: Operator) -> Array:
     return x
 
 
-@RULES.on(forms.has_printable_fill)
+@RULES.on(forms.has_printable_fill, forms.spares_a_single_batch)
 def pad_by_joining(op: Operator) -> Array | None:
     """PADV2(x, -inf) -> CONCATENATION(k, x, k)."""
-    x, amounts, fill = op.inputs
-    if amounts.data is None:
+    x, amounts, *given = op.inputs
+    fill = scalar(given[0]) if given else x.quantization.zero_point if x.quantization else 0
+    if amounts.data is None or fill is None:
         return None
     for axis, ends in enumerate(amounts.data.tolist()):
-        x = _framed(x, axis, ends, scalar(fill))
+        x = _framed(x, axis, ends, fill)
     return x
 
 
@@ -119,7 +120,7 @@ def gather_with_a_column(op: Operator) -> Array:
     return shaped_as(like(op, x, reshaped(indices, (*indices.shape, 1))), op)
 
 
-def _framed(x: Array, axis: int, ends: Iterable[dims.Dim], fill: float | None) -> Array:
+def _framed(x: Array, axis: int, ends: Iterable[dims.Dim], fill: float) -> Array:
     shapes = (dims.fixed(with_dim(x.shape, axis, count)) for count in ends)
     before, after = (constant(np.full(shape, fill, x.dtype)) for shape in shapes)
     before.quantization = after.quantization = x.quantization

@@ -52,7 +52,7 @@ def _raise_masks(graph: Graph, operators: list[Operator]) -> None:
             )
             substitute(graph, op, [like(op, *operands)])
             masked |= dict.fromkeys(softmaxes)
-    for op in masked:
+    for op in filter(starts_finite, masked):  # the others get a floor of their own
         substitute(graph, op, [like(op, ops.MAXIMUM(op.inputs[0], -MASKED / 2))])
 
 
@@ -83,7 +83,9 @@ def floor_below_the_peak(op: Operator) -> Array | None:
     if starts_finite(op) or not x.rank:
         return None
     peak = ops.MINIMUM(ops.REDUCE_MAX(x, [x.rank - 1], keep_dims=True), 0)
-    return like(op, ops.MAXIMUM(x, ops.ADD(ops.MUL(peak, 2), -MASKED)))
+    floor = ops.ADD(ops.MUL(peak, 2), -MASKED)
+    # A row that is masked throughout has to stay NaN, and the builtin MUL clamps infinity.
+    return like(op, ops.MAXIMUM(x, ops.SELECT_V2(ops.LESS(peak, -1e38), -np.inf, floor)))
 
 
 @RULES.on_pair([ops.MUL], [ops.SUM])

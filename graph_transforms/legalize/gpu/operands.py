@@ -19,11 +19,14 @@ def broadcast_in_four_axes(op: Operator) -> Array:
 
 
 @RULES.on(forms.has_distinct_operands)
-def copy_second_operand(op: Operator) -> Array | None:
+def copy_repeated_operand(op: Operator) -> Array | None:
     """x - x -> x - copy(x)."""
     if op.spec in ops.COMPARISONS and op.inputs[0].dtype.kind == "f":
         return None  # it tests for NaN, which shaders take for impossible
-    return like(op, op.inputs[0], copied(op.inputs[1]))
+    operands = enumerate(op.inputs)
+    return like(
+        op, *(copied(x) if x.data is None and x in op.inputs[:i] else x for i, x in operands)
+    )
 
 
 @RULES.on(forms.starts_with_computed)

@@ -15,16 +15,27 @@ LOWEST = np.finfo(FLOAT32).min
 
 @RULES.on(forms.has_safe_base)
 def raise_the_magnitude(op: Operator) -> Array:
-    """POW(x, y) -> POW(ABS(x), y), times the sign that the CPU would give."""
+    """POW(x, y) -> POW(ABS(x), y), with the sign that the CPU would give."""
     x, exponent = op.inputs
     magnitude = ops.POW(ops.ABS(x), exponent)
     rest = ops.FLOOR_MOD(exponent, 2)
     if rest.data is not None and not rest.data.any():
         return magnitude
-    one = np.ones((), x.dtype)
-    odd = ops.SELECT_V2(ops.EQUAL(rest, 1), -one, one * np.nan)
-    sign = ops.SELECT_V2(ops.EQUAL(rest, 0), one, odd)
-    return ops.MUL(magnitude, ops.SELECT_V2(ops.LESS(x, 0), sign, one))
+    # Selections keep an infinity, which the builtin MUL would clamp.
+    odd = ops.SELECT_V2(ops.EQUAL(rest, 1), ops.NEG(magnitude), np.nan)
+    signed = ops.SELECT_V2(ops.EQUAL(rest, 0), magnitude, odd)
+    if rest.data is not None and (rest.data == 1).all():
+        signed = ops.NEG(magnitude)
+    return ops.SELECT_V2(ops.LESS(x, 0), signed, magnitude)
+
+
+@RULES.on(forms.leaks_gently)
+def spell_out_steep_leak(op: Operator) -> Array | None:
+    """LEAKY_RELU(x) -> SELECT_V2(x < 0, x * alpha, x). Codes have an integer form for it."""
+    (x,) = op.inputs
+    if x.quantization:
+        return None
+    return ops.SELECT_V2(ops.LESS(x, 0), ops.MUL(x, op.options["alpha"]), x)
 
 
 @RULES.on(forms.needs_no_wrapping)
@@ -37,12 +48,13 @@ def wrap_before_narrowing(op: Operator) -> Array:
 
 
 @RULES.on(forms.has_finite_divisor)
-def spare_large_divisors(op: Operator) -> Array:
-    """x % y -> x or x + y, where y is the larger. The GPU gives NaN for an infinite one."""
+def spare_infinite_divisors(op: Operator) -> Array:
+    """x % y -> x or y, where y alone is infinite. The GPU gives NaN there."""
     x, y = op.inputs
     sign = ops.SELECT_V2(ops.LESS(y, 0), *np.array([-1, 1], y.dtype))
-    near = ops.SELECT_V2(ops.LESS(ops.MUL(x, sign), 0), ops.ADD(x, y), x)
-    return ops.SELECT_V2(ops.LESS(ops.ABS(x), ops.ABS(y)), near, like(op))
+    rest = ops.SELECT_V2(ops.LESS(ops.MUL(x, sign), 0), y, x)
+    is_spared = ops.LOGICAL_AND(ops.LESS(ops.ABS(x), np.inf), ops.EQUAL(ops.ABS(y), np.inf))
+    return ops.SELECT_V2(is_spared, rest, like(op))
 
 
 @RULES.on(forms.starts_finite)

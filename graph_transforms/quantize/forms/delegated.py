@@ -12,6 +12,7 @@ from schemas import dims, ops
 from schemas.graph import FLOAT32, Array, Operator, scalar
 from schemas.ops.spatial import geometry, kernel_of, same_padding
 from schemas.ops.spec import ACTIVATION_BOUNDS, like
+from schemas.targets.gpu_forms import leaks_gently
 
 RULES = Rules()
 COMMUTING = (ops.PAD, ops.MEAN, ops.MAX_POOL_2D, ops.MUL)  # with a positive factor
@@ -47,6 +48,12 @@ def clamp_by_multiplying(op: Operator) -> Array | None:
             y = ops.MUL(x, gain, fused_activation_function=name)
             return y if gain == 1 else ops.MUL(y, 1 / gain)
     return None
+
+
+@RULES.on(ops.LEAKY_RELU)
+def steep_leak_as_prelu(op: Operator) -> Array | None:
+    """LEAKY_RELU(x) -> PRELU(x, alpha), which is then spelled out, for a slope that GPUs miss."""
+    return None if leaks_gently(op) else ops.PRELU(op.inputs[0], op.options["alpha"])
 
 
 @RULES.on(ops.PRELU)

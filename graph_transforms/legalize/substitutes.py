@@ -93,12 +93,12 @@ def unfuse_activation(op: Operator) -> Array | None:
 
 
 @RULES.on(ops.ADD)
-def clamp_after_adding(op: Operator) -> Array | None:
+def clamp_afterwards(op: Operator) -> Array | None:
     """ADD(x, y) with a fused clamp -> MINIMUM(MAXIMUM(ADD(x, y), low), high), in int32."""
     if op.output.dtype != INT32 or not op.activation:
         return None
     low, high = ACTIVATION_BOUNDS[op.options["fused_activation_function"]]
-    result = ops.MAXIMUM(ops.ADD(*op.inputs), int(low))
+    result = ops.MAXIMUM(like(op, fused_activation_function="NONE"), int(low))
     return ops.MINIMUM(result, int(high)) if math.isfinite(high) else result
 
 

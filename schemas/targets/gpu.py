@@ -21,9 +21,11 @@ FAULTS: tuple[Limit, ...] = (
     (BINARY, "4 axes beside such a constant", forms.aligns_constant),
     (_ORDERED, "a computed first operand for integers", forms.starts_with_computed),
     ("SELECT_V2", "4 axes beside such a condition", forms.aligns_condition),
-    ("GATHER", "no batch axes", forms.pairs_no_single_indices),
-    ("PADV2", "a real fill that float16 holds", forms.has_printable_fill),
+    ("GATHER", "no batch axes, and no table of plain bytes", forms.is_safe_lookup),
+    ("PAD PADV2", "a real fill that float16 holds", forms.has_printable_fill),
     ("PAD PADV2", "to leave a batch of 1 as it is", forms.spares_a_single_batch),
+    ("ADD SUB MUL DIV", "no fused activation for integers", forms.clamps_only_reals),
+    ("CONCATENATION MAXIMUM MINIMUM", "no constant of plain bytes", forms.has_no_plain_bytes),
     ("LEAKY_RELU", "a slope from 0 to 1", forms.leaks_gently),
     ("FULLY_CONNECTED", "an input with the rows of its result", forms.reads_whole_rows),
     (LAYERS, "a separate ADD for such a bias", forms.has_usable_bias),
@@ -46,7 +48,7 @@ LIMITS: tuple[Limit, ...] = (
     (BINARY, "a computed operand, and no scalar of a narrow type", forms.has_usable_constant),
     ("SELECT_V2", "choices that are scalars or have the result's shape", forms.has_full_choices),
     ("SLICE STRIDED_SLICE", "3 or 4 axes", forms.has_axes_to_slice),
-    ("STRIDED_SLICE", "forward steps", forms.steps_forward),
+    ("STRIDED_SLICE", "forward steps, to an end within the array", forms.steps_forward),
     (PADS, "3 or 4 axes", forms.has_axes_to_slice),
     ("TRANSPOSE", "2 axes or more", forms.has_two_axes),
     ("GATHER", "int32 indices", lambda op: op.inputs[1].dtype == INT32),
@@ -60,6 +62,11 @@ LIMITS: tuple[Limit, ...] = (
     ("BATCH_MATMUL FULLY_CONNECTED", "a computed input", forms.has_computed_input),
     (f"{_WINDOWED} {_BY_AXIS} RESHAPE TRANSPOSE", "a computed input", forms.has_computed_input),
     (f"{_BY_AXIS} CUMSUM {_REDUCTIONS}", "constant parameters", forms.has_constant_parameters),
+    ("REVERSE_V2", "constant parameters", forms.has_constant_parameters),
+    ("FULLY_CONNECTED", "signed weights", lambda op: op.inputs[1].dtype.kind != "u"),
+    ("ARG_MAX", "an int32 result", lambda op: op.output.dtype == INT32),
+    ("QUANTIZE", "a result of 8 bits", lambda op: op.output.dtype.itemsize == 1),
+    ("DEQUANTIZE", "codes, or a constant", forms.widens_no_computed_half),
     ("DYNAMIC_UPDATE_SLICE", "a computed start", lambda op: op.inputs[2].data is None),
     ("TRANSPOSE_CONV", "no fused activation", forms.is_known_version),
     ("STRIDED_SLICE", "numbers, not truth values", forms.is_known_version),
@@ -85,14 +92,14 @@ GPU = Target(
             TANH SOFTMAX RELU RELU6 RELU_N1_TO_1 LEAKY_RELU PRELU ELU GELU HARD_SWISH EXP LOG
             SQRT RSQRT SQUARE SIN COS FLOOR CEIL ROUND POW ATAN2 SQUARED_DIFFERENCE
             RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR QUANTIZE DEQUANTIZE DENSIFY ADD_N CUMSUM
-            ARG_MAX TOPK_V2 DYNAMIC_UPDATE_SLICE""",
-        "f32 f16": "Convolution2DTransposeBias MaxPoolingWithArgmax2D MaxUnpooling2D Resampler",
+            ARG_MAX DYNAMIC_UPDATE_SLICE SPLIT SPLIT_V SPACE_TO_DEPTH DEPTH_TO_SPACE""",
+        "f32 f16": """TOPK_V2 Convolution2DTransposeBias MaxPoolingWithArgmax2D MaxUnpooling2D
+            Resampler""",
         "f32 f16 qi8 qu8 i32": "TILE",
         "f32 f16 qi8 qu8 i32 bool": f"""{COMPARISONS} ADD SUB MUL DIV FLOOR_DIV FLOOR_MOD ABS
             NEG SIGN MAXIMUM MINIMUM SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD REDUCE_ANY REDUCE_ALL
             CAST SELECT SELECT_V2 LOGICAL_AND LOGICAL_OR LOGICAL_NOT ONE_HOT RESHAPE TRANSPOSE
-            PACK SPLIT SPLIT_V CONCATENATION SLICE STRIDED_SLICE {PADS} GATHER REVERSE_V2
-            SPACE_TO_DEPTH DEPTH_TO_SPACE""",
+            PACK CONCATENATION SLICE STRIDED_SLICE {PADS} GATHER REVERSE_V2""",
     },
     type_remedy="Use float32, float16 or int8, and int32 for `input_type` and `output_type`.",
     max_rank=4,

@@ -7,7 +7,7 @@ which of those the axes of a smaller array are.
 import numpy as np
 
 from schemas import dims, ops
-from schemas.graph import FLOAT32, INT32, Array, Operator, scalar
+from schemas.graph import FLOAT32, INT32, INT64, Array, Operator, scalar
 from schemas.ops.spatial import geometry, kernel_of, same_padding
 from schemas.ops.spec import Move, moving
 from schemas.ops.versions import version_of
@@ -96,6 +96,8 @@ def starts_with_computed(op: Operator) -> bool:
 
 def has_printable_fill(op: Operator) -> bool:
     """The fill goes into a shader's text, unless a pool absorbs the pad."""
+    if op.spec is ops.PAD:
+        return is_real(op.output) or op.output.dtype == INT64
     fill, readers = scalar(op.inputs[2]), list(op.output.consumers)
     is_absorbed = [reader.spec for reader in readers] == [ops.MAX_POOL_2D] and not op.output.is_root
     if fill is None or (is_absorbed and follows_no_foreign_pad(readers[0])):
@@ -106,6 +108,18 @@ def has_printable_fill(op: Operator) -> bool:
 def spares_a_single_batch(op: Operator) -> bool:
     x, amounts = op.inputs[0], op.inputs[1].data
     return amounts is None or x.rank != 4 or x.shape[0] != 1 or not amounts[0].any()
+
+
+def clamps_only_reals(op: Operator) -> bool:
+    return not op.activation or op.output.dtype != INT32
+
+
+def has_no_plain_bytes(op: Operator) -> bool:
+    """Constants of 8 bits are taken to be codes."""
+    constants = (x for x in op.spec.data_operands(op.inputs) if x.data is not None)
+    return not any(
+        x.dtype in (np.int8, np.uint8) and x.rank and not x.quantization for x in constants
+    )
 
 
 def leaks_gently(op: Operator) -> bool:
@@ -180,13 +194,14 @@ def is_plain_sum(op: Operator) -> bool:
     x, axis = op.inputs[0], scalar(op.inputs[1])
     if x.dtype.kind != "f" or axis is None:
         return True
-    is_batch = axis % x.rank == 0
-    return not (is_batch or op.options["exclusive"] or op.options["reverse"])
+    return axis > 0 and not (op.options["exclusive"] or op.options["reverse"])
 
 
 def fills_its_lanes(op: Operator) -> bool:
     """The spare lanes take part, as zeros."""
     x = op.inputs[0]
+    if op.spec is ops.ARG_MAX and op.output.dtype != INT32:
+        return True  # it stays on the CPU
     is_last = op.spec is ops.TOPK_V2 or (scalar(op.inputs[1]) or 0) % x.rank == x.rank - 1
     return not is_last or x.shape[-1] % LANES == 0
 
@@ -217,9 +232,9 @@ def aligns_condition(op: Operator) -> bool:
     return condition.rank >= least or dims.product(condition.shape) == 1
 
 
-def pairs_no_single_indices(op: Operator) -> bool:
-    """It ignores `batch_dims`, but leaves indices of several axes to the CPU."""
-    return not op.options["batch_dims"] or op.inputs[1].rank > 1
+def is_safe_lookup(op: Operator) -> bool:
+    """It ignores `batch_dims` and dies of plain bytes. Indices of two axes keep it on the CPU."""
+    return op.inputs[1].rank != 1 or (not op.options["batch_dims"] and has_no_plain_bytes(op))
 
 
 def needs_no_wrapping(op: Operator) -> bool:
@@ -273,7 +288,11 @@ def has_full_choices(op: Operator) -> bool:
 
 
 def steps_forward(op: Operator) -> bool:
-    return op.inputs[3].data is None or bool((op.inputs[3].data > 0).all())
+    """To an end within the array."""
+    x, _, ends, steps = op.inputs
+    if ends.data is None or steps.data is None or not dims.is_static(x.shape):
+        return True
+    return bool((steps.data > 0).all() and (ends.data <= x.shape[: len(ends.data)]).all())
 
 
 def has_plain_bounds(op: Operator) -> bool:
@@ -295,6 +314,10 @@ def has_channel_slopes(op: Operator) -> bool:
 
 def has_flat_indices(op: Operator) -> bool:
     return op.inputs[1].rank == 1
+
+
+def widens_no_computed_half(op: Operator) -> bool:
+    return op.inputs[0].dtype.kind != "f" or op.inputs[0].data is not None
 
 
 def reads_stored_table(op: Operator) -> bool:

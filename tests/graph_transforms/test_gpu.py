@@ -22,6 +22,7 @@ from tests.graphs import model_of, op_names, placeholder, random_inputs, run_lit
 ROWS, PICTURE, FRAME = [(3, 6)], [(1, 5, 5, 6)], [[0, 0], [1, 1], [1, 1], [0, 0]]
 WINDOW = {"filter_height": 3, "filter_width": 3}
 INTS = [partial(placeholder, 3, 6, dtype="int32")]
+BYTES = [partial(placeholder, 3, 6, dtype="int8")]
 LEFT_PADDED = np.float32([-np.inf] * 4 + [0, 0])
 
 
@@ -71,6 +72,13 @@ FAULTY = {
                          ROWS),
     "paired indices": (lambda x, i: o.GATHER(x, i, axis=1, batch_dims=1),
                        [(3, 10, 2), partial(placeholder, 3, dtype="int32")]),
+    "read output": (lambda x: [y := o.MUL(x, 2), o.FULLY_CONNECTED(y, noise(4, 6), noise(4))],
+                              ROWS),
+    "integer clamp": (lambda x: o.ADD(x, -3, fused_activation_function="RELU6"), INTS),
+    "plain bytes": (lambda x: o.MAXIMUM(x, np.int8([4] * 6)), BYTES),
+    "table of bytes": (lambda i: o.GATHER(np.arange(40, dtype="u1").reshape(10, 4), i),
+                       [partial(placeholder, 3, dtype="int32")]),
+    "integer pad": (lambda x: o.PAD(x, [[0, 0], [1, 2]]), INTS),
     "norm with its parts": (norm_with_its_parts, ROWS),
     "shared outputs": (lambda x: [y := o.TANH(x), x, y, constant(noise(2))], ROWS),
 }

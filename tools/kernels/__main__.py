@@ -4,23 +4,16 @@ import argparse
 import re
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable
-from pathlib import Path
+from collections.abc import Iterable
 
 from schemas.ops.spec import TABLE
 from tools.kernels import runtimes
 from tools.kernels.trials import Trial, trials
 
-KNOWN = Path(__file__).with_name("known.txt")  # false claims that wait to be mended
 QUOTED = 100  # characters of a runtime's message
 
 
-def survey(
-    runtime: runtimes.Runtime,
-    tried: Iterable[Trial],
-    claimed_only: bool,
-    known: Container[str] = (),
-) -> list[str]:
+def survey(runtime: runtimes.Runtime, tried: Iterable[Trial], claimed_only: bool) -> list[str]:
     """Prints the disagreements, and returns the names of the trials that break a claim."""
     broken = []
     lines: dict[tuple[str, str, str], list[Trial]] = defaultdict(list)
@@ -38,7 +31,6 @@ def survey(
             verdict = verdicts[bool(fault)]
         if verdict == "FAILS":
             broken.append(trial.name)
-            verdict = "known to fail" if trial.name in known else verdict
         counts[verdict] += 1
         if not verdict.startswith("right"):
             lines[verdict, trial.op, re.sub(r"\S+\.cc:\d+ ", "", fault or "")[:QUOTED]] += [trial]
@@ -63,7 +55,6 @@ def main() -> int:
     parser.add_argument("--ops", nargs="+", default=[], choices=TABLE, metavar="OP")
     parser.add_argument("--quick", action="store_true", help="a part of what the tables claim")
     parser.add_argument("--claimed", action="store_true", help="all that the tables claim")
-    parser.add_argument("--record", action="store_true", help=f"keep failures in {KNOWN.name}")
     args = parser.parse_args()
     if re.fullmatch(r"\d+\.\d+", args.runtime):
         opened = runtimes.tflite(args.runtime, args.python)
@@ -71,15 +62,9 @@ def main() -> int:
         opened = getattr(runtimes, args.runtime)()
     else:
         parser.error(f"{args.runtime!r} is not micro, gpu or a version such as 2.14")
-    lines, prefix = KNOWN.read_text().splitlines(), f"{args.runtime} "
-    known = {line.removeprefix(prefix) for line in lines if line.startswith(prefix)}
     with opened as runtime:
-        broken = survey(runtime, trials(args.ops, args.quick), args.quick or args.claimed, known)
-    if args.record:
-        others = [line for line in lines if not line.startswith(prefix)]
-        lines = sorted({*others, *(prefix + name for name in broken)})
-        KNOWN.write_text("".join(f"{line}\n" for line in lines))
-    return int(not (args.record or known.issuperset(broken)))
+        broken = survey(runtime, trials(args.ops, args.quick), args.quick or args.claimed)
+    return int(bool(broken))
 
 
 if __name__ == "__main__":

@@ -108,14 +108,14 @@ def pad_by_joining(op: Operator) -> Array | None:
 def gather_with_flat_indices(op: Operator) -> Array | None:
     """GATHER(x, i) -> RESHAPE(GATHER(x, i.ravel()))."""
     x, indices = op.inputs
-    if op.options["batch_dims"]:
+    if op.options["batch_dims"] or not forms.has_no_plain_bytes(op):
         return None
     return shaped_as(like(op, x, reshaped(indices, [dims.product(indices.shape)])), op)
 
 
-@RULES.on(forms.pairs_no_single_indices)
+@RULES.on(forms.is_safe_lookup)
 def gather_with_a_column(op: Operator) -> Array:
-    """GATHER(x, i, batch_dims=1) -> RESHAPE(GATHER(x, i[:, None], batch_dims=1))."""
+    """GATHER(x, i) -> RESHAPE(GATHER(x, i[:, None])), which the GPU leaves alone."""
     x, indices = op.inputs
     return shaped_as(like(op, x, reshaped(indices, (*indices.shape, 1))), op)
 

@@ -22,5 +22,6 @@ def separate_outputs(graph: Graph, newest: Runtime | None) -> None:
 
 
 def _may_be_fused_away(y: Array) -> bool:
-    """The accelerator fuses a layer norm unless an op reads its parts. An output is no op."""
-    return bool(y.consumers and y.made_by(ops.MEAN, ops.RSQRT))
+    """The accelerator merges an op with its only reader, and does not count an output as one."""
+    op = y.producer
+    return bool(op and y.consumers and (not op.spec.moves or op.spec in (ops.PAD, ops.PADV2)))

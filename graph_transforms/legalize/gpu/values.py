@@ -3,6 +3,7 @@
 import numpy as np
 
 from graph_transforms.legalize.gpu.mending import Mends, lifted
+from graph_transforms.legalize.substitutes import clamp_afterwards
 from schemas import builder as b
 from schemas import ops
 from schemas.graph import FLOAT32, INT32, Array, Operator
@@ -10,6 +11,7 @@ from schemas.ops.spec import like
 from schemas.targets import gpu_forms as forms
 
 RULES = Mends()
+RULES.on(forms.clamps_only_reals)(clamp_afterwards)
 LOWEST = np.finfo(FLOAT32).min
 
 
@@ -36,6 +38,12 @@ def spell_out_steep_leak(op: Operator) -> Array | None:
     if x.quantization:
         return None
     return ops.SELECT_V2(ops.LESS(x, 0), ops.MUL(x, op.options["alpha"]), x)
+
+
+@RULES.on(forms.has_no_plain_bytes)
+def compute_bytes_in_words(op: Operator) -> Array:
+    """MAXIMUM(x, k) -> CAST(MAXIMUM(CAST(x), k)), in int32."""
+    return b.cast(like(op, *(b.cast(x, INT32) for x in op.inputs)), op.output.dtype)
 
 
 @RULES.on(forms.needs_no_wrapping)

@@ -157,8 +157,8 @@ def test_the_survey_tells_false_claims_from_modest_ones(capsys):
     failure, modest, _ = capsys.readouterr().out.splitlines()
     assert failure.startswith("FAILS: NEG (i32;") and failure.endswith("wrong values")
     assert modest.startswith("runs unclaimed: NEG (i64;")
-    survey(runtime, tried, claimed_only=True, known=["NEG i32 rank 4 example 0"])
-    assert capsys.readouterr().out.startswith("known to fail: NEG (i32;")
+    survey(runtime, tried, claimed_only=True)
+    assert "unclaimed" not in capsys.readouterr().out
 
 
 @needs_old

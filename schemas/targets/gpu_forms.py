@@ -223,7 +223,8 @@ def has_equal_batches(op: Operator) -> bool:
 
 
 def has_computed_input(op: Operator) -> bool:
-    return not is_constant(op.inputs[0])
+    """An empty result takes no work, wherever it is made."""
+    return not is_constant(op.inputs[0]) or 0 in op.output.shape
 
 
 def aligns_condition(op: Operator) -> bool:

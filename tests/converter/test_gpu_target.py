@@ -58,6 +58,13 @@ def test_shapes_that_are_computed_cannot_fall_back(text):
         convert(model(text), target="gpu", fallback="cpu")
 
 
+def test_a_constant_output_is_no_obstacle():
+    proto = model(
+        "(float[1,4] x) => (float[1,4] y, float[2] c) { y = Tanh(x)  c = Neg(k) }", k=[1.0, 2.0]
+    )
+    assert convert(proto, target="gpu").report.op_counts == {"TANH": 1}
+
+
 def test_sizes_that_are_merely_open_can():
     proto = model("(float[1,a,b] x) => (float[1,a,b] y) { y = Tanh(x) }")
     report = convert(proto, target="gpu", fallback="cpu").report

@@ -1,4 +1,4 @@
-"""Compiled models find an output by its tensor, so each needs one that an op writes."""
+"""Compiled models find an output by its tensor, so each needs one of its own."""
 
 from graph_transforms.legalize.copies import copied
 from schemas import ops
@@ -11,7 +11,7 @@ from schemas.ops.versions import Runtime
 def separate_outputs(graph: Graph, newest: Runtime | None) -> None:
     taken, outputs = set(graph.inputs), list(graph.outputs)
     for index, y in enumerate(graph.outputs):
-        is_borrowed = y in taken or y.data is not None or _may_be_fused_away(y)
+        is_borrowed = y in taken or _may_be_fused_away(y)
         if is_borrowed and 0 not in y.shape and ops.TRANSPOSE.supports(type_code(y.dtype)):
             added = upstream([copy := copied(y)], graph.live)
             if not any(op.rank_fault or is_too_new(op, newest) for op in added):

@@ -32,7 +32,7 @@ def beyond_half(
 def _measured(file: RunnableFile, graph: Graph, samples: Sequence[Sample]) -> dict[Array, float]:
     arrays = [x for x in graph.arrays() if x.dtype == FLOAT32 and x.data is None and x.producer]
     peaks = dict.fromkeys(arrays, 0.0)
-    if not arrays or file.model.uncalled or file.model.has_state:
+    if not arrays or file.model.uncalled:
         return peaks
     model, content = with_outputs(graph, arrays), io.BytesIO()
     write_model(model, content)

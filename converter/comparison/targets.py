@@ -2,17 +2,19 @@
 
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from converter.comparison.gpu import Inputs, run_on_gpu
+from converter.comparison.gpu import run_on_gpu
 from converter.comparison.runs import RunnableFile
 from converter.comparison.seeds import RECIPES, seeded_samples
 from converter.runtimes.litert import lacked_custom_op
 from converter.runtimes.process import QUOTED_BYTES, WORKER, Crashed, RuntimeFailure
+from converter.samples.sample import Sample
 from converter.tflite.reader import read_model
 from schemas import dims, ops
 from schemas.diagnostics import Diagnostics, Finding
@@ -23,7 +25,7 @@ from schemas.targets import MICRO, check_operator
 from schemas.targets.ethos_u import NPU_OP, is_compiled
 
 SESSIONS = WORKER.with_name("target_sessions.py")
-TARGET_SAMPLES = 2
+GPU_SAMPLES = 2
 ACCELERATOR = "ethos-u55-128"
 SPARE_ARENA, LARGEST_ARENA = 2**22, 2**31 - 1  # too small an arena crashes tflite-micro
 ARENA_STEP = 16  # tflite-micro aligns its buffers so
@@ -31,13 +33,16 @@ CLOSE_STEPS, CLOSE_SHARE = 2, 1e-3  # of a grid, and of an output's largest valu
 WRONG_SHARE = 0.25  # rounding does not explain a difference of this much of the output's norm
 
 
-def run_on_target(file: RunnableFile, target: str, inputs: Inputs, log: Diagnostics) -> int | None:
-    """Returns the size of the arena, if the target has one."""
+def run_on_target(
+    file: RunnableFile, target: str, inputs: Mapping[str, Iterable[Sample]], log: Diagnostics
+) -> int | None:
+    """Returns the size of the arena, if the target has one. Only the GPU reads the inputs."""
     if target == "gpu":
-        graphs = file.model.signatures
-        run_on_gpu(
-            file, {key: inputs.get(key) or seeded_samples(graphs[key]) for key in graphs}, log
-        )
+        few = {
+            key: list(islice(inputs.get(key, ()), GPU_SAMPLES)) or seeded_samples(graph)
+            for key, graph in file.model.signatures.items()
+        }
+        run_on_gpu(file, few, log)
     if target not in TOOLS:
         return None
     module, tool, run = TOOLS[target]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from converter.comparison.expected import ReferenceOutputs
 from converter.comparison.runs import RunnableFile
-from converter.comparison.targets import TARGET_SAMPLES, run_on_target
+from converter.comparison.targets import run_on_target
 from converter.importers.common.shapes import batch_pins
 from converter.importers.sources import Source
 from converter.tflite.versions import min_runtime_version
@@ -127,11 +127,11 @@ def try_on_target(
 ) -> TargetRun:
     """`left` is what the rules expect to leave the accelerator. Without a file, they decide."""
     wanted, trial, arena = context.deployment, Diagnostics(log.topic), None
-    if file and wanted.profile.types:
+    if file:
         inputs = {}
         for key, cases in expected.cases.items() if expected else ():
             runner = file.runner(key, context.changes[key].nhwc)
-            inputs[key] = [runner.encoded(read()) for read, _ in cases[:TARGET_SAMPLES]]
+            inputs[key] = map(runner.encoded, (read() for read, _ in cases))
         arena = run_on_target(file, wanted.target, inputs, trial)
     errors = [f for f in trial.errors if not (wanted.fallback and f.rule == "target-cpu")]
     if any(finding.rule == "target-mismatch" for finding in errors):

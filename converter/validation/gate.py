@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 
 from converter.comparison.runs import RunnableFile
-from converter.comparison.targets import TARGET_SAMPLES, run_on_target
+from converter.comparison.targets import run_on_target
 from converter.options.groups import ValidateOptions
 from converter.reports.report import count_ops, signatures_of
 from converter.reports.validation import FileReport, ValidationReport
@@ -90,8 +90,7 @@ def _check_file(path: Path, baseline: Model | None, options: ValidateOptions) ->
         file = RunnableFile(worker, path, model)
         samples = _open_samples(model, options, spool, log)
         verification = _run(file, samples, options, spool, log)
-        few = {key: islice(samples[key], TARGET_SAMPLES) for key in samples}
-        inputs = {key: list(map(file.runner(key).encoded, few[key])) for key in few}
+        inputs = {key: map(file.runner(key).encoded, samples[key]) for key in samples}
         arena = run_on_target(file, target, inputs, on_target)
     log.include(on_target)
     if options.budgets.max_arena is not None and arena is None and not log.errors:

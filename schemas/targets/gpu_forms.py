@@ -9,7 +9,7 @@ import numpy as np
 from schemas import dims, ops
 from schemas.graph import FLOAT32, INT32, INT64, Array, Operator, scalar
 from schemas.ops.spatial import geometry, kernel_of, same_padding
-from schemas.ops.spec import Move, moving
+from schemas.ops.spec import PARAMETER_ROLES, Move, moving
 from schemas.ops.versions import version_of
 
 LANES = 4  # channels are stored in groups of this many
@@ -326,7 +326,7 @@ def reads_stored_table(op: Operator) -> bool:
 
 
 def has_constant_parameters(op: Operator) -> bool:
-    return all(x.data is not None for x in op.operands("axes", "per_axis", "parameter").values())
+    return all(x.data is not None for x in op.operands(*PARAMETER_ROLES).values())
 
 
 def has_usable_constant(op: Operator) -> bool:

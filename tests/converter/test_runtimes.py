@@ -158,7 +158,8 @@ def test_the_survey_tells_false_claims_from_modest_ones(capsys):
     assert failure.startswith("FAILS: NEG (i32;") and failure.endswith("wrong values")
     assert modest.startswith("runs unclaimed: NEG (i64;")
     survey(runtime, tried, claimed_only=True)
-    assert "unclaimed" not in capsys.readouterr().out
+    claimed = capsys.readouterr().out
+    assert claimed.startswith("FAILS: NEG (i32;") and "unclaimed" not in claimed
 
 
 @needs_old

@@ -35,7 +35,7 @@ def test_open_sizes_become_ops_only_where_a_reshape_cannot_infer_them():
 
 def test_an_op_without_a_kernel_for_its_type_runs_in_a_wider_one():
     counts = assert_matches(model("(int8[4] x, int8[4] w) => (int8[4] y) { y = Mul(x, w) }"))
-    assert counts["CAST"] == 3 and counts["MUL"] == 1
+    assert counts == {"CAST": 3, "MUL": 1, "ADD": 2, "FLOOR_MOD": 1}  # the last three ops wrap
 
 
 def test_narrowing_int64_is_never_silent():
